@@ -1,0 +1,3 @@
+//! Seawall.
+
+pub mod clock;
