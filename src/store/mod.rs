@@ -1,91 +1,116 @@
-//! The row store: bytes by key, bounded in memory.
+//! The row store: bytes by key, within a bound on memory. `docs/store.md` is its manual.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `shards`, `shard` | What readers lock: an index over a `slab` of entries, each with a `header` |
+//! | `chunks` | The bulk of long values |
+//! | `heap`, `unread` | A shard's entries by expiry, and those warmed but never read |
+//! | `ledger`, `spaces` | What writers lock: the accounts, and the order in which entries leave |
+//! | `standing`, `victim`, `auto` | The policies: what a hit records, and how a victim is chosen |
+//! | `walk` | Copying entries out for a snapshot |
 
+mod auto;
+mod chunks;
+mod header;
+mod heap;
+mod ledger;
+mod shard;
+mod shards;
+mod slab;
+mod spaces;
+mod standing;
+#[cfg(test)]
+mod tests;
 mod types;
+mod unread;
+mod victim;
+mod walk;
 
-use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use self::header::{Header, Millis};
+use self::ledger::{Arrival, Ledger};
+use self::shard::Shard;
+use self::shards::{Apart, Shards};
+use self::slab::Id;
 pub use self::types::{Kept, Life, Limits, Origin, Policy, Space, Stats, Usage};
 use crate::clock::Time;
 
-#[derive(Clone)]
-struct Entry {
-    value: Vec<u8>,
-    life: Life,
-    read: bool,
-    claimed: bool,
+/// How many entries are dropped for one hold of a lock.
+const SLICE: usize = 64;
+/// With more closed spaces than this waiting for the sweep, opening one reclaims some.
+const MAX_CLOSED: usize = 1024;
+
+pub struct Store {
+    shards: Shards,
+    policy: Policy,
+    ledger: Apart<Mutex<Ledger>>,
+    walking: Mutex<()>,
 }
-struct Rows {
-    grace: Duration,
-    rows: HashMap<Vec<u8>, Entry>,
+
+/// An entry being read. Its shard is locked meanwhile.
+pub struct Hit<'a> {
+    value: &'a [u8],
+    header: &'a mut Header,
 }
-struct Inner {
-    limits: Limits,
-    reserved: usize,
-    opened: u64,
-    spaces: HashMap<Space, Rows>,
-    stats: Stats,
-}
-pub struct Store(Mutex<Inner>);
-pub struct Hit<'a>(&'a mut Entry);
 
 impl Hit<'_> {
+    #[inline]
     pub fn value(&self) -> &[u8] {
-        &self.0.value
+        self.value
     }
-    pub fn life(&self) -> Life {
-        self.0.life
-    }
-    pub fn claim_refresh(&mut self) -> bool {
-        !std::mem::replace(&mut self.0.claimed, true)
-    }
-}
 
-impl Inner {
-    fn find(&mut self, space: Space, key: &[u8], now: Time) -> Option<&mut Entry> {
-        let Rows { grace, rows } = self.spaces.get_mut(&space)?;
-        rows.get_mut(key).filter(|entry| now < entry.life.expires + *grace)
+    #[inline]
+    pub fn life(&self) -> Life {
+        self.header.life()
     }
-    fn remove(&mut self, space: Space, key: &[u8]) -> Option<bool> {
-        let entry = self.spaces.get_mut(&space)?.rows.remove(key)?;
-        self.stats.entries -= 1;
-        self.stats.used_bytes -= key.len() + entry.value.len();
-        Some(entry.read)
+
+    /// True for the first caller since this value was inserted.
+    #[inline]
+    pub fn claim_refresh(&mut self) -> bool {
+        !std::mem::replace(&mut self.header.claimed, true)
     }
 }
 
 impl Store {
     pub fn new(limits: Limits) -> Store {
-        Store(Mutex::new(Inner {
-            limits,
-            reserved: 0,
-            opened: 0,
-            spaces: HashMap::new(),
-            stats: Stats::default(),
-        }))
+        let shards = Shards::new(limits.max_bytes);
+        let ledger = Apart(Mutex::new(Ledger::new(limits, shards.len())));
+        Store { shards, policy: limits.policy, ledger, walking: Mutex::new(()) }
     }
+
+    /// Opens a space whose entries are returned for `grace` past their expiry.
     pub fn open_space(&self, grace: Duration) -> Space {
-        let mut inner = self.0.lock();
-        inner.opened += 1;
-        let space = Space(inner.opened);
-        inner.spaces.insert(space, Rows { grace, rows: HashMap::new() });
+        let mut ledger = self.ledger();
+        while ledger.spaces.closed().len() > MAX_CLOSED {
+            ledger.reclaim(&self.shards, SLICE);
+        }
+        let space = ledger.spaces.open();
+        self.shards.each().for_each(|mut shard| shard.open(space, grace));
         space
     }
+
     pub fn set_grace(&self, space: Space, grace: Duration) {
-        if let Some(rows) = self.0.lock().spaces.get_mut(&space) {
-            rows.grace = grace;
+        let ledger = self.ledger();
+        if ledger.spaces.is_open(space) {
+            self.shards.each().for_each(|mut shard| shard.open(space, grace));
         }
     }
+
+    /// Hides a space's entries at once, and answers later inserts into it with [`Kept::Full`].
+    /// Its memory is reclaimed by the sweep, or before anything is evicted.
     pub fn close_space(&self, space: Space) {
-        let usage = self.usage(space);
-        let mut inner = self.0.lock();
-        inner.spaces.remove(&space);
-        inner.stats.entries -= usage.entries;
-        inner.stats.used_bytes -= usage.bytes;
+        let mut ledger = self.ledger();
+        if ledger.spaces.is_open(space) {
+            ledger.spaces.close(space);
+            self.shards.each().for_each(|mut shard| shard.close(space));
+        }
     }
+
+    /// Reads an entry, as a use of it. `read` runs under a lock and must not call the store.
+    #[inline]
     pub fn get<R>(
         &self,
         space: Space,
@@ -93,11 +118,30 @@ impl Store {
         now: Time,
         read: impl FnOnce(Hit<'_>) -> R,
     ) -> Option<R> {
-        self.0.lock().find(space, key, now).map(|entry| {
-            entry.read = true;
-            read(Hit(entry))
-        })
+        let (mut shard, id) = self.find(space, key, now)?;
+        let Shard { slab, unread, reuses, .. } = &mut *shard;
+        let entry = slab.entry(id);
+        let (mut header, mut joined) = (entry.header, None);
+        let result = read(Hit { value: entry.value(&mut joined), header: &mut header });
+
+        let at = self.shards.moment(now);
+        header.standing = if header.warm {
+            unread.remove(header.standing);
+            self.policy.first_use(at)
+        } else {
+            self.policy.next_use(header.standing, at, reuses)
+        };
+        slab.record_use(id, &Header { read: true, warm: false, ..header });
+        Some(result)
     }
+
+    /// Makes the [`get`](Self::get)s of a batch faster, by fetching their memory all at once
+    /// instead of in turn. It changes nothing.
+    pub fn prefetch<'k>(&self, space: Space, keys: impl IntoIterator<Item = &'k [u8]>) {
+        self.shards.prefetch(keys.into_iter().map(|key| self.shards.hasher.hash(space.slot, key)));
+    }
+
+    /// Reads an entry like [`get`](Self::get), but not as a use.
     pub fn peek<R>(
         &self,
         space: Space,
@@ -105,8 +149,11 @@ impl Store {
         now: Time,
         read: impl FnOnce(&[u8], Life) -> R,
     ) -> Option<R> {
-        self.0.lock().find(space, key, now).map(|entry| read(&entry.value, entry.life))
+        let (shard, id) = self.find(space, key, now)?;
+        let entry = shard.slab.entry(id);
+        Some(read(entry.value(&mut None), entry.header.life()))
     }
+
     pub fn insert(
         &self,
         space: Space,
@@ -114,65 +161,107 @@ impl Store {
         value: &[u8],
         life: Life,
         origin: Origin,
-        _now: Time,
+        now: Time,
     ) -> Kept {
-        let inner = &mut *self.0.lock();
-        inner.remove(space, key);
-        let used = inner.stats.used_bytes + key.len() + value.len();
-        let full = used + inner.reserved > inner.limits.max_bytes
-            || inner.limits.max_entries.is_some_and(|max| inner.stats.entries >= max);
-        let Some(rows) = inner.spaces.get_mut(&space).filter(|_| !full) else { return Kept::Full };
-        rows.rows.insert(
-            key.to_vec(),
-            Entry { value: value.to_vec(), life, read: origin == Origin::Read, claimed: false },
-        );
-        inner.stats.entries += 1;
-        inner.stats.used_bytes = used;
-        Kept::Yes
+        let mut ledger = self.ledger();
+        ledger.now = now;
+        ledger.insert(&self.shards, &Arrival { space, key, value, life, origin })
     }
+
+    /// Removes an entry, and tells whether its value had been read. If it is reloaded soon, it
+    /// has its standing back.
     pub fn remove(&self, space: Space, key: &[u8]) -> Option<bool> {
-        self.0.lock().remove(space, key)
+        self.ledger().remove(&self.shards, space, key).map(|header| header.read)
     }
+
+    /// Sets and pins an entry's expiry. False if there is no such entry.
     pub fn set_expiry(&self, space: Space, key: &[u8], expires: Time, now: Time) -> bool {
-        self.0
-            .lock()
-            .find(space, key, now)
-            .map(|entry| entry.life = Life { expires, pinned: true, ..entry.life })
-            .is_some()
+        let mut ledger = self.ledger();
+        let Some((mut shard, id)) = self.find(space, key, now) else { return false };
+        let expires = Millis::floor(expires);
+        shard.set_expiry(id, expires);
+        ledger.expires_at(self.shards.number(shard.hash_of(id)), expires);
+
+        // The unread stack holds only what may be evicted.
+        let header = shard.slab.header(id);
+        if header.warm && !self.policy.may_evict(header.is_volatile()) {
+            shard.unread.remove(header.standing);
+            let standing = self.policy.first_use(self.shards.moment(now));
+            shard.slab.record_use(id, &Header { standing, warm: false, ..header });
+        }
+        true
     }
-    pub fn sweep(&self, _now: Time) -> bool {
-        false
+
+    /// Drops a slice of the entries that are closed or past their grace. True if more may be due.
+    pub fn sweep(&self, now: Time) -> bool {
+        let mut more = self.ledger().reclaim(&self.shards, SLICE);
+        for number in 0..self.shards.len() {
+            let mut ledger = self.ledger();
+            ledger.now = now;
+            let shard = &mut *self.shards.nth(number);
+            shard.unread.tidy(&mut shard.slab);
+            for _ in 0..SLICE.div_ceil(self.shards.len()) {
+                let Some(id) = shard.any_dead(now) else { break };
+                ledger.discard(shard, id);
+            }
+            more |= shard.any_dead(now).is_some();
+        }
+        more
     }
-    pub fn walk(
-        &self,
-        _now: Time,
-        mut visit: impl FnMut(Space, &[u8], &[u8], Life) -> ControlFlow<()>,
-    ) {
-        let all: Vec<_> =
-            self.0.lock().spaces.iter().map(|(space, rows)| (*space, rows.rows.clone())).collect();
-        let _ = all.iter().try_for_each(|(space, rows)| {
-            rows.iter().try_for_each(|(key, entry)| visit(*space, key, &entry.value, entry.life))
-        });
-    }
+
+    /// Sets aside part of `max_bytes` for others, and evicts down as far as the policy allows.
     pub fn set_reserved(&self, bytes: usize) {
-        self.0.lock().reserved = bytes;
+        self.ledger().reserved = bytes;
+        self.evict_down();
     }
+
+    /// Changes the limits, and evicts down as far as the policy allows.
     pub fn set_limits(&self, max_bytes: usize, max_entries: Option<usize>) {
-        let limits = &mut self.0.lock().limits;
-        *limits = Limits { max_bytes, max_entries, ..*limits };
+        self.ledger().limits = Limits { max_bytes, max_entries, policy: self.policy };
+        self.evict_down();
     }
+
     pub fn stats(&self) -> Stats {
-        let inner = self.0.lock();
-        Stats {
-            used_bytes: inner.stats.used_bytes + inner.reserved,
-            max_bytes: inner.limits.max_bytes,
-            ..inner.stats
+        self.ledger().stats()
+    }
+
+    pub fn usage(&self, space: Space) -> Usage {
+        self.ledger().spaces.usage(space).unwrap_or_default()
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.0.lock()
+    }
+
+    /// Finds an entry that is within its grace, and leaves its shard locked.
+    #[inline(always)]
+    fn find(&self, space: Space, key: &[u8], now: Time) -> Option<(MutexGuard<'_, Shard>, Id)> {
+        let hash = self.shards.hasher.hash(space.slot, key);
+        let mut shard = self.shards.lock(hash);
+        let id = shard.find(hash, space, key)?;
+        if shard.is_dead(&shard.slab.header(id), now) {
+            self.try_discard(&mut shard, id, now);
+            return None;
+        }
+        Some((shard, id))
+    }
+
+    /// Waiting for the ledger with a shard locked could deadlock, so if it is busy the entry is
+    /// left to the sweep.
+    #[cold]
+    fn try_discard(&self, shard: &mut Shard, id: Id, now: Time) {
+        if let Some(mut ledger) = self.ledger.0.try_lock() {
+            ledger.now = now;
+            ledger.discard(shard, id);
         }
     }
-    pub fn usage(&self, space: Space) -> Usage {
-        self.0.lock().spaces.get(&space).map_or_else(Usage::default, |Rows { rows, .. }| Usage {
-            entries: rows.len(),
-            bytes: rows.iter().map(|(key, entry)| key.len() + entry.value.len()).sum(),
-        })
+
+    fn evict_down(&self) {
+        let mut ledger = self.ledger();
+        while let Some(shortage) = ledger.shortage(None, None)
+            && ledger.make_room(&self.shards, shortage)
+        {
+            MutexGuard::bump(&mut ledger);
+        }
     }
 }

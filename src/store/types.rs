@@ -59,7 +59,12 @@ pub struct Limits {
 
 /// A namespace of keys: one generation of one table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Space(pub(super) u64);
+pub struct Space {
+    /// What its entries carry. A later space reuses it once they are all gone.
+    pub(super) slot: u32,
+    /// Tells apart the spaces that have had this slot.
+    pub(super) generation: u64,
+}
 
 /// An entry's times. The store keeps them to the millisecond, rounded down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,8 +100,9 @@ pub enum Kept {
 /// The whole store's counters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
+    /// Entries of open spaces.
     pub entries: usize,
-    /// All that the entries cost, and the reserved bytes.
+    /// The reserved bytes, and the cost of every entry that is not yet reclaimed.
     pub used_bytes: usize,
     pub max_bytes: usize,
     /// Fresh entries dropped to make room.

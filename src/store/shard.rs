@@ -1,0 +1,260 @@
+//! The entries behind one lock, and the structures that must agree about them.
+
+use std::hash::{BuildHasher, Hasher};
+use std::time::Duration;
+
+use hashbrown::HashTable;
+
+use super::Space;
+use super::auto::Reuses;
+use super::header::{Header, Millis};
+use super::heap::Heap;
+use super::slab::{Entry, Id, Slab};
+use super::unread::Unread;
+use crate::clock::Time;
+
+/// Seeded at random, so that callers can't choose keys that collide.
+#[derive(Clone, Default)]
+pub struct KeyHasher(foldhash::quality::RandomState);
+
+impl KeyHasher {
+    #[inline]
+    pub fn hash(&self, slot: u32, key: &[u8]) -> u64 {
+        let mut hasher = self.0.build_hasher();
+        hasher.write(key);
+        hasher.write_u32(slot);
+        hasher.finish()
+    }
+
+    fn of(&self, entry: Entry<'_>) -> u64 {
+        self.hash(entry.header.slot, entry.key)
+    }
+}
+
+/// One space's part of a shard.
+#[derive(Default)]
+struct Members {
+    /// `None` once the space is closed.
+    generation: Option<u64>,
+    grace: Time,
+    volatile: Heap,
+    lasting: Heap,
+}
+
+impl Members {
+    fn heap(&mut self, header: &Header) -> &mut Heap {
+        if header.is_volatile() { &mut self.volatile } else { &mut self.lasting }
+    }
+}
+
+pub struct Shard {
+    index: HashTable<Id>,
+    pub slab: Slab,
+    /// By slot.
+    spaces: Vec<Members>,
+    pub unread: Unread,
+    pub reuses: Reuses,
+    hasher: KeyHasher,
+    /// Flips as a walk begins, which leaves every entry a lap behind.
+    pub lap: bool,
+    /// How many entries are a lap behind.
+    pub unwalked: usize,
+}
+
+impl Shard {
+    pub fn new(hasher: KeyHasher) -> Shard {
+        Shard {
+            index: HashTable::new(),
+            slab: Slab::new(),
+            spaces: Vec::new(),
+            unread: Unread::default(),
+            reuses: Reuses::new(),
+            hasher,
+            lap: false,
+            unwalked: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    /// Opens a space, or changes its grace.
+    pub fn open(&mut self, space: Space, grace: Duration) {
+        let slot = space.slot as usize;
+        self.spaces.resize_with(self.spaces.len().max(slot + 1), Members::default);
+        self.spaces[slot].generation = Some(space.generation);
+        self.spaces[slot].grace = Time::ZERO + grace;
+    }
+
+    pub fn close(&mut self, space: Space) {
+        self.spaces[space.slot as usize].generation = None;
+    }
+
+    /// The entry's space, unless that is closed.
+    pub fn space_of(&self, header: &Header) -> Option<Space> {
+        let generation = self.spaces[header.slot as usize].generation?;
+        Some(Space { slot: header.slot, generation })
+    }
+
+    /// Whether the entry has outlived both its expiry and its grace.
+    #[inline]
+    pub fn is_dead(&self, header: &Header, now: Time) -> bool {
+        let grace = self.spaces[header.slot as usize].grace;
+        now.0 >= header.expires.time().0.saturating_add(grace.0)
+    }
+
+    #[inline(always)]
+    pub fn find(&self, hash: u64, space: Space, key: &[u8]) -> Option<Id> {
+        if self.spaces.get(space.slot as usize)?.generation != Some(space.generation) {
+            return None;
+        }
+        let is_it = |&id: &Id| {
+            let entry = self.slab.entry(id);
+            entry.header.slot == space.slot && same(entry.key, key)
+        };
+        self.index.find(hash, is_it).copied()
+    }
+
+    /// Pulls into the processor's cache what finding these hashes will read. No step waits for
+    /// the one before it to finish, so their misses overlap.
+    pub fn prefetch(&self, hashes: impl Iterator<Item = u64>, ids: &mut [Id]) {
+        let found = hashes.filter_map(|hash| self.index.iter_hash(hash).next());
+        let count = ids.iter_mut().zip(found).map(|(place, id)| *place = *id).count();
+        std::hint::black_box(ids[..count].iter().fold(0, |sum, &id| sum ^ self.slab.touch(id)));
+    }
+
+    pub fn find_by_hash(&self, hash: u64) -> Option<Id> {
+        self.index.find(hash, |&id| self.hash_of(id) == hash).copied()
+    }
+
+    pub fn hash_of(&self, id: Id) -> u64 {
+        self.hasher.of(self.slab.entry(id))
+    }
+
+    /// Adds an entry whose key is absent.
+    pub fn add(&mut self, hash: u64, header: Header, key: &[u8], value: &[u8]) {
+        if self.index.len() == self.index.capacity() {
+            self.reindex();
+        }
+        let id = self.slab.alloc(header, key, value);
+        self.index.insert_unique(hash, id, |&id| self.hasher.of(self.slab.entry(id)));
+        self.spaces[header.slot as usize].heap(&header).push(&mut self.slab, id);
+        if header.warm {
+            self.unread.fill(header.standing, id);
+        }
+        self.unwalked += usize::from(header.lap != self.lap);
+    }
+
+    /// Removes an entry. Every other [`Id`] is void afterwards.
+    pub fn remove(&mut self, hash: u64, id: Id) {
+        let header = self.slab.header(id);
+        self.index.find_entry(hash, |&other| other == id).expect("an entry is indexed").remove();
+        self.spaces[header.slot as usize].heap(&header).remove(&mut self.slab, header.place);
+        if header.warm {
+            self.unread.remove(header.standing);
+        }
+        self.unwalked -= usize::from(header.lap != self.lap);
+
+        if let Some(was) = self.slab.free(id) {
+            let (hash, moved) = (self.hash_of(id), self.slab.header(id));
+            *self.index.find_mut(hash, |&other| other == was).expect("an entry is indexed") = id;
+            self.spaces[moved.slot as usize].heap(&moved).relocate(moved.place, id);
+            if moved.warm {
+                self.unread.fill(moved.standing, id);
+            }
+        }
+        if self.index.len() < self.index.num_buckets() / 8 {
+            self.reindex();
+        }
+    }
+
+    /// Resizes the index. The table's own rehash would read the keys in random order, and so
+    /// hold the lock several times as long.
+    fn reindex(&mut self) {
+        let mut index = HashTable::with_capacity(self.len() + self.len() / 4 + 1);
+        for id in self.slab.ids() {
+            index.insert_unique(self.hash_of(id), id, |&id| self.hash_of(id));
+        }
+        self.index = index;
+    }
+
+    /// Sets and pins an entry's expiry.
+    pub fn set_expiry(&mut self, id: Id, expires: Millis) {
+        let old = self.slab.header(id);
+        let members = &mut self.spaces[old.slot as usize];
+        members.heap(&old).remove(&mut self.slab, old.place);
+        let new = Header { expires, pinned: true, ..old };
+        self.slab.update(id, |header| *header = new);
+        members.heap(&new).push(&mut self.slab, id);
+    }
+
+    /// Each space's entry that expires first.
+    fn firsts(&self) -> impl Iterator<Item = Id> {
+        self.spaces.iter().filter_map(|members| members.volatile.ids().first().copied())
+    }
+
+    pub fn soonest(&self) -> Option<(Millis, Id)> {
+        self.firsts().map(|id| (self.slab.header(id).expires, id)).min_by_key(|(at, _)| *at)
+    }
+
+    pub fn any_dead(&self, now: Time) -> Option<Id> {
+        self.firsts().find(|&id| self.is_dead(&self.slab.header(id), now))
+    }
+
+    pub fn any_in(&self, slot: u32) -> Option<Id> {
+        let Members { volatile, lasting, .. } = &self.spaces[slot as usize];
+        volatile.ids().last().or(lasting.ids().last()).copied()
+    }
+
+    /// Picks `count` distinct entries evenly at random, or all if there are no more than that.
+    pub fn sample(
+        &self,
+        count: usize,
+        volatile_only: bool,
+        rng: &mut fastrand::Rng,
+        picked: &mut Vec<Id>,
+    ) {
+        let heaps = self.spaces.iter().flat_map(|members| {
+            [members.volatile.ids(), if volatile_only { &[] } else { members.lasting.ids() }]
+        });
+        let total: usize = heaps.clone().map(<[Id]>::len).sum();
+        let count = count.min(total);
+        // One from each of `count` equal stretches, so the picks come in order.
+        let mut picks = (0..count)
+            .map(|nth| rng.usize(nth * total / count..(nth + 1) * total / count))
+            .peekable();
+        let mut passed = 0;
+        picked.clear();
+        for heap in heaps {
+            while let Some(pick) = picks.next_if(|pick| *pick < passed + heap.len()) {
+                picked.push(heap[pick - passed]);
+            }
+            passed += heap.len();
+        }
+    }
+
+    #[cfg(test)]
+    pub fn check(&self) {
+        assert_eq!(self.slab.ids().count(), self.len());
+        for id in self.slab.ids() {
+            let header = self.slab.header(id);
+            let Members { volatile, lasting, .. } = &self.spaces[header.slot as usize];
+            let heap = if header.is_volatile() { volatile } else { lasting };
+            assert_eq!(heap.ids()[header.place as usize], id);
+            assert_eq!(self.find_by_hash(self.hash_of(id)), Some(id));
+        }
+        let heaps = self.spaces.iter().flat_map(|members| [&members.volatile, &members.lasting]);
+        heaps.clone().for_each(|heap| heap.check(&self.slab));
+        assert_eq!(heaps.map(|heap| heap.ids().len()).sum::<usize>(), self.len());
+        self.unread.check(&self.slab);
+        let behind = self.slab.ids().filter(|&id| self.slab.header(id).lap != self.lap);
+        assert_eq!(behind.count(), self.unwalked);
+    }
+}
+
+/// Most keys are integers of a few bytes, which a loop compares faster than a call to `memcmp`.
+#[inline(always)]
+fn same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && if a.len() <= 4 { a.iter().zip(b).all(|(a, b)| a == b) } else { a == b }
+}

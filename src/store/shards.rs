@@ -1,0 +1,98 @@
+//! All that readers touch: the shards, and the clock that `auto` goes by.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::auto::Pace;
+use super::shard::{KeyHasher, Shard};
+use super::slab::Id;
+use super::standing::Moment;
+use crate::clock::Time;
+
+/// Each shard has a part-filled page for each size class, so a small store has few shards.
+const BYTES_A_SHARD: usize = 16 << 20;
+const MAX_SHARDS: usize = 256;
+/// How many keys are prefetched together.
+const BATCH: usize = 128;
+
+/// Keeps what one core writes out of the cache lines that another reads.
+#[repr(align(128))]
+pub struct Apart<T>(pub T);
+
+pub struct Shards {
+    /// A power of two of them.
+    shards: Box<[Apart<Mutex<Shard>>]>,
+    pub hasher: KeyHasher,
+    /// Only a miss writes it.
+    pace: Apart<AtomicU64>,
+}
+
+impl Shards {
+    pub fn new(max_bytes: usize) -> Shards {
+        let count = 1 << (max_bytes / BYTES_A_SHARD).clamp(1, MAX_SHARDS).ilog2();
+        let hasher = KeyHasher::default();
+        let shards = (0..count).map(|_| Apart(Mutex::new(Shard::new(hasher.clone())))).collect();
+        Shards { shards, hasher, pace: Apart(AtomicU64::new(Pace::START.into())) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// Goes by bits that neither the index nor the ghosts use.
+    #[inline]
+    pub fn number(&self, hash: u64) -> usize {
+        (hash >> 48) as usize & (self.shards.len() - 1)
+    }
+
+    #[inline]
+    pub fn nth(&self, number: usize) -> MutexGuard<'_, Shard> {
+        self.shards[number].0.lock()
+    }
+
+    #[inline]
+    pub fn lock(&self, hash: u64) -> MutexGuard<'_, Shard> {
+        self.nth(self.number(hash))
+    }
+
+    /// Locks each in turn.
+    pub fn each(&self) -> impl Iterator<Item = MutexGuard<'_, Shard>> {
+        self.shards.iter().map(|shard| shard.0.lock())
+    }
+
+    /// Locks each shard once for all of its hashes, as taking a lock waits for earlier reads.
+    pub fn prefetch(&self, mut hashes: impl Iterator<Item = u64>) {
+        const END: u8 = u8::MAX;
+        let (mut batch, mut ids) = ([(0, END); BATCH], [Id::NONE; BATCH]);
+        loop {
+            // A list through `batch` for each shard.
+            let mut heads = [END; MAX_SHARDS];
+            let mut count = 0;
+            for hash in hashes.by_ref().take(BATCH) {
+                batch[count] =
+                    (hash, std::mem::replace(&mut heads[self.number(hash)], count as u8));
+                count += 1;
+            }
+            for (number, &head) in heads[..self.len()].iter().enumerate() {
+                let link = |place: u8| batch.get(usize::from(place));
+                if let Some(first) = link(head) {
+                    let list = std::iter::successors(Some(first), |(_, next)| link(*next));
+                    self.nth(number).prefetch(list.map(|(hash, _)| *hash), &mut ids);
+                }
+            }
+            if count < BATCH {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn moment(&self, now: Time) -> Moment {
+        Moment { now, pace: self.pace.0.load(Ordering::Relaxed).into() }
+    }
+
+    pub fn set_pace(&self, pace: Pace) {
+        self.pace.0.store(pace.into(), Ordering::Relaxed);
+    }
+}

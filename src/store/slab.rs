@@ -1,0 +1,260 @@
+//! The memory that entries live in.
+//!
+//! An entry takes a cell of the smallest class that fits it. A class has no holes: freeing a cell
+//! moves the class's last cell into its place. Every page is the same size. So when the sizes of
+//! rows drift, the survivors pin no memory, and what one class frees any other can use.
+
+use super::chunks::{self, CHUNK, Chunks, Joined, Numbered};
+use super::header::{HEADER, Header};
+
+pub const PAGE: usize = 16 << 10;
+const ALIGN: usize = 4;
+/// A cell holds a header, a key, the part of the value that fills no chunk, and, if there are
+/// chunks, their chain's number.
+const MAX_CELL: usize = PAGE / 2;
+const CHAIN: usize = size_of::<u32>();
+pub const MAX_KEY: usize = MAX_CELL - HEADER - CHUNK - CHAIN;
+const OFFSET_BITS: u32 = (PAGE / ALIGN).ilog2();
+/// An entry's share of the index (10 bytes), of the expiry heap (6), and of the ghosts or the
+/// unread stack (12).
+const SHARE: usize = 28;
+/// Half of what an [`Id`] can address, to allow for uneven shards.
+pub const MAX_BYTES: u64 = (PAGE as u64) << (31 - OFFSET_BITS);
+
+/// The classes' cell sizes, and for each length in units of `ALIGN` its class.
+static CLASSES: ([u16; CLASS_COUNT], [u8; MAX_CELL / ALIGN + 1]) = classes();
+const CLASS_COUNT: usize = {
+    let (mut count, mut size) = (1, HEADER);
+    while size < MAX_CELL {
+        (count, size) = (count + 1, next_size(size));
+    }
+    count
+};
+
+/// Steps of about a sixteenth, each widened to leave no room unused at a page's end.
+const fn next_size(size: usize) -> usize {
+    let least = (size + size / 16 + 1) / ALIGN * ALIGN;
+    let least = if least > size { least } else { size + ALIGN };
+    PAGE / (PAGE / least) / ALIGN * ALIGN
+}
+
+const fn classes() -> ([u16; CLASS_COUNT], [u8; MAX_CELL / ALIGN + 1]) {
+    let (mut sizes, mut by_len) = ([HEADER as u16; CLASS_COUNT], [0; MAX_CELL / ALIGN + 1]);
+    let (mut class, mut units) = (0, 0);
+    while units < by_len.len() {
+        if units * ALIGN > sizes[class] as usize {
+            sizes[class + 1] = next_size(sizes[class] as usize) as u16;
+            class += 1;
+        }
+        by_len[units] = class as u8;
+        units += 1;
+    }
+    (sizes, by_len)
+}
+
+fn class_of(key_len: usize, value_len: usize) -> usize {
+    let chain = if value_len >= CHUNK { CHAIN } else { 0 };
+    CLASSES.1[(HEADER + key_len + value_len % CHUNK + chain).div_ceil(ALIGN)].into()
+}
+
+fn cell_size(class: usize) -> usize {
+    CLASSES.0[class].into()
+}
+
+/// The bytes that an entry counts for. Its key is no longer than [`MAX_KEY`].
+pub fn cost(key_len: usize, value_len: usize) -> usize {
+    let chunks = if value_len >= CHUNK { Chunks::cost(value_len / CHUNK) } else { 0 };
+    cell_size(class_of(key_len, value_len)) + chunks + SHARE
+}
+
+/// A cell's address: a page and an offset. It holds until the next [`Slab::free`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Id(u32);
+
+impl Id {
+    /// The end of the last page, where no cell can start.
+    pub const NONE: Id = Id(u32::MAX);
+
+    #[inline]
+    fn split(self) -> (usize, usize) {
+        ((self.0 >> OFFSET_BITS) as usize, (self.0 as usize * ALIGN) % PAGE)
+    }
+}
+
+/// A place in a pass over all the cells.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    class: usize,
+    nth: usize,
+}
+
+pub struct Entry<'a> {
+    pub header: Header,
+    pub key: &'a [u8],
+    /// The rest of its page.
+    after_key: &'a [u8],
+    chunks: &'a Chunks,
+}
+
+impl<'a> Entry<'a> {
+    #[inline(always)]
+    fn chain(&self) -> Option<u32> {
+        self.header.chained.then(|| {
+            let number = self.after_key[self.header.tail_len.into()..].first_chunk();
+            u32::from_le_bytes(*number.expect("a chained cell holds a number"))
+        })
+    }
+
+    /// The value, put together in `joined` if it is in pieces.
+    #[inline(always)]
+    pub fn value(&self, joined: &'a mut Option<Joined>) -> &'a [u8] {
+        let tail = &self.after_key[..self.header.tail_len.into()];
+        match self.chain() {
+            None => tail,
+            Some(chain) => joined.insert(self.chunks.join(chain, tail)),
+        }
+    }
+
+    fn value_len(&self) -> usize {
+        let chunks = self.chain().map_or(0, |chain| self.chunks.count(chain));
+        chunks * CHUNK + usize::from(self.header.tail_len)
+    }
+
+    pub fn cost(&self) -> usize {
+        cost(self.key.len(), self.value_len())
+    }
+}
+
+#[derive(Clone, Default)]
+struct Class {
+    pages: Vec<u32>,
+    len: usize,
+}
+
+pub struct Slab {
+    pages: Numbered<Box<[u8]>>,
+    classes: Box<[Class]>,
+    chunks: Chunks,
+}
+
+impl Slab {
+    pub fn new() -> Slab {
+        let classes = vec![Class::default(); CLASS_COUNT].into();
+        Slab { pages: Numbered::default(), classes, chunks: Chunks::default() }
+    }
+
+    #[inline(always)]
+    fn cell(&self, id: Id) -> (&[u8; HEADER], &[u8]) {
+        let (page, offset) = id.split();
+        self.pages.items[page][offset..].split_first_chunk().expect("a cell holds a header")
+    }
+
+    #[inline(always)]
+    fn cell_mut(&mut self, id: Id) -> (&mut [u8; HEADER], &mut [u8]) {
+        let (page, offset) = id.split();
+        self.pages.items[page][offset..].split_first_chunk_mut().expect("a cell holds a header")
+    }
+
+    #[inline(always)]
+    pub fn header(&self, id: Id) -> Header {
+        Header::unpack(self.cell(id).0)
+    }
+
+    #[inline(always)]
+    pub fn entry(&self, id: Id) -> Entry<'_> {
+        let (header, body) = self.cell(id);
+        let header = Header::unpack(header);
+        let (key, after_key) = body.split_at(header.key_len.into());
+        Entry { header, key, after_key, chunks: &self.chunks }
+    }
+
+    #[inline(always)]
+    pub fn update(&mut self, id: Id, change: impl FnOnce(&mut Header)) {
+        let bytes = self.cell_mut(id).0;
+        let mut header = Header::unpack(bytes);
+        change(&mut header);
+        header.pack(bytes);
+    }
+
+    /// Reads a byte from each of a typical cell's cache lines.
+    #[inline]
+    pub fn touch(&self, id: Id) -> u8 {
+        let (header, body) = self.cell(id);
+        let byte = |at: usize| body.get(at - HEADER).copied().unwrap_or(0);
+        header[0] ^ byte(64) ^ byte(112)
+    }
+
+    /// Stores the part of `header` that a hit changes.
+    #[inline(always)]
+    pub fn record_use(&mut self, id: Id, header: &Header) {
+        header.pack_use(self.cell_mut(id).0);
+    }
+
+    pub fn alloc(&mut self, mut header: Header, key: &[u8], value: &[u8]) -> Id {
+        let class = class_of(key.len(), value.len());
+        let Class { pages, len } = &mut self.classes[class];
+        if *len == pages.len() * (PAGE / cell_size(class)) {
+            pages.push(self.pages.add(vec![0; PAGE].into()));
+        }
+        *len += 1;
+        let id = self.last(class);
+
+        let (chunks, tail) = value.as_chunks();
+        let chain = (!chunks.is_empty()).then(|| self.chunks.add(chunks));
+        (header.key_len, header.tail_len) = (key.len() as u16, tail.len() as u16);
+        header.chained = chain.is_some();
+        let (head, body) = self.cell_mut(id);
+        header.pack(head);
+        let (for_key, after_key) = body.split_at_mut(key.len());
+        for_key.copy_from_slice(key);
+        after_key[..tail.len()].copy_from_slice(tail);
+        if let Some(chain) = chain {
+            after_key[tail.len()..][..CHAIN].copy_from_slice(&chain.to_le_bytes());
+        }
+        id
+    }
+
+    /// Frees a cell. If another entry moved into it, returns the id that that entry had.
+    pub fn free(&mut self, id: Id) -> Option<Id> {
+        let entry = self.entry(id);
+        let class = class_of(entry.key.len(), entry.value_len());
+        if let Some(chain) = entry.chain() {
+            self.chunks.remove(chain);
+        }
+
+        let last = self.last(class);
+        chunks::copy(&mut self.pages.items, last.split(), id.split(), cell_size(class));
+        self.classes[class].len -= 1;
+        if let (page, 0) = last.split() {
+            self.classes[class].pages.pop();
+            self.pages.remove(page as u32);
+        }
+        (last != id).then_some(last)
+    }
+
+    /// The cell at `cursor`, which then moves on. A pass may miss the entries that move during it.
+    pub fn next(&self, cursor: &mut Cursor) -> Option<Id> {
+        while cursor.nth >= self.classes.get(cursor.class)?.len {
+            *cursor = Cursor { class: cursor.class + 1, nth: 0 };
+        }
+        cursor.nth += 1;
+        Some(self.nth(cursor.class, cursor.nth - 1))
+    }
+
+    /// Every cell, in memory order.
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        let mut cursor = Cursor::default();
+        std::iter::from_fn(move || self.next(&mut cursor))
+    }
+
+    fn nth(&self, class: usize, nth: usize) -> Id {
+        let (size, nth) = (cell_size(class) as u32, nth as u32);
+        let per_page = PAGE as u32 / size;
+        let page = self.classes[class].pages[(nth / per_page) as usize];
+        Id(page << OFFSET_BITS | (nth % per_page * size / ALIGN as u32))
+    }
+
+    fn last(&self, class: usize) -> Id {
+        self.nth(class, self.classes[class].len - 1)
+    }
+}

@@ -1,0 +1,103 @@
+//! The mark that a policy keeps in each entry. A hit rewrites it and touches no other entry.
+
+use super::Policy;
+use super::auto::{History, Pace, Reuses};
+use crate::clock::Time;
+
+/// By policy: a [`History`], a [`Frequency`], or the microsecond of the last use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing(pub u64);
+
+impl Standing {
+    pub const BITS: u32 = 48;
+}
+
+/// The present, on both of the clocks that policies go by.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub now: Time,
+    pub pace: Pace,
+}
+
+/// A count of uses that halves for each idle minute, as Redis's does.
+struct Frequency {
+    uses: u16,
+    second: u32,
+}
+
+impl Frequency {
+    fn of(standing: Standing) -> Frequency {
+        Frequency { uses: standing.0 as u16, second: (standing.0 >> 16) as u32 }
+    }
+
+    fn standing(uses: u16, now: Time) -> Standing {
+        Standing(u64::from(second(now)) << 16 | u64::from(uses))
+    }
+
+    fn idle_seconds(&self, now: Time) -> u32 {
+        second(now).saturating_sub(self.second)
+    }
+
+    fn uses(&self, now: Time) -> u16 {
+        self.uses.checked_shr(self.idle_seconds(now) / 60).unwrap_or(0)
+    }
+}
+
+fn second(now: Time) -> u32 {
+    (now.0 / 1_000_000_000) as u32
+}
+
+/// Wraps every nine years, so only differences mean anything.
+#[inline]
+fn microsecond(now: Time) -> Standing {
+    Standing(now.0 / 1_000 % (1 << Standing::BITS))
+}
+
+impl Policy {
+    pub(super) fn spares_lasting(self) -> bool {
+        use Policy::*;
+        matches!(self, VolatileLru | VolatileLfu | VolatileRandom | VolatileTtl)
+    }
+
+    pub(super) fn may_evict(self, volatile: bool) -> bool {
+        self != Policy::NoEviction && (volatile || !self.spares_lasting())
+    }
+
+    /// The standing of an entry on its first use.
+    #[inline]
+    pub(super) fn first_use(self, at: Moment) -> Standing {
+        match self {
+            Policy::Auto => History::new(at.pace).into(),
+            Policy::AllKeysLfu | Policy::VolatileLfu => Frequency::standing(1, at.now),
+            _ => microsecond(at.now),
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_use(self, standing: Standing, at: Moment, reuses: &mut Reuses) -> Standing {
+        match self {
+            Policy::Auto => reuses.record(standing.into(), at.pace).into(),
+            Policy::AllKeysLfu | Policy::VolatileLfu => {
+                Frequency::standing(Frequency::of(standing).uses(at.now).saturating_add(1), at.now)
+            }
+            _ => microsecond(at.now),
+        }
+    }
+
+    /// Higher for an entry in more use. LRU and LFU evict the lowest.
+    pub(super) fn heat(self, standing: Standing, at: Moment) -> f64 {
+        match self {
+            Policy::Auto => History::from(standing).heat(at.pace),
+            Policy::AllKeysLfu | Policy::VolatileLfu => {
+                let frequency = Frequency::of(standing);
+                let recency = 1.0 / (2.0 + f64::from(frequency.idle_seconds(at.now)));
+                f64::from(frequency.uses(at.now)) + recency
+            }
+            _ => {
+                let spare = u64::BITS - Standing::BITS;
+                let ahead = standing.0.wrapping_sub(microsecond(at.now).0);
+                ((ahead << spare).cast_signed() >> spare) as f64
+            }
+        }
+    }
+}
