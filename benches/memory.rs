@@ -90,7 +90,7 @@ fn main() -> ExitCode {
     let within = if let [mib, run] = numbers[..] {
         measure(mib, run / POLICIES.len(), POLICIES[run % POLICIES.len()])
     } else {
-        let mib = numbers.first().copied().unwrap_or(256);
+        let mib = numbers.first().copied().unwrap_or(64);
         println!("| Rows | Policy | Resident at the end, × {mib} MiB | At the peak |");
         println!("| --- | --- | --- | --- |");
         // A process for each run, so that none inherits another's heap.

@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `shards`, `shard` | What readers lock: an index over a `slab` of entries, each with a `header` |
-//! | `chunks` | The bulk of long values |
+//! | `pages`, `chunks` | A shard's memory, and the bulk of long values in it |
 //! | `heap`, `unread` | A shard's entries by expiry, and those warmed but never read |
 //! | `ledger`, `spaces` | What writers lock: the accounts, and the order in which entries leave |
 //! | `standing`, `victim`, `auto` | The policies: what a hit records, and how a victim is chosen |
@@ -14,6 +14,7 @@ mod chunks;
 mod header;
 mod heap;
 mod ledger;
+mod pages;
 mod shard;
 mod shards;
 mod slab;

@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 
 use super::Space;
 use super::auto::Reuses;
-use super::header::{Header, Millis};
+use super::header::{HEADER, Header, Millis};
 use super::heap::Heap;
 use super::slab::{Entry, Id, Slab};
 use super::unread::Unread;
@@ -121,7 +121,8 @@ impl Shard {
     pub fn prefetch(&self, hashes: impl Iterator<Item = u64>, ids: &mut [Id]) {
         let found = hashes.filter_map(|hash| self.index.iter_hash(hash).next());
         let count = ids.iter_mut().zip(found).map(|(place, id)| *place = *id).count();
-        std::hint::black_box(ids[..count].iter().fold(0, |sum, &id| sum ^ self.slab.touch(id)));
+        // The cache lines of a typical row.
+        self.slab.prefetch(&ids[..count], [0, 64, 112]);
     }
 
     pub fn find_by_hash(&self, hash: u64) -> Option<Id> {
@@ -164,7 +165,7 @@ impl Shard {
                 self.unread.fill(moved.standing, id);
             }
         }
-        if self.index.len() < self.index.num_buckets() / 8 {
+        if self.index.len() < self.index.num_buckets() / 4 {
             self.reindex();
         }
     }
@@ -232,6 +233,7 @@ impl Shard {
             }
             passed += heap.len();
         }
+        self.slab.prefetch(picked, [0, HEADER]);
     }
 
     #[cfg(test)]

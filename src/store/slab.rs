@@ -1,13 +1,13 @@
-//! The memory that entries live in.
+//! The cells that entries live in.
 //!
 //! An entry takes a cell of the smallest class that fits it. A class has no holes: freeing a cell
 //! moves the class's last cell into its place. Every page is the same size. So when the sizes of
 //! rows drift, the survivors pin no memory, and what one class frees any other can use.
 
-use super::chunks::{self, CHUNK, Chunks, Joined, Numbered};
+use super::chunks::{CHUNK, Chunks, Joined};
 use super::header::{HEADER, Header};
+use super::pages::{Address, PAGE, Pages};
 
-pub const PAGE: usize = 16 << 10;
 const ALIGN: usize = 4;
 /// A cell holds a header, a key, the part of the value that fills no chunk, and, if there are
 /// chunks, their chain's number.
@@ -76,8 +76,8 @@ impl Id {
     pub const NONE: Id = Id(u32::MAX);
 
     #[inline]
-    fn split(self) -> (usize, usize) {
-        ((self.0 >> OFFSET_BITS) as usize, (self.0 as usize * ALIGN) % PAGE)
+    fn address(self) -> Address {
+        (self.0 >> OFFSET_BITS, (self.0 as usize * ALIGN) % PAGE)
     }
 }
 
@@ -91,9 +91,9 @@ pub struct Cursor {
 pub struct Entry<'a> {
     pub header: Header,
     pub key: &'a [u8],
-    /// The rest of its page.
+    /// Runs on past the cell's end.
     after_key: &'a [u8],
-    chunks: &'a Chunks,
+    slab: &'a Slab,
 }
 
 impl<'a> Entry<'a> {
@@ -111,12 +111,12 @@ impl<'a> Entry<'a> {
         let tail = &self.after_key[..self.header.tail_len.into()];
         match self.chain() {
             None => tail,
-            Some(chain) => joined.insert(self.chunks.join(chain, tail)),
+            Some(chain) => joined.insert(self.slab.chunks.join(&self.slab.pages, chain, tail)),
         }
     }
 
     fn value_len(&self) -> usize {
-        let chunks = self.chain().map_or(0, |chain| self.chunks.count(chain));
+        let chunks = self.chain().map_or(0, |chain| self.slab.chunks.count(chain));
         chunks * CHUNK + usize::from(self.header.tail_len)
     }
 
@@ -132,7 +132,7 @@ struct Class {
 }
 
 pub struct Slab {
-    pages: Numbered<Box<[u8]>>,
+    pages: Pages,
     classes: Box<[Class]>,
     chunks: Chunks,
 }
@@ -140,19 +140,17 @@ pub struct Slab {
 impl Slab {
     pub fn new() -> Slab {
         let classes = vec![Class::default(); CLASS_COUNT].into();
-        Slab { pages: Numbered::default(), classes, chunks: Chunks::default() }
+        Slab { pages: Pages::default(), classes, chunks: Chunks::default() }
     }
 
     #[inline(always)]
     fn cell(&self, id: Id) -> (&[u8; HEADER], &[u8]) {
-        let (page, offset) = id.split();
-        self.pages.items[page][offset..].split_first_chunk().expect("a cell holds a header")
+        self.pages.at(id.address()).split_first_chunk().expect("a cell holds a header")
     }
 
     #[inline(always)]
     fn cell_mut(&mut self, id: Id) -> (&mut [u8; HEADER], &mut [u8]) {
-        let (page, offset) = id.split();
-        self.pages.items[page][offset..].split_first_chunk_mut().expect("a cell holds a header")
+        self.pages.at_mut(id.address()).split_first_chunk_mut().expect("a cell holds a header")
     }
 
     #[inline(always)]
@@ -165,7 +163,7 @@ impl Slab {
         let (header, body) = self.cell(id);
         let header = Header::unpack(header);
         let (key, after_key) = body.split_at(header.key_len.into());
-        Entry { header, key, after_key, chunks: &self.chunks }
+        Entry { header, key, after_key, slab: self }
     }
 
     #[inline(always)]
@@ -176,12 +174,17 @@ impl Slab {
         header.pack(bytes);
     }
 
-    /// Reads a byte from each of a typical cell's cache lines.
-    #[inline]
-    pub fn touch(&self, id: Id) -> u8 {
-        let (header, body) = self.cell(id);
-        let byte = |at: usize| body.get(at - HEADER).copied().unwrap_or(0);
-        header[0] ^ byte(64) ^ byte(112)
+    /// Pulls cells into the processor's cache, by reading a byte at each of `offsets`. The loop
+    /// does nothing else, so the misses overlap.
+    pub fn prefetch<const N: usize>(&self, ids: &[Id], offsets: [usize; N]) {
+        let mut sum = 0;
+        for id in ids {
+            let cell = self.pages.at(id.address());
+            for offset in offsets {
+                sum ^= cell.get(offset).unwrap_or(&0);
+            }
+        }
+        std::hint::black_box(sum);
     }
 
     /// Stores the part of `header` that a hit changes.
@@ -194,13 +197,13 @@ impl Slab {
         let class = class_of(key.len(), value.len());
         let Class { pages, len } = &mut self.classes[class];
         if *len == pages.len() * (PAGE / cell_size(class)) {
-            pages.push(self.pages.add(vec![0; PAGE].into()));
+            pages.push(self.pages.add());
         }
         *len += 1;
         let id = self.last(class);
 
         let (chunks, tail) = value.as_chunks();
-        let chain = (!chunks.is_empty()).then(|| self.chunks.add(chunks));
+        let chain = (!chunks.is_empty()).then(|| self.chunks.add(&mut self.pages, chunks));
         (header.key_len, header.tail_len) = (key.len() as u16, tail.len() as u16);
         header.chained = chain.is_some();
         let (head, body) = self.cell_mut(id);
@@ -219,15 +222,15 @@ impl Slab {
         let entry = self.entry(id);
         let class = class_of(entry.key.len(), entry.value_len());
         if let Some(chain) = entry.chain() {
-            self.chunks.remove(chain);
+            self.chunks.remove(&mut self.pages, chain);
         }
 
         let last = self.last(class);
-        chunks::copy(&mut self.pages.items, last.split(), id.split(), cell_size(class));
+        self.pages.copy(last.address(), id.address(), cell_size(class));
         self.classes[class].len -= 1;
-        if let (page, 0) = last.split() {
+        if let (page, 0) = last.address() {
             self.classes[class].pages.pop();
-            self.pages.remove(page as u32);
+            self.pages.remove(page);
         }
         (last != id).then_some(last)
     }
@@ -241,7 +244,7 @@ impl Slab {
         Some(self.nth(cursor.class, cursor.nth - 1))
     }
 
-    /// Every cell, in memory order.
+    /// Every cell, page by page.
     pub fn ids(&self) -> impl Iterator<Item = Id> {
         let mut cursor = Cursor::default();
         std::iter::from_fn(move || self.next(&mut cursor))

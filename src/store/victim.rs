@@ -137,13 +137,10 @@ impl Chooser {
 
     /// Puts the picked entries that rank low enough into the pool.
     fn offer_picked(&mut self, shard: &Shard, need: Need) {
-        // Read first, in a loop with no other work, so that the cache misses overlap.
-        let mut marks = [(Id::NONE, Standing(0), 0); SAMPLE];
-        for (mark, &id) in marks.iter_mut().zip(&self.picked) {
+        for place in 0..self.picked.len() {
+            let id = self.picked[place];
             let entry = shard.slab.entry(id);
-            *mark = (id, entry.header.standing, entry.cost());
-        }
-        for &(id, standing, cost) in &marks[..self.picked.len()] {
+            let (standing, cost) = (entry.header.standing, entry.cost());
             let rank = self.rank(standing, cost, need);
             let pool = &mut self.pool;
             if pool.len() == POOL && rank >= pool[0].rank {

@@ -23,8 +23,8 @@ pub struct Pace {
 impl Pace {
     pub const START: Pace = Pace { tick: 0, instant: 2 };
 
-    pub fn scale_to(&mut self, entries: usize) {
-        self.instant = 1 << (entries / INSTANTS_A_STORE).clamp(2, 1 << 24).ilog2();
+    pub fn instant_of(entries: usize) -> u32 {
+        1 << (entries / INSTANTS_A_STORE).clamp(2, 1 << 24).ilog2()
     }
 }
 

@@ -79,7 +79,9 @@ impl Auto {
         self.entries = entries;
         self.pace.tick = self.pace.tick.wrapping_add(1);
         self.ticks_since_lesson += 1;
-        self.ticks_since_lesson >= self.pace.instant.max(MIN_LESSON_TICKS)
+        // The store may have far fewer entries than when the instant was set.
+        let period = self.pace.instant.min(Pace::instant_of(entries));
+        self.ticks_since_lesson >= period.max(MIN_LESSON_TICKS)
     }
 
     pub fn collect(&mut self, reuses: &mut Reuses) {
@@ -89,7 +91,7 @@ impl Auto {
     pub fn learn(&mut self) {
         let ticks = std::mem::take(&mut self.ticks_since_lesson);
         let half_lives = ticks as f32 / (HALF_LIFE * self.entries.max(SMALL_STORE)) as f32;
-        self.pace.scale_to(self.entries);
+        self.pace.instant = Pace::instant_of(self.entries);
         self.forecast.learn(self.pace, (-half_lives).exp2());
         self.credit = (self.credit / 2.0).min((self.entries / CREDIT_PART) as f32);
         if !self.ghosts.is_empty() {
