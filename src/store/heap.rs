@@ -24,8 +24,8 @@ impl Heap {
         if (place as usize) < self.0.len() {
             self.settle(slab, place as usize, last);
         }
-        if self.0.len() < self.0.capacity() / 3 {
-            self.0.shrink_to(self.0.len() * 3 / 2);
+        if self.0.len() < self.0.capacity() * 2 / 5 {
+            self.0.shrink_to(self.0.len() * 5 / 4);
         }
     }
 

@@ -39,6 +39,8 @@ struct Bounds {
 pub struct Ledger {
     pub limits: Limits,
     pub reserved: usize,
+    /// How many callers are evicting down to a lowered limit.
+    pub shrinking: usize,
     pub spaces: Spaces,
     bounds: Box<[Bounds]>,
     chooser: Chooser,
@@ -56,6 +58,7 @@ impl Ledger {
         Ledger {
             limits,
             reserved: 0,
+            shrinking: 0,
             spaces: Spaces::default(),
             bounds: vec![Bounds { soonest: Millis::NEVER, last_unread: None }; shards].into(),
             chooser: Chooser::new(limits.policy),
@@ -122,7 +125,8 @@ impl Ledger {
             };
             drop(shard);
             let made_room = match origin {
-                _ if cost > self.room() => false,
+                // While the store shrinks, this caller would be left to evict the whole excess.
+                _ if cost > self.room() || self.shrinking > 0 => false,
                 Origin::Warm => self.reclaim(shards, 1),
                 Origin::Read | Origin::Refresh => self.make_room(shards, shortage),
             };

@@ -212,14 +212,13 @@ impl Store {
 
     /// Sets aside part of `max_bytes` for others, and evicts down as far as the policy allows.
     pub fn set_reserved(&self, bytes: usize) {
-        self.ledger().reserved = bytes;
-        self.evict_down();
+        self.shrink(|ledger| ledger.reserved = bytes);
     }
 
-    /// Changes the limits, and evicts down as far as the policy allows.
+    /// Changes the limits, and evicts down as far as the policy allows. That takes a few
+    /// microseconds an entry. Reads go on meanwhile, and inserts get [`Kept::Full`].
     pub fn set_limits(&self, max_bytes: usize, max_entries: Option<usize>) {
-        self.ledger().limits = Limits { max_bytes, max_entries, policy: self.policy };
-        self.evict_down();
+        self.shrink(|ledger| ledger.limits = Limits { max_bytes, max_entries, ..ledger.limits });
     }
 
     pub fn stats(&self) -> Stats {
@@ -257,12 +256,16 @@ impl Store {
         }
     }
 
-    fn evict_down(&self) {
+    /// Changes the room for entries, then evicts down to it, letting other writers in between.
+    fn shrink(&self, change: impl FnOnce(&mut Ledger)) {
         let mut ledger = self.ledger();
+        change(&mut ledger);
+        ledger.shrinking += 1;
         while let Some(shortage) = ledger.shortage(None, None)
             && ledger.make_room(&self.shards, shortage)
         {
             MutexGuard::bump(&mut ledger);
         }
+        ledger.shrinking -= 1;
     }
 }

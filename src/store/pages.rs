@@ -4,8 +4,9 @@
 //! Scattered free pages could not be reused for the index, which grows as rows get smaller.
 
 pub const PAGE: usize = 16 << 10;
-/// Makes a block too large for the allocator to pool with others of its size.
-const PAGES_A_BLOCK: usize = 16;
+/// Makes a block too large for the allocator to pool with others of its size, and leaves room for
+/// the allocator's own header within 256 KiB.
+const PAGES_A_BLOCK: usize = 15;
 /// An empty block is kept until this many more pages are free, lest it come and go.
 const SLACK_PAGES: usize = 4;
 pub const BLOCK: usize = PAGES_A_BLOCK * PAGE;

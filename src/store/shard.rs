@@ -13,9 +13,12 @@ use super::slab::{Entry, Id, Slab};
 use super::unread::Unread;
 use crate::clock::Time;
 
-/// Seeded at random, so that callers can't choose keys that collide.
+/// Seeded at random, so that callers can't choose keys that collide. The unit tests must repeat.
 #[derive(Clone, Default)]
-pub struct KeyHasher(foldhash::quality::RandomState);
+pub struct KeyHasher(
+    #[cfg(not(test))] foldhash::quality::RandomState,
+    #[cfg(test)] foldhash::quality::FixedState,
+);
 
 impl KeyHasher {
     #[inline]
@@ -165,7 +168,7 @@ impl Shard {
                 self.unread.fill(moved.standing, id);
             }
         }
-        if self.index.len() < self.index.num_buckets() / 4 {
+        if self.index.len() < self.index.num_buckets() / 3 {
             self.reindex();
         }
     }
@@ -173,7 +176,8 @@ impl Shard {
     /// Resizes the index. The table's own rehash would read the keys in random order, and so
     /// hold the lock several times as long.
     fn reindex(&mut self) {
-        let mut index = HashTable::with_capacity(self.len() + self.len() / 4 + 1);
+        let len = std::mem::take(&mut self.index).len();
+        let mut index = HashTable::with_capacity(len + len / 4 + 1);
         for id in self.slab.ids() {
             index.insert_unique(self.hash_of(id), id, |&id| self.hash_of(id));
         }

@@ -11,7 +11,7 @@ use super::standing::Moment;
 use crate::clock::Time;
 
 /// Each shard has a part-filled page for each size class, so a small store has few shards.
-const BYTES_A_SHARD: usize = 16 << 20;
+const BYTES_A_SHARD: usize = 32 << 20;
 const MAX_SHARDS: usize = 256;
 /// How many keys are prefetched together.
 const BATCH: usize = 128;

@@ -4,9 +4,9 @@ use super::history::{History, KIND_BITS, Pace};
 use crate::store::pages::BLOCK;
 
 const WAYS: usize = 8;
-/// Ghosts for each entry of the store, give or take a third.
+/// Ghosts for each entry of the store, give or take a quarter.
 const DEPTH: usize = 3;
-const TIME_BITS: u32 = 12;
+const TIME_BITS: u32 = 10;
 const TIME_MASK: u32 = (1 << TIME_BITS) - 1;
 
 /// From the top: a fingerprint of the key, never zero; its kind; its coarse tick. Zero is vacant.
@@ -35,13 +35,13 @@ impl Ghosts {
     /// Starts afresh if the store's size has drifted far from the one that the table was made for.
     pub fn fit(&mut self, entries: usize) {
         let wanted = (entries * DEPTH).div_ceil(WAYS) + 1;
-        if self.buckets.abs_diff(wanted) > wanted / 3 + 1 {
+        if self.buckets.abs_diff(wanted) > wanted / 4 + 1 {
             let sizes = (0..wanted).step_by(BUCKETS_A_BLOCK).map(|done| wanted - done);
             self.blocks.clear();
             self.blocks.extend(sizes.map(|left| vec![[0; WAYS]; left.min(BUCKETS_A_BLOCK)].into()));
             self.buckets = wanted;
-            // Ticks wrap after the table has been overwritten at least sixteen times.
-            let lap = (wanted * WAYS * 16).next_power_of_two();
+            // Ticks wrap after the table has been overwritten at least eight times.
+            let lap = (wanted * WAYS * 8).next_power_of_two();
             self.coarseness = lap.ilog2().saturating_sub(TIME_BITS).min(31 - TIME_BITS);
         }
     }

@@ -23,8 +23,8 @@ const MIN_LESSON_TICKS: u32 = 8;
 const CENSUSES_AN_INSTANT: u32 = 512;
 /// The credit that a key from outside the proven earns by being read again.
 const CREDIT_A_REUSE: f32 = 8.0;
-/// Credit is saved up to one part in this many of the store, which is the most that a scan takes.
-const CREDIT_PART: usize = 16;
+/// Credit is saved up to one part in this many of the store, about the most that a scan takes.
+const CREDIT_PART: usize = 32;
 /// More than any two entries' worths differ by.
 const SHIELD: f64 = 1e30;
 

@@ -46,14 +46,14 @@ struct Rig {
 
 impl Rig {
     fn new(policy: Policy, max_bytes: usize, max_entries: Option<usize>) -> Rig {
-        // Seeds the store's sampling. Its hash stays random.
+        // The store's sampling takes its seed from this thread's generator.
         fastrand::seed(1);
         let store = Store::new(Limits { max_bytes, max_entries, policy });
         Rig { space: store.open_space(HOUR), store, now: START }
     }
 
     fn of_entries(policy: Policy, entries: usize) -> Rig {
-        Rig::new(policy, 64 * MIB, Some(entries))
+        Rig::new(policy, 128 * MIB, Some(entries))
     }
 
     fn tick(&mut self) -> Time {

@@ -73,8 +73,9 @@ struct Model {
 
 impl Model {
     fn new(policy: Policy) -> Model {
+        fastrand::seed(1);
         // Made large and then shrunk, so that it has several shards.
-        let store = Store::new(Limits { max_bytes: 32 * MIB, max_entries: None, policy });
+        let store = Store::new(Limits { max_bytes: 64 * MIB, max_entries: None, policy });
         let limits = Limits { max_bytes: 48_000, max_entries: Some(10), policy };
         store.set_limits(limits.max_bytes, limits.max_entries);
         let spaces = [0, 100].map(Duration::from_millis).map(|g| (store.open_space(g), g));
