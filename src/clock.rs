@@ -113,6 +113,10 @@ impl Calendar {
         }
     }
 
+    pub fn now_ms(&self) -> u64 {
+        self.unix_ms(self.local)
+    }
+
     pub fn time(&self, unix_ms: u64) -> Time {
         match unix_ms.checked_mul(1_000_000) {
             Some(nanos) => shift(Time(nanos), self.wall, self.local),

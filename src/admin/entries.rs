@@ -1,0 +1,150 @@
+//! Single entries, and whole tables' entries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{FromRequestParts, State};
+use axum::http::request::Parts;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::{Admin, JsonBody, Scope, Shared};
+use crate::cache::{Change, Table};
+use crate::clock::Time;
+use crate::http::ids::{self, Ids};
+use crate::http::{Kind, Problem};
+use crate::key::Key;
+
+/// What the path names. It is split before it is decoded, so that `%2F` stays within its part.
+pub struct Target {
+    table: Arc<Table>,
+    key: Key,
+}
+
+impl FromRequestParts<Arc<Admin>> for Target {
+    type Rejection = Problem;
+
+    async fn from_request_parts(
+        request: &mut Parts,
+        admin: &Arc<Admin>,
+    ) -> Result<Target, Problem> {
+        let mut segments = request.uri.path().splitn(5, '/').skip(3);
+        let table = admin.table(&ids::decode(segments.next().unwrap_or_default())?)?;
+        let ids = Ids { format: &table.shape.key, settings: &table.rules().settings };
+        let key = segments.next().map(|id| ids.in_path(id)).transpose()?.unwrap_or_default();
+        Ok(Target { table, key })
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct CacheEntry {
+    /// How long it stays fresh. Negative for a stale copy; null if it never expires.
+    ttl_ms: Option<i64>,
+    /// In milliseconds since the Unix epoch.
+    expire_at_ms: Option<u64>,
+    age_ms: u64,
+    /// An operator set its expiry, so it is not refreshed ahead of it. A change still drops it.
+    pinned: bool,
+    #[schema(value_type = Object)]
+    row: Box<RawValue>,
+}
+
+/// Exactly one of the three.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Expiry {
+    TtlMs(i64),
+    ExpireAtMs(u64),
+    Persist(bool),
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Dropped {
+    scope: Scope,
+}
+
+fn not_cached() -> Problem {
+    Problem::new(Kind::Absent, "no entry with this key is in memory")
+}
+
+/// An entry's remaining time and its row. It reads nothing from the database.
+#[utoipa::path(get, path = "/admin/cache/{table}/{id}", tag = "admin", operation_id = "show_entry",
+    params(("table" = String, Path), ("id" = String, Path)),
+    responses((status = 200, description = "It is in memory.", body = CacheEntry)))]
+pub async fn show(
+    State(admin): Shared,
+    Target { table, key }: Target,
+) -> Result<Json<CacheEntry>, Problem> {
+    let cache = &admin.loader.cache;
+    let (view, mut json) = (cache.view(&table), Vec::new());
+    let found = view.peek(&key, |row, life, until| {
+        table.layout.render(row, &mut json);
+        (life, Some(until).filter(|until| *until != Time::NEVER))
+    });
+    let (life, until) = found.ok_or_else(not_cached)?;
+    let millis = |duration: Duration| duration.as_millis() as i64;
+    Ok(Json(CacheEntry {
+        ttl_ms: until.map(|until| millis(until.since(view.now)) - millis(view.now.since(until))),
+        expire_at_ms: until.map(|until| cache.clock.calendar().unix_ms(until)),
+        age_ms: millis(view.now.since(life.loaded)) as u64,
+        pinned: life.pinned,
+        row: serde_json::from_slice(&json).map_err(|_| not_cached())?,
+    }))
+}
+
+/// Sets when an entry expires, on this sidecar.
+#[utoipa::path(patch, path = "/admin/cache/{table}/{id}", tag = "admin", request_body = Expiry,
+    params(("table" = String, Path), ("id" = String, Path)),
+    responses((status = 200, description = "The entry as it is now.", body = CacheEntry)))]
+pub async fn set_expiry(
+    State(admin): Shared,
+    target: Target,
+    JsonBody(expiry): JsonBody<Expiry>,
+) -> Result<Json<CacheEntry>, Problem> {
+    let (cache, Target { table, key }) = (&admin.loader.cache, &target);
+    let now = cache.clock.now();
+    let expires = match expiry {
+        Expiry::TtlMs(ttl) => now + Duration::from_millis(ttl.try_into().unwrap_or(0)),
+        Expiry::ExpireAtMs(at) => cache.clock.calendar().time(at).max(now),
+        Expiry::Persist(true) => Time::NEVER,
+        Expiry::Persist(false) => {
+            return Err(Problem::new(
+                Kind::BadRequest,
+                "persist can only be true; set ttl_ms to undo it",
+            ));
+        }
+    };
+    if !cache.set_expiry(table, key, expires) {
+        return Err(not_cached());
+    }
+    show(State(admin.clone()), target).await
+}
+
+/// Drops an entry, or the memory of its absence.
+#[utoipa::path(delete, path = "/admin/cache/{table}/{id}", tag = "admin",
+    params(("table" = String, Path), ("id" = String, Path)),
+    responses((status = 200, description = "`scope` is whom it reached.", body = Dropped)))]
+pub async fn drop_key(State(admin): Shared, Target { table, key }: Target) -> Json<Dropped> {
+    let own = admin.loader.cache.view(&table).own_key(&key);
+    admin.loader.cache.drop_key(&table, &key);
+    announce(&admin, &table, Some(&own.unwrap_or(key))).await
+}
+
+/// Drops all of a table's entries, and rebuilds its filter.
+#[utoipa::path(delete, path = "/admin/cache/{table}", tag = "admin", params(("table" = String, Path)),
+    responses((status = 200, description = "`scope` is whom it reached.", body = Dropped)))]
+pub async fn drop_table(State(admin): Shared, Target { table, .. }: Target) -> Json<Dropped> {
+    tracing::info!(table = table.name(), "an operator dropped the table's entries");
+    admin.loader.cache.apply(&table, Change::Everything);
+    announce(&admin, &table, None).await
+}
+
+async fn announce(admin: &Admin, table: &Table, key: Option<&Key>) -> Json<Dropped> {
+    let reached = match &admin.loader.shared {
+        Some(shared) => shared.announce(table, key).await,
+        None => false,
+    };
+    Json(Dropped { scope: Scope::of(reached) })
+}

@@ -1,0 +1,151 @@
+//! The admin listener, and the probe listener's part of it.
+
+mod console;
+mod degrade;
+mod entries;
+mod metrics;
+mod openapi;
+mod status;
+mod warmup;
+pub mod webhook;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use axum::body::Body;
+use axum::extract::{FromRequest, Request, State};
+use axum::http::Uri;
+use axum::http::header::CONTENT_TYPE;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::status::Status;
+use crate::batch::Loader;
+use crate::cache::{Entry, Table};
+use crate::flight::Failure;
+use crate::http::{self, Kind, Problem, access};
+use crate::snapshot::{self, Written};
+use crate::warm::Jobs;
+
+/// Enough for a warm-up of a million long ids.
+const MAX_BODY_BYTES: usize = 64 << 20;
+
+pub struct Admin {
+    pub loader: Arc<Loader>,
+    pub ready: Arc<AtomicBool>,
+    pub jobs: Jobs,
+}
+
+type Shared = State<Arc<Admin>>;
+
+/// Whom an operator's order reached.
+#[derive(Clone, Copy, Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Scope {
+    Sidecar,
+    Fleet,
+}
+
+impl Scope {
+    fn of(reached_fleet: bool) -> Scope {
+        if reached_fleet { Scope::Fleet } else { Scope::Sidecar }
+    }
+}
+
+pub fn router(admin: Arc<Admin>) -> Router {
+    let guarded = Router::new()
+        .route("/admin/status", get(status))
+        .route("/admin/warmup", post(warmup::start))
+        .route("/admin/warmup/{job}", get(warmup::show).delete(warmup::cancel))
+        .route("/admin/degrade", get(degrade::show).put(degrade::set))
+        .route("/admin/cache/{table}", delete(entries::drop_table))
+        .route(
+            "/admin/cache/{table}/{*id}",
+            get(entries::show).patch(entries::set_expiry).delete(entries::drop_key),
+        )
+        .route("/admin/snapshot", post(write_snapshot))
+        .route("/metrics", get(metrics))
+        .route("/openapi.json", get(openapi::serve))
+        .route("/", get(console::page))
+        .layer(middleware::from_fn_with_state(admin.clone(), guard));
+    finish(guarded.merge(console::assets()), admin)
+}
+
+pub fn probe_router(admin: Arc<Admin>) -> Router {
+    finish(Router::new().route("/metrics", get(metrics)), admin)
+}
+
+fn finish(router: Router<Arc<Admin>>, admin: Arc<Admin>) -> Router {
+    router
+        .route("/healthz", get(health))
+        .route("/readyz", get(health))
+        .method_not_allowed_fallback(async || {
+            Problem::new(Kind::MethodNotAllowed, "see the Allow header")
+        })
+        .fallback(async || Problem::new(Kind::NotFound, "see /openapi.json on the admin listener"))
+        .with_state(admin)
+}
+
+async fn guard(State(admin): Shared, request: Request, next: Next) -> Response {
+    let settings = admin.loader.cache.guard.settings();
+    match access::check(&settings.admin, request.uri(), request.headers()) {
+        Ok(()) => next.run(request).await,
+        // A browser can't send a token with a page. This one holds no data, and asks for it.
+        Err(problem) if request.uri().path() == "/" && settings.admin.token.is_some() => {
+            console::locked(&problem)
+        }
+        Err(problem) => problem.into_response(),
+    }
+}
+
+async fn health(State(admin): Shared, uri: Uri) -> Response {
+    http::health(uri.path(), &admin.ready).unwrap_or_default().map(Body::new)
+}
+
+/// The sidecar's state.
+#[utoipa::path(get, path = "/admin/status", tag = "admin", responses((status = 200, description = "The state now.", body = Status)))]
+async fn status(State(admin): Shared) -> Json<Status> {
+    Json(Status::of(&admin))
+}
+
+/// Prometheus metrics.
+#[utoipa::path(get, path = "/metrics", tag = "admin", responses((status = 200, description = "The text format.", body = String, content_type = "text/plain")))]
+async fn metrics(State(admin): Shared) -> impl IntoResponse {
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        metrics::render(&Status::of(&admin)),
+    )
+}
+
+/// Writes a snapshot, and answers when it is on disk.
+#[utoipa::path(post, path = "/admin/snapshot", tag = "admin", responses((status = 200, description = "It is on disk.", body = Written)))]
+async fn write_snapshot(State(admin): Shared) -> Result<Json<Written>, Problem> {
+    let written = snapshot::write(&admin.loader.cache).await;
+    written.map(Json).map_err(|error| Problem::new(Kind::SnapshotFailed, error.to_string()))
+}
+
+impl Admin {
+    fn entry(&self, name: &str) -> Result<Entry, Problem> {
+        self.loader.cache.catalog().get(name).cloned().ok_or_else(|| Problem::unknown_table(name))
+    }
+
+    fn table(&self, name: &str) -> Result<Arc<Table>, Problem> {
+        self.entry(name)?.table.map_err(|reason| Problem::from(&Failure::Undescribed(reason)))
+    }
+}
+
+/// A JSON body, whatever its `Content-Type`. An empty one stands for `{}`.
+struct JsonBody<T>(T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<JsonBody<T>, Problem> {
+        let body = http::read_body(request.into_body(), MAX_BODY_BYTES).await?;
+        http::parse_json(if body.is_empty() { b"{}" } else { &body }).map(JsonBody)
+    }
+}

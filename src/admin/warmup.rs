@@ -1,0 +1,88 @@
+//! Warm-up jobs.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::LOCATION;
+use axum::http::{StatusCode, Uri};
+use axum::response::IntoResponse;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Admin, JsonBody, Shared};
+use crate::config::Warm;
+use crate::http::ids::Ids;
+use crate::http::{Kind, Problem};
+use crate::warm::{self, Job, JobReport, MAX_RUNNING, Source};
+
+#[derive(Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Warmup {
+    /// Left out, every table whose `warm` setting is not `none`.
+    table: Option<String>,
+    /// Left out, the rows that the table's `warm` setting picks.
+    #[schema(value_type = Option<Vec<super::openapi::Id>>)]
+    ids: Option<Vec<Box<RawValue>>>,
+}
+
+/// Starts a warm-up.
+#[utoipa::path(post, path = "/admin/warmup", tag = "admin", operation_id = "start_warmup", request_body = Option<Warmup>,
+    responses((status = 202, description = "It has begun.", body = JobReport, headers(("Location" = String, description = "The job's address.")))))]
+pub async fn start(
+    State(admin): Shared,
+    JsonBody(Warmup { table, ids }): JsonBody<Warmup>,
+) -> Result<impl IntoResponse, Problem> {
+    let entries = admin.loader.cache.entries();
+    let only = if let [only] = entries.as_slice() { Some(only.listing.name.clone()) } else { None };
+    let sources = match (table.as_ref(), ids) {
+        (None, None) => {
+            let wanted =
+                entries.iter().filter(|entry| entry.settings.warm != Warm::None || only.is_some());
+            wanted
+                .map(|entry| Ok((admin.table(&entry.listing.name)?, Source::Settings)))
+                .collect::<Result<_, Problem>>()?
+        }
+        (Some(name), None) => vec![(admin.table(name)?, Source::Settings)],
+        (name, Some(ids)) => {
+            let table = admin.table(name.or(only.as_ref()).ok_or_else(|| {
+                Problem::new(Kind::BadRequest, "say which table the ids are of")
+            })?)?;
+            let parser = Ids { format: &table.shape.key, settings: &table.rules().settings };
+            let keys = ids
+                .iter()
+                .enumerate()
+                .map(|(index, id)| parser.in_json(id).map_err(|problem| problem.at(index)));
+            let keys = keys.collect::<Result<_, _>>()?;
+            vec![(table, Source::Named(keys))]
+        }
+    };
+    let job = admin.jobs.open(table).ok_or_else(|| {
+        Problem::new(Kind::Unavailable, format!("{MAX_RUNNING} warm-ups are running already"))
+    })?;
+    let report = job.report();
+    tokio::spawn(warm::run(admin.loader.clone(), job, sources));
+    Ok((StatusCode::ACCEPTED, [(LOCATION, format!("/admin/warmup/{}", report.id))], Json(report)))
+}
+
+fn job(admin: &Admin, uri: &Uri) -> Result<Arc<Job>, Problem> {
+    let id = uri.path().rsplit('/').next().and_then(|id| id.parse().ok());
+    id.and_then(|id| admin.jobs.get(id))
+        .ok_or_else(|| Problem::new(Kind::NotFound, "there is no such warm-up, or it is forgotten"))
+}
+
+/// A warm-up's progress.
+#[utoipa::path(get, path = "/admin/warmup/{job}", tag = "admin", operation_id = "show_warmup", params(("job" = u64, Path)),
+    responses((status = 200, description = "Its progress.", body = JobReport)))]
+pub async fn show(State(admin): Shared, uri: Uri) -> Result<Json<JobReport>, Problem> {
+    Ok(Json(job(&admin, &uri)?.report()))
+}
+
+/// Cancels a warm-up. The rows that it stored stay.
+#[utoipa::path(delete, path = "/admin/warmup/{job}", tag = "admin", operation_id = "cancel_warmup", params(("job" = u64, Path)),
+    responses((status = 200, description = "How it ended.", body = JobReport)))]
+pub async fn cancel(State(admin): Shared, uri: Uri) -> Result<Json<JobReport>, Problem> {
+    let job = job(&admin, &uri)?;
+    job.cancel();
+    Ok(Json(job.report()))
+}

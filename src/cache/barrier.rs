@@ -1,0 +1,68 @@
+//! How far the change feed has got, and a way to wait until it has caught up to now.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+
+use crate::clock::{Time, Watermark};
+
+/// A feed that has confirmed nothing for this long is silent, whether it is dead or behind.
+const SILENT_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Barrier {
+    /// Every commit that finished before this has been applied.
+    confirmed: Watermark,
+    /// When the round under way began: `NEVER` between good rounds, zero after a failed one.
+    busy_since: AtomicU64,
+    /// When the last finished round began, whatever came of it.
+    finished: watch::Sender<Time>,
+    wanted: Notify,
+}
+
+impl Barrier {
+    #[inline]
+    pub fn confirmed(&self) -> Time {
+        self.confirmed.get()
+    }
+
+    #[inline]
+    pub fn is_silent(confirmed: Time, now: Time) -> bool {
+        confirmed + SILENT_AFTER < now
+    }
+
+    /// Whether a wait is likely to succeed: the feed is neither failing nor stuck in a round.
+    pub fn is_moving(&self, now: Time, patience: Duration) -> bool {
+        now.since(Time(self.busy_since.load(Relaxed))) < patience
+    }
+
+    /// Waits for a round that begins after `time`. All waiters share it.
+    pub async fn wait(&self, time: Time, patience: Duration) {
+        let mut finished = self.finished.subscribe();
+        self.wanted.notify_one();
+        _ = tokio::time::timeout(patience, finished.wait_for(|began| *began >= time)).await;
+    }
+
+    /// For the feed: resolves when somebody waits.
+    pub async fn wanted(&self) {
+        self.wanted.notified().await;
+    }
+
+    pub fn begin_round(&self, now: Time) {
+        self.busy_since.fetch_min(now.0, Relaxed);
+    }
+
+    pub fn end_round(&self, began: Time, caught_up: bool) {
+        if caught_up {
+            self.confirmed.raise(began);
+        }
+        self.busy_since.store(if caught_up { Time::NEVER } else { Time::ZERO }.0, Relaxed);
+        self.finished.send_replace(began);
+    }
+
+    /// Carries over how far the feed had got when a snapshot was written.
+    pub fn inherit(&self, confirmed: Time) {
+        self.confirmed.raise(confirmed);
+    }
+}

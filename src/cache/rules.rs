@@ -1,0 +1,94 @@
+//! How long a table's entries live.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value as Json;
+
+use crate::clock::Time;
+use crate::config::{TableSettings, Ttl};
+use crate::db::{Coverage, Shape};
+use crate::row::{self, Field, Value};
+use crate::store::Life;
+
+pub struct Rules {
+    pub settings: Arc<TableSettings>,
+    pub ttl: Ttl,
+    pub negative_ttl: Duration,
+    pub shortest: Duration,
+    pub longest: Duration,
+    by_value: Vec<Rule>,
+}
+
+struct Rule {
+    field: usize,
+    equals: Json,
+    /// `equals` as a row of one field, if it is text.
+    text: Vec<u8>,
+    ttl: Ttl,
+}
+
+impl Rules {
+    pub fn new(settings: Arc<TableSettings>, shape: &Shape) -> Rules {
+        let (ttl, negative_ttl) =
+            if shape.coverage == Coverage::Keys { (3600, 60) } else { (60, 1) };
+        let ttl = settings.ttl.unwrap_or(Ttl(Duration::from_secs(ttl)));
+        let rule = |rule: &crate::config::TtlRule| {
+            let alike = |name: &String| name.to_lowercase() == rule.column.to_lowercase();
+            let exact = shape.columns.iter().position(|name| *name == rule.column);
+            let field = exact.or_else(|| shape.columns.iter().position(alike))?;
+            let mut text = Vec::new();
+            Value::Text(rule.equals.as_str().unwrap_or_default().into()).append_to(&mut text);
+            Some(Rule { field, equals: rule.equals.clone(), text, ttl: rule.ttl })
+        };
+        let by_value: Vec<_> = settings.ttl_rules.iter().filter_map(rule).collect();
+        let all = || by_value.iter().map(|rule| rule.ttl.0);
+        Rules {
+            ttl,
+            negative_ttl: settings.negative_ttl.unwrap_or(Duration::from_secs(negative_ttl)),
+            shortest: all().fold(ttl.0, Duration::min),
+            longest: all().fold(ttl.0, Duration::max),
+            by_value,
+            settings,
+        }
+    }
+
+    /// Counted from when the read began, so that the TTL bounds the row's age.
+    pub fn life(&self, row: &[u8], loaded: Time) -> Life {
+        let matches = |rule: &&Rule| {
+            row::fields(row).nth(rule.field).is_some_and(|field| rule.matches(field))
+        };
+        let expires = match self.by_value.iter().find(matches).map_or(self.ttl, |rule| rule.ttl) {
+            Ttl::NEVER => Time::NEVER,
+            Ttl(ttl) => {
+                let nanos =
+                    ttl.as_secs_f64() * 1e9 * (1.0 - self.settings.jitter * fastrand::f64());
+                loaded + Duration::from_nanos(nanos as u64)
+            }
+        };
+        Life { loaded, expires, pinned: false }
+    }
+}
+
+impl Rule {
+    fn matches(&self, field: Field<'_>) -> bool {
+        let number = || str::from_utf8(field.bytes).ok();
+        match &self.equals {
+            // MySQL and SQLite keep booleans as numbers.
+            Json::Bool(true) => matches!(field.bytes, b"true" | b"1"),
+            Json::Bool(false) => matches!(field.bytes, b"false" | b"0"),
+            Json::Number(expected) => match number()
+                .map(|text| (text.parse::<i64>(), text.parse::<f64>()))
+            {
+                Some((Ok(integer), _)) if expected.is_i64() => expected.as_i64() == Some(integer),
+                Some((_, Ok(float))) => expected.as_f64() == Some(float),
+                _ => false,
+            },
+            _ => {
+                let is_null = !field.quoted && field.bytes == b"null";
+                !is_null
+                    && row::fields(&self.text).next().is_some_and(|text| text.bytes == field.bytes)
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! One served table: its shape, its place in the store, and its loads in flight.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Rules;
+use crate::absent::Filter;
+use crate::clock::{Time, Watermark};
+use crate::config::{FilterMode, Priority, TableSettings};
+use crate::db::{Coverage, Fetched, Plan, Shape};
+use crate::flight::Flights;
+use crate::guard::Gate;
+use crate::row::Layout;
+use crate::stats::TableStats;
+use crate::store::{Space, Store};
+
+/// What stays of a table while its definition changes or it can't be described.
+pub struct Listing {
+    pub name: String,
+    pub gate: Arc<Gate>,
+    pub stats: TableStats,
+}
+
+/// A change of [`Shape`] retires the table, and a new one takes its place.
+pub struct Table {
+    pub listing: Arc<Listing>,
+    pub shape: Shape,
+    pub layout: Layout,
+    /// Empty while the shape is known only from a snapshot.
+    pub plan: ArcSwapOption<Plan>,
+    /// Set when a query suggests that the table is no longer as described.
+    pub in_doubt: AtomicBool,
+    pub filter: Filter,
+    /// Whether the filter was found not to fit in memory.
+    pub filter_aside: AtomicBool,
+    /// Its lock also orders each fill with each invalidation. Hits never take it.
+    pub flights: Mutex<Flights>,
+    pub load_ended: Notify,
+    /// Held by a warm-up, because two overlapping ones could store a key's versions out of order.
+    pub warming: tokio::sync::Mutex<()>,
+    pub(super) state: ArcSwap<State>,
+    /// When any key last changed. Never before `flushed`.
+    pub(super) changed: Watermark,
+    pub(super) flushed: Watermark,
+    pub(super) landed: Watermark,
+    pub(super) warmed: Watermark,
+    /// When the snapshot that it was restored from was written.
+    pub(super) restored: Watermark,
+    /// Rows from a snapshot are only stale copies until the feed has replayed what came since.
+    pub(super) unproven: AtomicBool,
+    pub(super) has_negatives: AtomicBool,
+    pub(super) retired: AtomicBool,
+    row_bytes: AtomicUsize,
+}
+
+#[derive(Clone)]
+pub(super) struct State {
+    pub rules: Arc<Rules>,
+    pub rows: Space,
+    /// From a spelling that the database matched to a row, to that row's own key.
+    pub aliases: Space,
+}
+
+impl State {
+    pub fn open(store: &Store, rules: Arc<Rules>) -> State {
+        let grace = rules.settings.stale_if_error;
+        State { rules, rows: store.open_space(grace), aliases: store.open_space(grace) }
+    }
+
+    pub fn close(&self, store: &Store) {
+        store.close_space(self.rows);
+        store.close_space(self.aliases);
+    }
+}
+
+impl Table {
+    pub(super) fn new(
+        store: &Store,
+        listing: Arc<Listing>,
+        shape: Shape,
+        settings: Arc<TableSettings>,
+    ) -> Table {
+        Table {
+            listing,
+            layout: Layout::new(&shape.columns[..shape.served]),
+            plan: ArcSwapOption::empty(),
+            in_doubt: AtomicBool::new(false),
+            filter: Filter::default(),
+            filter_aside: AtomicBool::new(false),
+            flights: Mutex::default(),
+            load_ended: Notify::new(),
+            warming: tokio::sync::Mutex::new(()),
+            state: ArcSwap::from_pointee(State::open(
+                store,
+                Arc::new(Rules::new(settings, &shape)),
+            )),
+            changed: Watermark::default(),
+            flushed: Watermark::default(),
+            landed: Watermark::default(),
+            warmed: Watermark::default(),
+            restored: Watermark::default(),
+            unproven: AtomicBool::new(false),
+            has_negatives: AtomicBool::new(false),
+            retired: AtomicBool::new(false),
+            row_bytes: AtomicUsize::new(4096),
+            shape,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.listing.name
+    }
+
+    pub fn stats(&self) -> &TableStats {
+        &self.listing.stats
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        self.state.load().rules.clone()
+    }
+
+    pub fn priority(&self) -> Priority {
+        self.state.load().rules.settings.priority
+    }
+
+    pub fn space(&self) -> Space {
+        self.state.load().rows
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.load(Ordering::Acquire)
+    }
+
+    pub fn flushed_since(&self, time: Time) -> bool {
+        self.flushed.get() >= time
+    }
+
+    pub fn is_unproven(&self) -> bool {
+        self.unproven.load(Ordering::Acquire)
+    }
+
+    pub fn set_unproven(&self, unproven: bool) {
+        self.unproven.store(unproven, Ordering::Release);
+    }
+
+    /// A filter needs keys that the sidecar can compare, and is pointless if each write drops it.
+    pub fn can_filter(&self) -> bool {
+        self.shape.key.is_exact() && self.shape.coverage != Coverage::Table
+    }
+
+    pub fn wants_filter(&self) -> bool {
+        self.can_filter() && self.state.load().rules.settings.filter != FilterMode::Off
+    }
+
+    /// How many rows come to about `bytes`, going by those read so far.
+    pub fn rows_in(&self, bytes: usize) -> usize {
+        (bytes / self.row_bytes.load(Ordering::Relaxed)).max(1)
+    }
+
+    pub fn note_rows(&self, fetched: &Fetched) {
+        self.stats().rows_loaded.fetch_add(fetched.count as u64, Ordering::Relaxed);
+        if let Some(mean) = fetched.bytes().checked_div(fetched.records.len()) {
+            // Quick to rise and slow to fall: a batch too small costs less than one too large.
+            let before = self.row_bytes.load(Ordering::Relaxed);
+            self.row_bytes.store(mean.max(before / 2).max(1), Ordering::Relaxed);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! `seawall check`: what `serve` would make of the settings and the database.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+
+use super::say;
+use crate::cache::Rules;
+use crate::config::{Consistency, FilterMode, Problems, Settings, Ttl};
+use crate::db::{Coverage, Plan, Session};
+use crate::feed::{Follower, Link, Startup};
+use crate::shared::Shared;
+
+pub async fn run(settings: &Settings) -> anyhow::Result<()> {
+    let url = &settings.database.url;
+    settings.shared.as_ref().map(Shared::check).transpose()?;
+    let session = Session::open(url, settings.database.timeout.max(Duration::from_secs(3))).await;
+    let mut link = Link::new(session.with_context(|| format!("can't connect to {url}"))?, url);
+    let plans = match Follower::examine(&mut link, settings).await {
+        Ok(plans) => plans,
+        Err(Startup::Unreachable(error)) => bail!("lost {url}: {error}"),
+        Err(Startup::Refused(problems)) => bail!(Problems(problems)),
+    };
+    let health = link.try_feed(plans.iter().map(|(_, plan)| plan)).await;
+
+    say(format_args!("database  {url} ({})", url.engine))?;
+    if let Some(shared) = &settings.shared {
+        match Shared::try_out(shared).await {
+            Ok(()) => say("shared    reached")?,
+            Err(error) => say(format_args!(
+                "shared    not reached, so `serve` would go on without it: {error:#}"
+            ))?,
+        }
+    }
+    for (name, plan) in &plans {
+        let rules = Rules::new(settings.tables[name].clone(), &plan.shape);
+        say(format_args!("\n{name}  ({})", plan.relation.name))?;
+        for (label, text) in describe(plan, &rules, settings, &health) {
+            say(format_args!("  {label:<8}{text}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn describe(
+    plan: &Plan,
+    rules: &Rules,
+    settings: &Settings,
+    health: &Result<(), String>,
+) -> Vec<(&'static str, String)> {
+    let (shape, advice) = (&plan.shape, &plan.following.advice);
+    let key: Vec<_> =
+        plan.key.iter().map(|column| format!("{} ({})", column.name, column.type_name)).collect();
+    let health =
+        health.as_ref().map_or_else(|trouble| format!("silent ({trouble})"), |()| "live".into());
+    let feed = match shape.coverage {
+        Coverage::Keys => format!("{health}; a change drops its own keys"),
+        Coverage::Table => format!("{health}; any change drops the whole table: {advice}"),
+        Coverage::None => format!("none: {advice}"),
+    };
+    let (ttl, poll, negative) =
+        (Ttl(rules.longest), Ttl(settings.feed.poll_interval), Ttl(rules.negative_ttl));
+    let stale = match shape.is_followed() {
+        _ if rules.settings.consistency == Consistency::Strict => {
+            "never: every read is strict".into()
+        }
+        true => format!(
+            "about {poll} after a commit, and {} at most if the feed falls silent; a 404 is exact",
+            ttl.min(Ttl(Duration::from_secs(10)))
+        ),
+        false if ttl == Ttl::NEVER => {
+            format!("a row without limit, since its ttl is never; a 404 up to {negative}")
+        }
+        false => format!("a row up to {ttl}; a 404 up to {negative}"),
+    };
+    let filter = match rules.settings.filter {
+        FilterMode::Off => "off",
+        _ if !shape.key.is_exact() => "stands aside: only the database can compare these keys",
+        _ if shape.coverage == Coverage::Table => "stands aside: every change would drop it",
+        _ if shape.coverage == Coverage::Keys => "gives 404s",
+        FilterMode::Rescan => "gives 404s while its scan is younger than negative_ttl",
+        FilterMode::Auto => "sends unlikely keys to a tenth of the budget",
+    };
+    let outage = format!(
+        "rows are served, marked stale, for {} past their time",
+        Ttl(rules.settings.stale_if_error)
+    );
+    let mut lines = vec![
+        ("key", key.join(", ")),
+        ("feed", feed),
+        ("stale", stale),
+        ("filter", filter.into()),
+        ("outage", outage),
+    ];
+    if shape.replica {
+        lines.push((
+            "replica",
+            "all this holds relative to the replica, and strict reads are refused".into(),
+        ));
+    }
+    if plan.relation.is_view {
+        lines.push((
+            "view",
+            "no index can be checked: make sure that a look-up by this key uses one".into(),
+        ));
+    }
+    lines
+}

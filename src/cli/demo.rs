@@ -1,0 +1,77 @@
+//! `seawall demo`: a SQLite shop to try things on.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+
+use super::{Given, Places, say, serve};
+use crate::config::{Address, DatabaseUrl};
+use crate::db::Session;
+use crate::{Sidecar, feed};
+
+const SHOP: &str = include_str!("../../migrations/sqlite/0001_shop.sql");
+const SETTINGS: &str = include_str!("../../config/demo.toml");
+
+pub async fn run(mut places: Places) -> anyhow::Result<()> {
+    let folder = Path::new(places.data_dir.get_or_insert("data".into())).to_owned();
+    let (shop, config) = (folder.join("shop.db"), folder.join("demo.toml"));
+    let escaped = shop.to_string_lossy().replace('%', "%25").replace('?', "%3F");
+    let url: DatabaseUrl = format!("sqlite://{escaped}").parse().map_err(|why| anyhow!("{why}"))?;
+    let created = std::fs::create_dir_all(&folder)
+        .and_then(|()| std::fs::File::options().append(true).create(true).open(&shop));
+    created.with_context(|| format!("can't create {}", shop.display()))?;
+    // What an earlier run left, and any edits to it, are kept.
+    let mut session = Session::open_to_write(&url, Duration::from_secs(60)).await?;
+    if !session.row("SELECT count(*) FROM sqlite_master WHERE name = 'goods'").await?.flag(0) {
+        session.run(&format!("BEGIN;\n{SHOP}\nCOMMIT;"), |_, _| {}).await?;
+    }
+    drop(session);
+    if !config.exists() {
+        let quoted = |text: &str| toml::Value::from(text).to_string();
+        let text = SETTINGS
+            .replace("\"sqlite://data/shop.db\"", &quoted(url.secret.expose()))
+            .replace("\"data\"", &quoted(&folder.to_string_lossy()));
+        std::fs::write(&config, text)
+            .with_context(|| format!("can't write {}", config.display()))?;
+    }
+
+    // As a flag, so that no variable can point the demo, and its `feed install`, at a real database.
+    let database_url = Some(url.secret.expose().into());
+    let sources =
+        Given { config: Some(config.clone()), database_url, tables: Vec::new(), places }.sources();
+    feed::install(&sources.load()?).await?;
+    serve::run(sources, |sidecar| invite(sidecar, &shop, &config)).await
+}
+
+fn invite(sidecar: &Sidecar, shop: &Path, config: &Path) -> anyhow::Result<()> {
+    let url = |address: &Address, path: &str| match address {
+        Address::Tcp(address) => format!("'http://{address}{path}'"),
+        Address::Unix(socket) => {
+            format!("--unix-socket {} 'http://localhost{path}'", socket.display())
+        }
+    };
+    let read = |path| url(sidecar.address(), path);
+    let (row, batch, absent) =
+        (read("/v1/goods/42"), read("/v1/goods?ids=1,2,3"), read("/v1/goods/999999"));
+    let (status, console) =
+        (url(sidecar.admin_address(), "/admin/status"), url(sidecar.admin_address(), "/"));
+    let (shop, config) = (shop.display(), config.display());
+    say(format_args!(
+        "
+The shop has 100,000 goods, and they are warm. Try:
+
+  curl -i {row}
+  curl {batch}
+  curl -i {absent}
+  curl {status}
+
+Change a row behind its back, and read it again:
+
+  sqlite3 {shop} \"UPDATE goods SET name = 'Sou''wester' WHERE id = 42\"
+  curl {row}
+
+The console is at {} and the settings are in {config}. Ctrl-C stops it.",
+        console.trim_matches('\''),
+    ))
+}

@@ -1,0 +1,125 @@
+//! `seawall init`: a commented settings file for a database's tables.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use toml::Value;
+
+use crate::config::DatabaseUrl;
+use crate::db::{self, Name, Relation, Session};
+
+const PREAMBLE: &str = "\
+# Seawall's settings. Lines that are commented out show defaults or examples.
+# Next: `seawall check`, `seawall feed install` and `seawall serve`, each with --config and this file.
+
+# listen = \"127.0.0.1:7480\"      # off loopback, a token is required
+# token_file = \"/run/secrets/seawall-token\"
+# data_dir = \"data\"              # the snapshot, and the degrade switch's position
+
+# [admin]
+# listen = \"127.0.0.1:7481\"      # the console is here too
+
+[cache]
+max_memory = \"256MiB\"
+
+[database]
+max_connections = 8
+max_queries_per_second = 2000    # a batch of misses is one query
+timeout = \"2s\"
+";
+
+/// Columns with these in their names are left out until someone chooses to serve them.
+const SENSITIVE: [&str; 6] = ["password", "passwd", "secret", "token", "api_key", "private_key"];
+
+pub async fn run(url: &str, tables: Vec<String>, output: Option<PathBuf>) -> anyhow::Result<()> {
+    let url: DatabaseUrl = url.parse().map_err(|why| anyhow!("--database-url: {why}"))?;
+    let mut session = Session::open(&url, Duration::from_secs(10))
+        .await
+        .with_context(|| format!("can't connect to {url}"))?;
+    let mut names = Vec::new();
+    for table in &tables {
+        names.push(db::locate(&mut session, table).await?);
+    }
+    if tables.is_empty() {
+        names =
+            session.rows(session.dialect().own_tables()).await?.iter().map(Name::from).collect();
+    }
+    anyhow::ensure!(!names.is_empty(), "{url} has no table that this user can read");
+
+    let mut text = String::from(PREAMBLE);
+    let shown = Value::from(url.to_string());
+    if url.to_string() == url.secret.expose() {
+        writeln!(text, "url = {shown}")?;
+    } else {
+        writeln!(
+            text,
+            "# The URL holds a password or options, so it is not written here. Set DATABASE_URL, or:"
+        )?;
+        writeln!(text, "# url_file = \"/run/secrets/database-url\"    # for {shown}")?;
+    }
+    for name in &names {
+        let is_plain =
+            db::locate(&mut session, &quoted(&name.table)).await.is_ok_and(|found| found == *name);
+        text += &section(&session.dialect().describe(&mut session, name).await?, is_plain);
+    }
+    let Some(path) = output else { return super::say(text.trim_end()) };
+    let file =
+        std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+    file.with_context(|| format!("can't create {}", path.display()))?;
+    super::say(format_args!("Wrote {0}. Next: seawall check --config {0}", path.display()))
+}
+
+/// One part of a `source` setting.
+fn quoted(part: &str) -> String {
+    if part.contains(['.', '"', '`']) {
+        format!("\"{}\"", part.replace('"', "\"\""))
+    } else {
+        part.into()
+    }
+}
+
+fn section(relation: &Relation, is_plain: bool) -> String {
+    let Name { schema, table } = &relation.name;
+    let (name, source) = match is_plain {
+        true => (table.clone(), quoted(table)),
+        false => (format!("{schema}_{table}"), format!("{}.{}", quoted(schema), quoted(table))),
+    };
+    let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    let mut lines =
+        vec![format!("[tables.{}]", if is_bare { name.clone() } else { string(&name) })];
+    if source != name {
+        lines.push(format!("source = {}", string(&source)));
+    }
+    let can_be_key = |name: &String| {
+        relation.columns.iter().any(|column| column.name == *name && column.key.is_some())
+    };
+    let key = relation.unique.iter().find(|key| !key.partial && key.columns.iter().all(can_be_key));
+    let key_names = key.iter().flat_map(|key| &key.columns).map(|name| string(name));
+    lines.push(format!("key = [{}]", key_names.collect::<Vec<_>>().join(", ")));
+    lines.push("columns = [".into());
+    for column in &relation.columns {
+        let sensitive = SENSITIVE.iter().any(|word| column.name.to_lowercase().contains(word));
+        let (hide, note) =
+            if sensitive { ("# ", "; left out, as it looks like a secret") } else { ("", "") };
+        lines.push(format!(
+            "  {hide}{:<28} # {}{note}",
+            string(&column.name) + ",",
+            column.type_name.replace(char::is_control, " ")
+        ));
+    }
+    lines.push("]".into());
+    lines.push("# ttl = \"1h\"                     # 60s with no change feed".into());
+    if key.is_none() {
+        lines.iter_mut().for_each(|line| line.insert_str(0, "# "));
+        lines.insert(0, "# This one has no unique key to be served by:".into());
+    }
+    format!("\n{}\n", lines.join("\n"))
+}
+
+/// On one line, whatever it holds. JSON's escapes are all TOML's too.
+fn string(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}

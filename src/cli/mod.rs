@@ -1,0 +1,331 @@
+//! The command line.
+
+mod check;
+mod client;
+mod demo;
+mod id_list;
+mod init;
+mod serve;
+mod table;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{Mode, Settings, Sources};
+use crate::feed::{self, Action};
+
+/// A caching sidecar that serves rows by id and shields the database behind it.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Start with `seawall demo`, or `seawall init --database-url URL > seawall.toml`."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How log lines are written, to standard error. RUST_LOG sets the level.
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        env = "SEAWALL_LOG_FORMAT",
+        value_name = "FORMAT"
+    )]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create a SQLite shop, serve it, and print requests to try.
+    Demo(Places),
+    /// Write a commented settings file for a database's tables.
+    Init {
+        /// postgres://…, mysql://… or sqlite://PATH.
+        #[arg(long, value_name = "URL", env = "DATABASE_URL", hide_env_values = true)]
+        database_url: String,
+        /// A table to list. By default, all that have a key.
+        #[arg(long = "table", value_name = "NAME", num_args = 1..)]
+        tables: Vec<String>,
+        /// A new file to write, in place of standard output.
+        #[arg(long, short, visible_alias = "config", value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Check the settings and the database, and say how stale each table's answers can be.
+    Check(Given),
+    /// Add or remove what the change feed needs in the database. Safe to repeat.
+    Feed {
+        action: Action,
+        /// Print the SQL, and change nothing.
+        #[arg(long)]
+        print: bool,
+        #[command(flatten)]
+        given: Given,
+    },
+    /// Serve rows. SIGHUP reloads the settings; SIGTERM drains and writes a snapshot.
+    Serve(Given),
+    /// Show a running sidecar's state.
+    Status {
+        /// Print it as JSON.
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        sidecar: Remote,
+    },
+    /// Have a running sidecar load rows ahead of demand, and show its progress.
+    Warm {
+        /// By default, every table.
+        #[arg(long, value_name = "NAME")]
+        table: Option<String>,
+        /// A file of ids, one a line, or - for standard input. A composite key is a line of CSV.
+        #[arg(long, visible_alias = "ids-file", value_name = "FILE")]
+        ids: Option<PathBuf>,
+        #[command(flatten)]
+        sidecar: Remote,
+    },
+    /// Move a running sidecar's degrade switch, or its whole fleet's.
+    Degrade {
+        #[arg(ignore_case = true)]
+        mode: Mode,
+        /// By default, every table.
+        #[arg(long, value_name = "NAME")]
+        table: Option<String>,
+        /// Go back to auto after this long, such as 10m.
+        #[arg(long = "for", visible_alias = "expires-in", value_name = "DURATION")]
+        expires_in: Option<String>,
+        #[command(flatten)]
+        sidecar: Remote,
+    },
+    /// Rehearse failures on your settings and database, read-only and inside the budget.
+    Drill {
+        /// Print the results as JSON.
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        given: Given,
+    },
+    /// Print a shell's completion script.
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Settings. Flags override variables such as SEAWALL_DATABASE__URL, which override the file.
+#[derive(Args)]
+struct Given {
+    /// The settings file. Flags override variables such as SEAWALL_DATABASE__URL, which override it.
+    #[arg(long, short, value_name = "FILE", env = "SEAWALL_CONFIG")]
+    config: Option<PathBuf>,
+    /// postgres://…, mysql://… or sqlite://PATH. DATABASE_URL keeps it out of the process list.
+    #[arg(long, value_name = "URL")]
+    database_url: Option<String>,
+    /// A table to serve, besides any in the file.
+    #[arg(long = "table", value_name = "NAME", num_args = 1.., value_delimiter = ',')]
+    tables: Vec<String>,
+    #[command(flatten)]
+    places: Places,
+}
+
+#[derive(Args, Default)]
+struct Places {
+    /// Where reads are served: HOST:PORT or unix:PATH [default: 127.0.0.1:7480].
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// Where the admin API and the console are served [default: 127.0.0.1:7481].
+    #[arg(long, value_name = "ADDRESS")]
+    admin_listen: Option<String>,
+    /// The folder for the snapshot and the switch's position [default: data].
+    #[arg(long, value_name = "FOLDER", env = "SEAWALL_DATA_DIR")]
+    data_dir: Option<String>,
+}
+
+#[derive(Args)]
+struct Remote {
+    /// The sidecar's settings file, for its admin address and token. Or set SEAWALL_ADMIN__TOKEN.
+    #[arg(long, short, value_name = "FILE", env = "SEAWALL_CONFIG")]
+    config: Option<PathBuf>,
+    /// Its admin listener: HOST:PORT or unix:PATH [default: 127.0.0.1:7481].
+    #[arg(long, visible_alias = "admin", value_name = "ADDRESS")]
+    admin_listen: Option<String>,
+}
+
+impl Given {
+    fn sources(self) -> Sources {
+        let Places { listen, admin_listen, data_dir } = self.places;
+        let flags = [
+            ("--database-url", "database.url", self.database_url),
+            ("--listen", "listen", listen),
+            ("--admin-listen", "admin.listen", admin_listen),
+            ("--data-dir", "data_dir", data_dir),
+        ];
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            name.into_string().ok().zip(value.into_string().ok())
+        };
+        Sources {
+            file: self.config,
+            variables: std::env::vars_os().filter_map(text).collect(),
+            flags: flags
+                .into_iter()
+                .filter_map(|(flag, setting, value)| Some((flag, setting, value?)))
+                .collect(),
+            tables: self.tables,
+        }
+    }
+}
+
+impl Remote {
+    fn client(self) -> anyhow::Result<client::Client> {
+        let admin_listen = self
+            .admin_listen
+            .map(|address| address.trim_start_matches("http://").trim_end_matches('/').into());
+        let places = Places { admin_listen, ..Places::default() };
+        client::Client::new(
+            Given { config: self.config, database_url: None, tables: Vec::new(), places }
+                .sources()
+                .load_admin()?,
+        )
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, log_format } = Cli::parse();
+    let serves = matches!(command, Command::Serve(_) | Command::Demo(_));
+    start_logging(log_format, if serves { "seawall=info" } else { "off" });
+    crate::choose_tls_provider();
+    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(run(command));
+        runtime.shutdown_background();
+        result
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
+    {
+        match log_format {
+            LogFormat::Json if serves => tracing::error!("{error:#}"),
+            _ => eprintln!("seawall: {error:#}"),
+        }
+    }
+    ExitCode::FAILURE
+}
+
+fn start_logging(format: LogFormat, level: &str) {
+    // The drivers log URLs' options and statements with their keys, so only our own lines pass.
+    let chosen = std::env::var("RUST_LOG").unwrap_or(level.into());
+    let filter = EnvFilter::new(format!(
+        "{chosen},sqlx=off,sqlx_core=off,sqlx_postgres=off,sqlx_mysql=off,sqlx_sqlite=off,reqwest=off"
+    ));
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_target(false);
+    match format {
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Demo(places) => demo::run(places).await,
+        Command::Init { database_url, tables, output } => {
+            init::run(&database_url, tables, output).await
+        }
+        Command::Check(given) => check::run(&given.sources().load()?).await,
+        Command::Feed { action, print, given } => {
+            change_feed(&given.sources().load()?, action, print).await
+        }
+        Command::Serve(given) => serve::run(given.sources(), |_| Ok(())).await,
+        Command::Status { json, sidecar } => sidecar.client()?.status(json).await,
+        Command::Warm { table, ids, sidecar } => sidecar.client()?.warm(table, ids).await,
+        Command::Degrade { mode, table, expires_in, sidecar } => {
+            sidecar.client()?.degrade(mode, table, expires_in).await
+        }
+        Command::Drill { json, given } => drill(given.sources().load()?, json).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "seawall", &mut script);
+            say(String::from_utf8(script)?)
+        }
+    }
+}
+
+/// Unlike `println!`, it doesn't panic when the reader has gone.
+fn say(text: impl std::fmt::Display) -> anyhow::Result<()> {
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
+async fn change_feed(settings: &Settings, action: Action, print: bool) -> anyhow::Result<()> {
+    let steps = feed::steps(settings, action).await?;
+    if steps.is_empty() {
+        return say(
+            "-- Nothing is needed in this database. `seawall check` says whether its tables are followed.",
+        );
+    }
+    if print {
+        return steps.iter().try_for_each(|step| {
+            say(format_args!("-- {}\n{}", step.about.escape_debug(), step.sql))
+        });
+    }
+    feed::apply(settings, &steps).await?;
+    let verb = if action == Action::Install { "installed" } else { "removed" };
+    steps.iter().try_for_each(|step| {
+        say(format_args!("{}: {}", if step.done { "in place" } else { verb }, step.about))
+    })
+}
+
+async fn drill(settings: Settings, json: bool) -> anyhow::Result<()> {
+    let progress = indicatif::ProgressBar::new_spinner();
+    progress.enable_steady_tick(std::time::Duration::from_millis(100));
+    let announce = |name: &str| match progress.is_hidden() {
+        true => eprintln!("rehearsing: {name}"),
+        false => progress.set_message(format!("rehearsing: {name}")),
+    };
+    let report = crate::drill::run(settings, announce).await;
+    progress.finish_and_clear();
+    let report = report?;
+    if json {
+        say(serde_json::to_string_pretty(&report)?)?;
+    } else {
+        let heads = [
+            "rehearsal",
+            "requests",
+            "fresh",
+            "stale",
+            "refused",
+            "p99 ms",
+            "peak queries/s",
+            "unprotected",
+            "promises",
+        ];
+        let rows = report.rehearsals.iter().map(|result| {
+            let counts = [result.requests, result.fresh, result.stale, result.refused]
+                .map(|count| count.to_string());
+            let load = [
+                format!("{:.1}", result.p99_ms),
+                result.peak_queries_per_second.to_string(),
+                result.unprotected_queries_per_second.to_string(),
+            ];
+            let verdict =
+                if result.broken.is_empty() { "kept".into() } else { result.broken.join("; ") };
+            [result.name.into()].into_iter().chain(counts).chain(load).chain([verdict]).collect()
+        });
+        say(table::render(&heads, rows))?;
+        say(format_args!(
+            "\nThe budget is {} queries a second. \"unprotected\" is one query for each read that found no fresh row.",
+            report.budget
+        ))?;
+    }
+    anyhow::ensure!(report.passed, "a promise was broken");
+    Ok(())
+}

@@ -1,0 +1,251 @@
+//! Takes typed values out of one section, and collects every problem rather than the first.
+
+use std::cell::RefCell;
+use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::layers::{Entries, Node, Value};
+use super::{Secret, values};
+
+/// Everything that is wrong with the settings, each with its place.
+#[derive(Debug, thiserror::Error)]
+pub struct Problems(pub Vec<String>);
+
+impl Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.as_slice() {
+            [one] => f.write_str(one),
+            many => write!(f, "{} problems:\n  {}", many.len(), many.join("\n  ")),
+        }
+    }
+}
+
+/// Whatever is still in a section when it is dropped is reported as unknown.
+pub(super) struct Section<'a> {
+    path: String,
+    place: Option<String>,
+    entries: Entries,
+    known: Vec<String>,
+    problems: &'a RefCell<Vec<String>>,
+}
+
+impl<'a> Section<'a> {
+    pub fn root(entries: Entries, problems: &'a RefCell<Vec<String>>) -> Section<'a> {
+        Section { path: String::new(), place: None, entries, known: Vec::new(), problems }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.find(name).is_some() || self.find(&format!("{name}_file")).is_some()
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.find(name).is_some_and(|at| matches!(self.entries[at].1.value, Value::Table(_)))
+    }
+
+    pub fn require(&self, name: &str, advice: &str) {
+        if !self.has(name) {
+            self.complain(name, format_args!("is required{advice}"));
+        }
+    }
+
+    pub fn complain(&self, name: &str, problem: impl Display) {
+        self.report(self.place.as_deref(), name, problem);
+    }
+
+    pub fn ignore_the_rest(&mut self) {
+        self.entries.clear();
+    }
+
+    pub fn section(&mut self, name: &str) -> Section<'a> {
+        let node = self.take(name);
+        self.child(name, node)
+    }
+
+    /// Every entry as a section under a name of the user's choosing.
+    pub fn named_sections(&mut self) -> Vec<(String, Section<'a>)> {
+        let entries = std::mem::take(&mut self.entries).into_iter();
+        entries.map(|(name, node)| (name.clone(), self.child(&name, Some(node)))).collect()
+    }
+
+    pub fn section_list(&mut self, name: &str) -> Vec<Section<'a>> {
+        let nodes = match self.take(name) {
+            Some(Node { value: Value::Tables(nodes), .. }) => nodes,
+            Some(Node { value: Value::Typed(toml::Value::Array(none)), .. }) if none.is_empty() => {
+                Vec::new()
+            }
+            other => other.into_iter().collect(),
+        };
+        nodes.into_iter().map(|node| self.child(name, Some(node))).collect()
+    }
+
+    /// The one way a value leaves a section: decoded as `T`, then checked and converted.
+    pub fn convert<T: DeserializeOwned, U>(
+        &mut self,
+        name: &str,
+        expected: &str,
+        convert: impl FnOnce(T) -> Result<U, String>,
+    ) -> Option<U> {
+        let Node { place, value } = self.take(name)?;
+        // serde's own message would quote the value, which may be a secret.
+        let result = decode(value).ok_or_else(|| format!("must be {expected}")).and_then(convert);
+        result.map_err(|problem| self.report(Some(&place), name, problem)).ok()
+    }
+
+    pub fn text(&mut self, name: &str) -> Option<String> {
+        self.parse_with(name, |text| Ok(text.to_owned()))
+    }
+
+    pub fn parse_with<T>(
+        &mut self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        self.convert(name, "text in quotes", |text: String| match text.trim() {
+            "" => Err("is empty".into()),
+            text => parse(text),
+        })
+    }
+
+    pub fn parse<T: FromStr<Err = String>>(&mut self, name: &str) -> Option<T> {
+        self.parse_with(name, str::parse)
+    }
+
+    pub fn flag(&mut self, name: &str) -> bool {
+        self.convert(name, "true or false", Ok).unwrap_or(false)
+    }
+
+    pub fn choice<T: DeserializeOwned + Default>(&mut self, name: &str) -> T {
+        let choose = |text: &str| {
+            let word = serde::de::value::StringDeserializer::new(text.to_lowercase());
+            T::deserialize(word).map_err(|error: serde::de::value::Error| {
+                error.to_string().replace("unknown variant", "unknown value")
+            })
+        };
+        self.parse_with(name, choose).unwrap_or_default()
+    }
+
+    pub fn number<T>(&mut self, name: &str, range: RangeInclusive<T>) -> Option<T>
+    where
+        T: DeserializeOwned + PartialOrd + Display,
+    {
+        let expected = format!("a number from {} to {}", range.start(), range.end());
+        self.convert(name, &expected, |number: T| {
+            if range.contains(&number) { Ok(number) } else { Err(format!("must be {expected}")) }
+        })
+    }
+
+    pub fn duration(&mut self, name: &str, range: RangeInclusive<Duration>) -> Option<Duration> {
+        self.convert(
+            name,
+            "a duration in quotes, with its unit, such as \"60s\"",
+            |text: String| {
+                let duration = values::duration(&text)?;
+                let [least, most] = [*range.start(), *range.end()].map(humantime::format_duration);
+                let within = range.contains(&duration).then_some(duration);
+                within.ok_or_else(|| format!("must be from {least} to {most}"))
+            },
+        )
+    }
+
+    /// A list of names, or one name.
+    pub fn names(&mut self, name: &str) -> Option<Vec<String>> {
+        #[derive(serde::Deserialize)]
+        #[serde(untagged)]
+        enum Names {
+            Many(Vec<String>),
+            One(String),
+        }
+        self.convert(name, "a list of names, such as [\"a\", \"b\"]", |names| {
+            Ok(match names {
+                Names::Many(names) => names,
+                Names::One(names) => names.split(',').map(|name| name.trim().into()).collect(),
+            })
+        })
+    }
+
+    /// `name`, or the contents of the file at `name_file`. `parse` must not quote its input.
+    pub fn secret_with<T>(
+        &mut self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        let inline = self.parse_with(name, &parse);
+        let from_file = self.parse_with(&format!("{name}_file"), |path| {
+            let text = std::fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?;
+            match text.trim_start_matches('\u{feff}').trim() {
+                "" => Err(format!("{path} is empty")),
+                text => parse(text),
+            }
+        });
+        if inline.is_some() && from_file.is_some() {
+            self.complain(name, format_args!("and {name}_file are both set; keep one"));
+        }
+        inline.or(from_file)
+    }
+
+    pub fn token(&mut self) -> Option<Secret> {
+        self.secret_with("token", |text| match text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            true => Ok(Secret::new(text)),
+            false => Err("must be one word of printable ASCII, to fit in a header".into()),
+        })
+    }
+
+    fn find(&self, name: &str) -> Option<usize> {
+        self.entries.iter().position(|(key, _)| key.eq_ignore_ascii_case(name))
+    }
+
+    fn take(&mut self, name: &str) -> Option<Node> {
+        self.known.push(name.into());
+        Some(self.entries.remove(self.find(name)?).1)
+    }
+
+    fn child(&self, name: &str, node: Option<Node>) -> Section<'a> {
+        let mut child = Section::root(Entries::new(), self.problems);
+        child.path = format!("{}{name}.", self.path);
+        if let Some(Node { place, value }) = node {
+            match value {
+                Value::Table(entries) => child.entries = entries,
+                _ => self.report(Some(&place), name, format_args!("must be a [section]")),
+            }
+            child.place = Some(place);
+        }
+        child
+    }
+
+    fn report(&self, place: Option<&str>, name: &str, problem: impl Display) {
+        let place = place.map(|place| format!("{place}: ")).unwrap_or_default();
+        self.problems.borrow_mut().push(format!("{place}{}{name}: {problem}", self.path));
+    }
+}
+
+impl Drop for Section<'_> {
+    fn drop(&mut self) {
+        for (name, node) in &self.entries {
+            let lower = name.to_lowercase();
+            let scored = self.known.iter().map(|known| (strsim::jaro(&lower, known), known));
+            let problem = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+                Some((_, known)) if *known == lower => "is set twice".into(),
+                Some((0.8.., known)) => format!("unknown setting; did you mean {known}?"),
+                _ => "unknown setting".into(),
+            };
+            self.report(Some(&node.place), name, problem);
+        }
+    }
+}
+
+fn decode<T: DeserializeOwned>(value: Value) -> Option<T> {
+    match value {
+        Value::Typed(value) => value.try_into().ok(),
+        Value::Text(text) => {
+            let typed = text.parse::<toml::Value>().ok().filter(|value| !value.is_str());
+            typed
+                .and_then(|value| value.try_into().ok())
+                .or_else(|| toml::Value::String(text).try_into().ok())
+        }
+        Value::Table(_) | Value::Tables(_) => None,
+    }
+}

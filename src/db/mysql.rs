@@ -1,0 +1,228 @@
+//! The dialect of MySQL and MariaDB.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sqlx::ConnectOptions;
+use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError};
+
+use super::{
+    Column, DbError, Dialect, Fault, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
+};
+use crate::key::{Comparison, KeyKind};
+
+pub struct MySql;
+
+pub(super) async fn connect(url: &str) -> Result<MySqlConnection, DbError> {
+    // `set_up` makes these settings, so that nothing in the URL can change what a row's text means.
+    let options = MySqlConnectOptions::from_str(url)?
+        .pipes_as_concat(false)
+        .no_engine_substitution(false)
+        .timezone(None)
+        .set_names(false);
+    Ok(options.disable_statement_logging().connect().await?)
+}
+
+pub(super) async fn set_up(session: &mut Session, timeout: Duration) -> Result<(), DbError> {
+    // Each server skips the other's version comment: MariaDB ignores those for MySQL 5.7 and later.
+    let sql = format!(
+        "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', autocommit = 1,
+             sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, lock_wait_timeout = {}
+             /*!50708 , max_execution_time = {} */ /*M! , max_statement_time = {:.3} */;
+         SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        timeout.as_secs() + 1,
+        timeout.as_millis(),
+        timeout.as_secs_f64(),
+    );
+    session.run(&sql, |_, _| {}).await
+}
+
+pub(super) fn fault(error: &MySqlDatabaseError) -> Fault {
+    fault_of(error.number(), error.code().unwrap_or_default())
+}
+
+pub fn fault_of(number: u16, state: &str) -> Fault {
+    match (number, state.get(..2).unwrap_or_default()) {
+        (1205 | 1213 | 1317 | 1969 | 3024, _) => Fault::Slow,
+        (1203 | 1226, _) => Fault::Unreachable,
+        (1044 | 1045 | 1049 | 1130 | 1698 | 3159, _) => Fault::Login,
+        (1142 | 1143 | 1227 | 1370, _) => Fault::Denied,
+        (1525, _) => Fault::Input,
+        (1267 | 1270 | 1271 | 1300 | 1366 | 3854 | 3988, _) | (_, "21" | "22") => Fault::Data,
+        (1052 | 1347 | 1356 | 1412 | 1449, _) | (_, "42" | "3D") => Fault::Schema,
+        _ => Fault::Unreachable,
+    }
+}
+
+impl MySql {
+    /// The condition for this table's rows in an `information_schema` view.
+    pub fn about(&self, name: &Name) -> String {
+        let (schema, table) = (self.text(&name.schema), self.text(&name.table));
+        format!("table_schema = {schema} AND table_name = {table}")
+    }
+
+    /// The table's `CREATE` statement: unlike the constraint views, it needs only read rights.
+    pub async fn definition(&self, session: &mut Session, name: &Name) -> Result<String, DbError> {
+        Ok(session.row(&format!("SHOW CREATE TABLE {}", self.table(name))).await?.text(1).into())
+    }
+
+    fn column(&self, row: &TextRow, definition: &str) -> Column {
+        let (name, base, declared) = (row.text(0), row.text(2), row.text(3));
+        let quoted = self.identifier(name);
+        let integer = |bits| {
+            let key = if declared.contains("unsigned") {
+                KeyKind::unsigned(bits)
+            } else {
+                KeyKind::signed(bits)
+            };
+            (ValueKind::Number { big: bits == 64 }, Some(key))
+        };
+        let comparison = match row.text(5) {
+            _ if matches!(base, "enum" | "set") => Comparison::Database,
+            name if name.ends_with("_0900_bin") || name.ends_with("_nopad_bin") => {
+                // CHAR drops its padding when read, yet a no-pad comparison counts it.
+                if base == "char" { Comparison::Database } else { Comparison::Exact }
+            }
+            name if name.ends_with("_bin") => Comparison::Padded,
+            _ => Comparison::Database,
+        };
+        let (value, key) = match base {
+            "tinyint" => integer(8),
+            "smallint" | "year" => integer(16),
+            "mediumint" => integer(24),
+            "int" => integer(32),
+            "bigint" => integer(64),
+            "decimal" => (ValueKind::Number { big: true }, Some(KeyKind::Decimal)),
+            "double" => (ValueKind::Number { big: false }, None),
+            "float" => (ValueKind::Float, None),
+            "bit" => (ValueKind::Bits, None),
+            "date" => (ValueKind::Text, Some(KeyKind::Date)),
+            "time" => (ValueKind::Time, None),
+            "datetime" | "timestamp" => {
+                let instant = base == "timestamp";
+                (ValueKind::Timestamp { instant }, Some(KeyKind::Timestamp { instant }))
+            }
+            "uuid" => (ValueKind::Text, Some(KeyKind::Uuid)),
+            "inet4" | "inet6" => (ValueKind::Text, Some(KeyKind::Text(Comparison::Database))),
+            "json" => (ValueKind::Json, None),
+            // MariaDB's JSON is text with this check.
+            _ if definition.contains(&format!("json_valid({quoted})")) => {
+                (ValueKind::UncheckedJson, None)
+            }
+            _ if row.get(4).is_some() => (ValueKind::Text, Some(KeyKind::Text(comparison))),
+            _ => (ValueKind::Binary, Some(KeyKind::Binary)),
+        };
+        let type_name = format!("{declared} {}", row.text(5)).trim_end().into();
+        let mut column =
+            Column { value, key, ..Column::plain(name, &quoted, row.number(1), type_name) };
+        if value == ValueKind::Float {
+            // As a FLOAT it would be printed to six digits.
+            column.select = format!("{quoted} + 0e0");
+        }
+        if matches!(base, "enum" | "set") {
+            // They sort by number and compare by label, and paging needs one order.
+            column.order = format!("CONCAT({quoted})");
+        }
+        if let (Some(charset), Some(collation)) = (row.get(4), row.get(5)) {
+            let asked = Column::ASKED;
+            let converted = format!("CONVERT({asked} USING {charset})");
+            column.lookup = format!("{quoted} = {converted} COLLATE {collation}");
+            if charset != "utf8mb4" {
+                // A character that the column can't hold turns into `?`, and must match nothing.
+                column.lookup +=
+                    &format!(" AND HEX(CONVERT({converted} USING utf8mb4)) = HEX({asked})");
+            }
+        }
+        column
+    }
+}
+
+#[async_trait]
+impl Dialect for MySql {
+    fn identifier(&self, name: &str) -> String {
+        format!("`{}`", name.replace('`', "``"))
+    }
+
+    fn text(&self, text: &str) -> String {
+        if text.contains(['\'', '\\']) {
+            format!("_utf8mb4 x'{}'", hex::encode(text))
+        } else {
+            format!("'{text}'")
+        }
+    }
+
+    fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String {
+        let select = |(index, row): (usize, &Vec<String>)| {
+            let named = row.iter().zip(columns).map(|(value, name)| format!("{value} AS {name}"));
+            format!(
+                "SELECT {}",
+                if index == 0 { named.collect::<Vec<_>>().join(",") } else { row.join(",") }
+            )
+        };
+        let selects: Vec<_> = rows.iter().enumerate().map(select).collect();
+        format!("({}) seawall_asked STRAIGHT_JOIN", selects.join(" UNION ALL "))
+    }
+
+    /// Spelled out, because a row comparison gets no index range here.
+    fn after(&self, columns: &[&str], literals: &[String]) -> String {
+        let pairs = columns.iter().zip(literals).rev();
+        pairs.fold(String::new(), |rest, (column, literal)| match rest.as_str() {
+            "" => format!("{column} > {literal}"),
+            _ => format!("({column} > {literal} OR ({column} = {literal} AND {rest}))"),
+        })
+    }
+
+    async fn candidates(
+        &self,
+        session: &mut Session,
+        source: &Source,
+    ) -> Result<Vec<Name>, DbError> {
+        let schema =
+            source.schema.as_deref().map_or("DATABASE()".into(), |schema| self.text(schema));
+        let sql = format!(
+            "SELECT table_schema, table_name FROM information_schema.tables
+             WHERE LOWER(table_schema) = LOWER({schema}) AND HEX(LOWER(table_name)) = HEX(LOWER({}))",
+            self.text(&source.table),
+        );
+        Ok(session.rows(&sql).await?.iter().map(Name::from).collect())
+    }
+
+    fn own_tables(&self) -> &'static str {
+        "SELECT table_schema, table_name FROM information_schema.tables
+         WHERE table_schema = DATABASE() AND table_type <> 'VIEW' ORDER BY 2"
+    }
+
+    async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {
+        let about = self.about(name);
+        let table = format!(
+            "SELECT table_type = 'VIEW', CURRENT_USER() FROM information_schema.tables WHERE {about}"
+        );
+        let columns = format!(
+            "SELECT column_name, ordinal_position - 1, data_type, column_type, character_set_name, collation_name
+             FROM information_schema.columns WHERE {about} ORDER BY ordinal_position"
+        );
+        let unique = format!(
+            "SELECT index_name, column_name, index_name = 'PRIMARY', 0 FROM information_schema.statistics
+             WHERE {about} AND non_unique = 0 ORDER BY index_name, seq_in_index"
+        );
+        let table = session.row(&table).await?;
+        // This also waits out any DDL whose event has arrived ahead of its commit.
+        let definition = match self.definition(session, name).await {
+            Err(error) if error.fault == Fault::Denied => String::new(),
+            definition => definition?,
+        };
+        let columns = session.rows(&columns).await?;
+        Ok(Relation {
+            name: name.clone(),
+            is_view: table.flag(0),
+            columns: columns.iter().map(|row| self.column(row, &definition)).collect(),
+            unique: UniqueKey::group(&session.rows(&unique).await?),
+            reader: table.text(1).into(),
+        })
+    }
+
+    fn estimate(&self, name: &Name) -> String {
+        format!("SELECT table_rows FROM information_schema.tables WHERE {}", self.about(name))
+    }
+}

@@ -1,0 +1,192 @@
+//! PostgreSQL's dialect.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgConnection};
+
+use super::{
+    Column, DbError, Dialect, Fault, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
+};
+use crate::key::{Comparison, KeyKind};
+
+pub struct Postgres;
+
+pub(super) async fn connect(url: &str) -> Result<PgConnection, DbError> {
+    // PgBouncer refuses `extra_float_digits` at start-up.
+    let mut options = PgConnectOptions::from_str(url)?.extra_float_digits(None);
+    if options.get_application_name().is_none() {
+        options = options.application_name("seawall");
+    }
+    Ok(options.disable_statement_logging().connect().await?)
+}
+
+/// The settings that our queries rely on, where this server's defaults differ. All are local to
+/// the message's transaction, so none stays on a pooler's connection.
+pub(super) async fn prelude(session: &mut Session, timeout: Duration) -> Result<String, DbError> {
+    let differing = "SELECT fix FROM (VALUES
+        (current_setting('default_transaction_isolation') = 'read committed',
+            'SET TRANSACTION ISOLATION LEVEL READ COMMITTED'),
+        (current_setting('TimeZone') = 'UTC', 'SET LOCAL TimeZone = UTC'),
+        (current_setting('DateStyle') LIKE 'ISO%', 'SET LOCAL DateStyle = ISO'),
+        (current_setting('IntervalStyle') = 'postgres', 'SET LOCAL IntervalStyle = postgres'),
+        (current_setting('bytea_output') = 'hex', 'SET LOCAL bytea_output = hex'),
+        (current_setting('extra_float_digits')::int > 0, 'SET LOCAL extra_float_digits = 1')
+        ) setting (fine, fix) WHERE NOT fine";
+    let fixes: String =
+        session.rows(differing).await?.iter().flat_map(|row| [row.text(0), ";"]).collect();
+    Ok(format!("{fixes}SET LOCAL statement_timeout = {};", timeout.as_millis()))
+}
+
+pub(super) fn fault(code: &str) -> Fault {
+    match (code.get(..2).unwrap_or_default(), code) {
+        (_, "57014" | "55P03") | ("40", _) => Fault::Slow,
+        (_, "42501") => Fault::Denied,
+        (_, "22P02" | "22P05" | "22007" | "22008") => Fault::Input,
+        ("28" | "3D", _) => Fault::Login,
+        ("42" | "3F" | "0A" | "55", _) => Fault::Schema,
+        ("21" | "22" | "23" | "54" | "P0" | "XX", _) => Fault::Data,
+        _ => Fault::Unreachable,
+    }
+}
+
+impl Postgres {
+    /// An expression for the table's oid, which fails if the table is gone.
+    pub fn oid(&self, name: &Name) -> String {
+        format!("{}::regclass::oid", self.text(&self.table(name)))
+    }
+
+    fn column(&self, row: &TextRow) -> Column {
+        let (name, base, base_schema) = (row.text(0), row.text(3), row.text(4));
+        let quoted = self.identifier(name);
+        let text = if row.flag(6) { Comparison::Database } else { Comparison::Exact };
+        let number = |big| ValueKind::Number { big };
+        let (value, key) = match base {
+            _ if row.flag(5) => (ValueKind::Text, Some(KeyKind::Text(Comparison::Exact))),
+            "citext" | "ltree" => (ValueKind::Text, Some(KeyKind::Text(Comparison::Database))),
+            _ if base_schema != "pg_catalog" => (ValueKind::Json, None),
+            "int2" => (number(false), Some(KeyKind::signed(16))),
+            "int4" => (number(false), Some(KeyKind::signed(32))),
+            "int8" => (number(true), Some(KeyKind::signed(64))),
+            "numeric" => (number(true), Some(KeyKind::Decimal)),
+            "float4" | "float8" => (number(false), None),
+            "bool" => (ValueKind::Boolean, Some(KeyKind::Boolean)),
+            "bpchar" if text == Comparison::Exact => {
+                (ValueKind::Text, Some(KeyKind::Text(Comparison::Padded)))
+            }
+            "text" | "varchar" | "bpchar" => (ValueKind::Text, Some(KeyKind::Text(text))),
+            "uuid" => (ValueKind::Text, Some(KeyKind::Uuid)),
+            "date" => (ValueKind::Text, Some(KeyKind::Date)),
+            "bytea" => (ValueKind::Text, Some(KeyKind::Binary)),
+            "timestamp" | "timestamptz" => {
+                let instant = base == "timestamptz";
+                (ValueKind::Timestamp { instant }, Some(KeyKind::Timestamp { instant }))
+            }
+            "inet" | "cidr" | "macaddr" | "macaddr8" | "time" | "name" | "oid" => {
+                (ValueKind::Text, Some(KeyKind::Text(Comparison::Database)))
+            }
+            _ => (ValueKind::Json, None),
+        };
+        let (schema, asked) = (self.identifier(base_schema), Column::ASKED);
+        let base = format!("{schema}.{}", self.identifier(base));
+        let mut column = Column {
+            value,
+            key,
+            ..Column::plain(name, &quoted, row.number(1), row.text(2).into())
+        };
+        if value == ValueKind::Json {
+            column.select = format!("to_json({quoted})");
+        }
+        column.lookup = if row.flag(5) {
+            // A cast would fail on an unknown label, which is merely an absent key.
+            format!(
+                "{quoted}::{base} = (SELECT l FROM unnest(enum_range(NULL::{base})) l WHERE l::text = {asked})"
+            )
+        } else {
+            // An extension's `=` may lie outside the search path, where text's would be used instead.
+            format!("{quoted} OPERATOR({schema}.=) {asked}::{base}")
+        };
+        column
+    }
+}
+
+#[async_trait]
+impl Dialect for Postgres {
+    fn text(&self, text: &str) -> String {
+        format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+    }
+
+    fn binary(&self, hex: &str) -> String {
+        format!("E'\\\\x{hex}'::bytea")
+    }
+
+    fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String {
+        format!("({}) seawall_asked ({}) CROSS JOIN", super::values(rows), columns.join(", "))
+    }
+
+    async fn candidates(
+        &self,
+        session: &mut Session,
+        source: &Source,
+    ) -> Result<Vec<Name>, DbError> {
+        let schema = match &source.schema {
+            Some(schema) => format!("lower(n.nspname) = lower({})", self.text(schema)),
+            None => "pg_table_is_visible(c.oid)".into(),
+        };
+        let sql = format!(
+            "SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+             WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND lower(c.relname::text) = lower({} COLLATE \"C\") AND {schema}",
+            self.text(&source.table),
+        );
+        Ok(session.rows(&sql).await?.iter().map(Name::from).collect())
+    }
+
+    fn own_tables(&self) -> &'static str {
+        "SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+         WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND has_any_column_privilege(c.oid, 'SELECT')
+           AND n.nspname !~ '^(pg_|information_schema$|seawall$)' ORDER BY 1, 2"
+    }
+
+    async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {
+        let oid = self.oid(name);
+        let columns = format!(
+            "WITH RECURSIVE base (attnum, type) AS (
+                 SELECT attnum, atttypid FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
+                 UNION ALL
+                 SELECT attnum, typbasetype FROM base JOIN pg_type ON pg_type.oid = type AND typtype = 'd')
+             SELECT a.attname, a.attnum - 1, format_type(a.atttypid, a.atttypmod),
+                    t.typname, n.nspname, t.typtype = 'e', NOT coalesce(c.collisdeterministic, true)
+             FROM base JOIN pg_type t ON t.oid = base.type AND t.typtype <> 'd'
+             JOIN pg_namespace n ON n.oid = t.typnamespace
+             JOIN pg_attribute a ON a.attrelid = {oid} AND a.attnum = base.attnum
+             LEFT JOIN pg_collation c ON c.oid = a.attcollation ORDER BY a.attnum"
+        );
+        let unique = format!(
+            "SELECT i.indexrelid, a.attname, i.indisprimary, i.indpred IS NOT NULL
+             FROM pg_index i CROSS JOIN unnest(i.indkey) WITH ORDINALITY k (attnum, place)
+             LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
+             WHERE i.indrelid = {oid} AND i.indisunique AND i.indisvalid AND k.place <= i.indnkeyatts
+             ORDER BY i.indexrelid, k.place"
+        );
+        let about = format!(
+            "SELECT relkind IN ('v', 'f'), concat_ws(' ', current_database(), current_user)
+             FROM pg_class WHERE oid = {oid}"
+        );
+        let about = session.row(&about).await?;
+        Ok(Relation {
+            name: name.clone(),
+            is_view: about.flag(0),
+            columns: session.rows(&columns).await?.iter().map(|row| self.column(row)).collect(),
+            unique: UniqueKey::group(&session.rows(&unique).await?),
+            reader: about.text(1).into(),
+        })
+    }
+
+    fn estimate(&self, name: &Name) -> String {
+        // Until a table is analysed, its size is all there is to go by.
+        let rows = "CASE WHEN reltuples > 0 THEN reltuples ELSE pg_relation_size(oid) / 60 END";
+        format!("SELECT ({rows})::bigint FROM pg_class WHERE oid = {}", self.oid(name))
+    }
+}

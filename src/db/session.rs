@@ -1,0 +1,209 @@
+//! One connection, behind one way to run SQL on any of the three drivers.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use futures_util::stream::BoxStream;
+use sqlx::mysql::{MySqlConnection, MySqlRow};
+use sqlx::postgres::{PgConnection, PgRow};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{AssertSqlSafe, Either, Executor, Row as _};
+
+use super::{DbError, Dialect, mysql, postgres, sqlite};
+use crate::config::{DatabaseUrl, Engine};
+
+/// A session whose query was dropped or got no answer is in no known state: drop it too.
+pub struct Session {
+    driver: Driver,
+    /// Goes before each query, and lasts for that message only.
+    prelude: String,
+    timeout: Duration,
+}
+
+enum Driver {
+    Postgres(PgConnection),
+    MySql(MySqlConnection),
+    Sqlite(sqlite::Connection),
+}
+
+pub enum Row {
+    Postgres(PgRow),
+    MySql(MySqlRow),
+    Sqlite(SqliteRow),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Cell<'a> {
+    Null,
+    /// From a text protocol: the column's type says what it is.
+    Text(&'a [u8]),
+    /// SQLite's text. Like the three below, it is what it is whatever its column says.
+    Typed(&'a [u8]),
+    Integer(i64),
+    Real(f64),
+    Blob(&'a [u8]),
+}
+
+impl Row {
+    #[inline]
+    pub fn cell(&self, index: usize) -> Cell<'_> {
+        let bytes = match self {
+            Row::Postgres(row) => row.try_get_raw(index).ok().and_then(|value| {
+                match sqlx::ValueRef::is_null(&value) {
+                    true => None,
+                    false => value.as_bytes().ok(),
+                }
+            }),
+            Row::MySql(row) => row.try_get_unchecked(index).ok().flatten(),
+            Row::Sqlite(row) => return sqlite::cell(row, index),
+        };
+        bytes.map_or(Cell::Null, Cell::Text)
+    }
+
+    pub fn to_text(&self) -> TextRow {
+        let width = match self {
+            Row::Postgres(row) => row.len(),
+            Row::MySql(row) => row.len(),
+            Row::Sqlite(row) => row.len(),
+        };
+        let text = |index| match self.cell(index) {
+            Cell::Null => None,
+            Cell::Text(bytes) | Cell::Typed(bytes) | Cell::Blob(bytes) => {
+                Some(String::from_utf8_lossy(bytes).into_owned())
+            }
+            Cell::Integer(integer) => Some(integer.to_string()),
+            Cell::Real(real) => Some(real.to_string()),
+        };
+        TextRow((0..width).map(text).collect())
+    }
+}
+
+/// A row of a catalog query.
+#[derive(Clone, Debug, Default)]
+pub struct TextRow(pub Vec<Option<String>>);
+
+impl TextRow {
+    pub fn get(&self, index: usize) -> Option<&str> {
+        self.0.get(index)?.as_deref()
+    }
+
+    pub fn text(&self, index: usize) -> &str {
+        self.get(index).unwrap_or_default()
+    }
+
+    pub fn flag(&self, index: usize) -> bool {
+        matches!(self.text(index), "t" | "1" | "ON")
+    }
+
+    pub fn number<T: FromStr + Default>(&self, index: usize) -> T {
+        self.text(index).parse().unwrap_or_default()
+    }
+}
+
+impl Session {
+    /// For reading. The server stops a statement a little before `timeout`, so that a slow
+    /// query can be told from a dead server.
+    pub async fn open(url: &DatabaseUrl, timeout: Duration) -> Result<Session, DbError> {
+        Session::connect(url, timeout, false).await
+    }
+
+    /// For `feed install` and the demo, which alone may change a database.
+    pub async fn open_to_write(url: &DatabaseUrl, timeout: Duration) -> Result<Session, DbError> {
+        Session::connect(url, timeout, true).await
+    }
+
+    async fn connect(
+        url: &DatabaseUrl,
+        timeout: Duration,
+        write: bool,
+    ) -> Result<Session, DbError> {
+        let (text, limit) = (url.secret.expose(), timeout.mul_f32(0.9));
+        within(timeout, async {
+            let driver = match url.engine {
+                Engine::Postgres => Driver::Postgres(postgres::connect(text).await?),
+                Engine::MySql => Driver::MySql(mysql::connect(text).await?),
+                Engine::Sqlite => {
+                    Driver::Sqlite(sqlite::Connection::open(text, limit, write).await?)
+                }
+            };
+            let mut session = Session { driver, prelude: String::new(), timeout };
+            match url.engine {
+                Engine::Postgres => {
+                    session.prelude = postgres::prelude(&mut session, limit).await?
+                }
+                Engine::MySql => mysql::set_up(&mut session, limit).await?,
+                Engine::Sqlite => {}
+            }
+            Ok(session)
+        })
+        .await
+    }
+
+    pub fn engine(&self) -> Engine {
+        match self.driver {
+            Driver::Postgres(_) => Engine::Postgres,
+            Driver::MySql(_) => Engine::MySql,
+            Driver::Sqlite(_) => Engine::Sqlite,
+        }
+    }
+
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        super::dialect(self.engine())
+    }
+
+    /// Streams the rows of one or more statements to `each`, with the number of statements that
+    /// ended before the row's own.
+    pub async fn run(
+        &mut self,
+        sql: &str,
+        each: impl FnMut(usize, Row) + Send,
+    ) -> Result<(), DbError> {
+        let sql = sqlx::raw_sql(AssertSqlSafe([&self.prelude, sql].concat()));
+        let timeout = self.timeout;
+        match &mut self.driver {
+            Driver::Postgres(link) => {
+                within(timeout, drain(link.fetch_many(sql), Row::Postgres, each)).await
+            }
+            Driver::MySql(link) => {
+                within(timeout, drain(link.fetch_many(sql), Row::MySql, each)).await
+            }
+            Driver::Sqlite(link) => {
+                within(timeout, drain(link.ready()?.fetch_many(sql), Row::Sqlite, each)).await
+            }
+        }
+    }
+
+    pub async fn rows(&mut self, sql: &str) -> Result<Vec<TextRow>, DbError> {
+        let mut rows = Vec::new();
+        self.run(sql, |_, row| rows.push(row.to_text())).await?;
+        Ok(rows)
+    }
+
+    /// The first row, or one of nulls.
+    pub async fn row(&mut self, sql: &str) -> Result<TextRow, DbError> {
+        Ok(self.rows(sql).await?.into_iter().next().unwrap_or_default())
+    }
+}
+
+async fn within<T>(
+    timeout: Duration,
+    work: impl Future<Output = Result<T, DbError>>,
+) -> Result<T, DbError> {
+    tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| Err(DbError::no_answer()))
+}
+
+async fn drain<Summary, R>(
+    mut steps: BoxStream<'_, sqlx::Result<Either<Summary, R>>>,
+    wrap: impl Fn(R) -> Row,
+    mut each: impl FnMut(usize, Row),
+) -> Result<(), DbError> {
+    let mut ended = 0;
+    while let Some(step) = steps.try_next().await? {
+        match step {
+            Either::Left(_) => ended += 1,
+            Either::Right(row) => each(ended, wrap(row)),
+        }
+    }
+    Ok(())
+}

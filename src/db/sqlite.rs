@@ -1,0 +1,209 @@
+//! SQLite's dialect.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
+use sqlx::{ConnectOptions, Row, TypeInfo, ValueRef};
+
+use super::{
+    Cell, Column, DbError, Dialect, Fault, Name, Relation, Session, Source, TextRow, UniqueKey,
+    ValueKind,
+};
+use crate::key::{Comparison, KeyKind};
+
+pub struct Sqlite;
+
+pub(super) struct Connection {
+    link: SqliteConnection,
+    path: PathBuf,
+    file: Option<(u64, u64)>,
+    timeout: Duration,
+    deadline: Arc<Mutex<Instant>>,
+}
+
+impl Connection {
+    pub async fn open(url: &str, timeout: Duration, write: bool) -> Result<Connection, DbError> {
+        let options = SqliteConnectOptions::from_str(url)?;
+        let path = options.get_filename().to_owned();
+        let file = file_identity(&path);
+        if file.is_none() {
+            return Err(DbError::new(Fault::Login, format!("there is no file {}", path.display())));
+        }
+        let options = options.read_only(!write).busy_timeout(timeout).row_buffer_size(1024);
+        let mut link = options.disable_statement_logging().connect().await?;
+        let deadline = Arc::new(Mutex::new(Instant::now()));
+        let watched = deadline.clone();
+        link.lock_handle()
+            .await?
+            .set_progress_handler(10_000, move || Instant::now() < *watched.lock());
+        Ok(Connection { link, path, file, timeout, deadline })
+    }
+
+    /// Starts the next statement's clock.
+    pub fn ready(&mut self) -> Result<&mut SqliteConnection, DbError> {
+        // An open connection would go on reading the old file for ever.
+        if file_identity(&self.path) != self.file {
+            return Err(DbError::new(Fault::Unreachable, "the database file was replaced"));
+        }
+        *self.deadline.lock() = Instant::now() + self.timeout;
+        Ok(&mut self.link)
+    }
+}
+
+fn file_identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+pub(super) fn cell(row: &SqliteRow, index: usize) -> Cell<'_> {
+    let Some(value) = row.try_get_raw(index).ok().filter(|value| !value.is_null()) else {
+        return Cell::Null;
+    };
+    let cell = match value.type_info().name() {
+        "INTEGER" => row.try_get_unchecked(index).map(Cell::Integer),
+        "REAL" => row.try_get_unchecked(index).map(Cell::Real),
+        "BLOB" => row.try_get_unchecked(index).map(Cell::Blob),
+        _ => row.try_get_unchecked(index).map(Cell::Typed),
+    };
+    cell.unwrap_or(Cell::Null)
+}
+
+pub(super) fn fault(code: &str, message: &str) -> Fault {
+    match code.parse::<u32>().unwrap_or_default() & 0xff {
+        5 | 6 | 9 => Fault::Slow,
+        3 | 8 | 23 => Fault::Denied,
+        26 => Fault::Login,
+        1 if message.contains("malformed JSON") || message.contains("overflow") => Fault::Data,
+        1 | 17 => Fault::Schema,
+        18 | 20 => Fault::Data,
+        _ => Fault::Unreachable,
+    }
+}
+
+impl Sqlite {
+    /// Each unique index's columns as `(index, column, primary, partial, collation, index's SQL)`.
+    /// The rowid has no index, so an `INTEGER PRIMARY KEY` is not among them.
+    pub async fn unique_indexes(
+        &self,
+        session: &mut Session,
+        name: &Name,
+    ) -> Result<Vec<TextRow>, DbError> {
+        let sql = format!(
+            "SELECT i.name, c.name, i.origin = 'pk', i.partial, c.coll, m.sql
+             FROM pragma_index_list({}) i JOIN pragma_index_xinfo(i.name) c
+             LEFT JOIN sqlite_master m ON m.type = 'index' AND m.name = i.name
+             WHERE i.\"unique\" AND c.key ORDER BY i.origin <> 'pk', i.name, c.seqno",
+            self.text(&name.table),
+        );
+        session.rows(&sql).await
+    }
+
+    fn column(&self, row: &TextRow, indexes: &[TextRow]) -> Column {
+        let (name, declared) = (row.text(0), row.text(2).to_ascii_uppercase());
+        let (quoted, asked) = (self.identifier(name), Column::ASKED);
+        let mut column = Column::plain(name, &quoted, row.number(1), row.text(2).into());
+        let collation =
+            indexes.iter().find(|index| index.get(1) == Some(name)).map(|index| index.text(4));
+        if let Some(collation) = collation {
+            column.order = format!("{quoted} COLLATE {}", self.identifier(collation));
+            column.lookup = format!("{} = {asked}", column.order);
+        }
+        let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+        let comparison = match collation.map(str::to_ascii_uppercase).as_deref() {
+            Some("BINARY") => Comparison::Exact,
+            Some("NOCASE") => Comparison::AsciiCaseBlind,
+            Some("RTRIM") => Comparison::Padded,
+            _ => Comparison::Database,
+        };
+        // In the order of SQLite's own rules for a column's affinity.
+        column.key = Some(if has(&["INT"]) {
+            KeyKind::signed(64)
+        } else if has(&["CHAR", "CLOB", "TEXT"]) {
+            KeyKind::Text(comparison)
+        } else if has(&["BLOB"]) {
+            KeyKind::Binary
+        } else {
+            KeyKind::Text(Comparison::Database)
+        });
+        if declared.is_empty() || declared == "ANY" {
+            // With no affinity, the text '7' and the number 7 are different values.
+            let number = format!("CAST({asked} AS NUMERIC)");
+            let if_number = format!("CASE WHEN CAST({number} AS TEXT) = {asked} THEN {number} END");
+            column.lookup = format!("{} IN ({asked}, {if_number})", column.order);
+        }
+        column.value = ValueKind::Number { big: has(&["INT", "NUMERIC", "DECIMAL"]) };
+        column
+    }
+}
+
+#[async_trait]
+impl Dialect for Sqlite {
+    /// A double-quoted name that matches no column would be read as a string.
+    fn identifier(&self, name: &str) -> String {
+        format!("`{}`", name.replace('`', "``"))
+    }
+
+    fn text(&self, text: &str) -> String {
+        format!("'{}'", text.replace('\'', "''"))
+    }
+
+    fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String {
+        let (columns, values) = (columns.join(", "), super::values(rows));
+        format!("(WITH asked ({columns}) AS ({values}) SELECT * FROM asked) CROSS JOIN")
+    }
+
+    async fn candidates(
+        &self,
+        session: &mut Session,
+        source: &Source,
+    ) -> Result<Vec<Name>, DbError> {
+        let sql = format!(
+            "SELECT 'main', name FROM sqlite_master
+             WHERE type IN ('table', 'view') AND name = {} COLLATE NOCASE AND 'main' = lower({})",
+            self.text(&source.table),
+            self.text(source.schema.as_deref().unwrap_or("main")),
+        );
+        Ok(session.rows(&sql).await?.iter().map(Name::from).collect())
+    }
+
+    fn own_tables(&self) -> &'static str {
+        "SELECT 'main', name FROM sqlite_master
+         WHERE type = 'table' AND name NOT GLOB 'sqlite_*' AND name <> 'seawall_log' ORDER BY 2"
+    }
+
+    async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {
+        let table = self.text(&name.table);
+        let columns = format!(
+            "SELECT name, cid, type, pk FROM pragma_table_xinfo({table}) WHERE hidden <> 1"
+        );
+        let kind =
+            format!("SELECT type <> 'table' FROM pragma_table_list({table}) WHERE schema = 'main'");
+        let columns = session.rows(&columns).await?;
+        let indexes = self.unique_indexes(session, name).await?;
+        let mut unique = UniqueKey::group(&indexes);
+        let rowid = columns.iter().find(|column| column.flag(3));
+        if let Some(rowid) = rowid.filter(|_| !unique.iter().any(|key| key.primary)) {
+            unique.insert(
+                0,
+                UniqueKey { columns: vec![rowid.text(0).into()], primary: true, partial: false },
+            );
+        }
+        Ok(Relation {
+            name: name.clone(),
+            is_view: session.row(&kind).await?.flag(0),
+            columns: columns.iter().map(|row| self.column(row, &indexes)).collect(),
+            unique,
+            reader: String::new(),
+        })
+    }
+
+    /// SQLite keeps no statistics unless asked to, and counts a table by its pages, not its rows.
+    fn estimate(&self, name: &Name) -> String {
+        format!("SELECT count(*) FROM {}", self.table(name))
+    }
+}

@@ -1,0 +1,176 @@
+//! Change feeds: what each database says has changed, behind one trait.
+
+mod follow;
+mod install;
+mod mysql;
+mod postgres;
+mod sqlite;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub use self::follow::{Follower, Startup, backfill};
+pub use self::install::{Action, Step, apply, install, steps, uninstall};
+use crate::cache::{Change, Position};
+use crate::config::{DatabaseUrl, Engine, TableSettings};
+use crate::db::{self, DbError, Fault, Following, Name, Plan, Session};
+use crate::key::Key;
+
+/// Takes a change, and the index of the plan that it is for.
+type Sink<'a> = &'a mut (dyn FnMut(usize, Change) + Send);
+
+#[derive(Debug, Default)]
+struct Polled {
+    /// Where the next poll starts.
+    position: Option<Position>,
+    /// Changes may have been missed.
+    gap: bool,
+    /// Plans whose tables may no longer be as described.
+    redefined: Vec<usize>,
+    /// A replica has stopped replaying, so "no change" means nothing.
+    stalled: bool,
+}
+
+#[async_trait]
+trait Feed: Send {
+    /// What this feed can tell about a table now.
+    async fn inspect(&mut self, session: &mut Session, name: &Name) -> Result<Following, DbError>;
+
+    /// Reports every change that came after `from` and was committed before this call.
+    /// With no `from` it reports a gap. A feed lives no longer than the session it is used on.
+    async fn poll(
+        &mut self,
+        session: &mut Session,
+        from: Option<&Position>,
+        plans: &[Arc<Plan>],
+        sink: Sink<'_>,
+    ) -> Result<Polled, DbError>;
+
+    /// What makes the feed log the given columns of the given tables.
+    async fn install(&mut self, _: &mut Session, _: &[Wanted]) -> Result<Vec<Step>, DbError> {
+        Ok(Vec::new())
+    }
+
+    async fn uninstall(&mut self, _: &mut Session, _: &[Name]) -> Result<Vec<Step>, DbError> {
+        Ok(Vec::new())
+    }
+}
+
+/// A table to be followed.
+struct Wanted {
+    name: Name,
+    columns: Vec<String>,
+    /// It already is, by all these columns.
+    done: bool,
+}
+
+const STALLED: &str = "the replica has stopped replaying";
+const INSTALL_ADVICE: &str = "run `seawall feed install`";
+
+/// A session, and the feed's state on it.
+pub struct Link {
+    pub session: Session,
+    feed: Box<dyn Feed>,
+}
+
+/// Why a table has no plan.
+#[derive(Debug)]
+pub enum Unfit {
+    Settings(Vec<String>),
+    Database(DbError),
+}
+
+impl From<DbError> for Unfit {
+    fn from(error: DbError) -> Unfit {
+        match error.fault {
+            Fault::Schema => Unfit::Settings(vec![error.to_string()]),
+            _ => Unfit::Database(error),
+        }
+    }
+}
+
+impl Link {
+    pub fn new(session: Session, url: &DatabaseUrl) -> Link {
+        let feed: Box<dyn Feed> = match url.engine {
+            Engine::Postgres => Box::<postgres::TriggerLog>::default(),
+            Engine::MySql => Box::new(mysql::Binlog::new(url.secret.clone())),
+            Engine::Sqlite => Box::<sqlite::TriggerLog>::default(),
+        };
+        Link { session, feed }
+    }
+
+    pub async fn plan(&mut self, settings: &TableSettings) -> Result<Plan, Unfit> {
+        let Link { session, feed } = self;
+        let name = db::locate(session, &settings.source).await?;
+        // The version first: DDL that slips in after it then shows at the next poll.
+        let following = feed.inspect(session, &name).await?;
+        let relation = session.dialect().describe(session, &name).await?;
+        Plan::new(session.engine(), relation, following, settings).map_err(Unfit::Settings)
+    }
+
+    /// Polls once, and says what would keep the feed silent.
+    pub async fn try_feed(&mut self, plans: impl Iterator<Item = &Plan>) -> Result<(), String> {
+        let followed: Vec<_> =
+            plans.filter(|plan| plan.shape.is_followed()).cloned().map(Arc::new).collect();
+        if followed.is_empty() {
+            return Ok(());
+        }
+        match self.feed.poll(&mut self.session, None, &followed, &mut |_, _| {}).await {
+            Ok(polled) if polled.stalled => Err(STALLED.into()),
+            polled => polled.map(drop).map_err(|error| error.to_string()),
+        }
+    }
+}
+
+/// A key as a change carries it.
+enum Logged {
+    Key(Key),
+    /// There is no row on this side of the change, or a part of its key is NULL.
+    Nothing,
+    Unknown,
+}
+
+impl Logged {
+    /// From the text of each part, `None` standing for NULL.
+    fn parse(plan: &Plan, parts: impl Iterator<Item = Option<impl AsRef<str>>>) -> Logged {
+        let Some(parts) = parts.collect::<Option<Vec<_>>>() else { return Logged::Nothing };
+        plan.shape.key.parse(&parts).map_or(Logged::Unknown, Logged::Key)
+    }
+}
+
+/// Reports one row's change to the plan at `index`.
+fn report(sink: Sink<'_>, index: usize, plan: &Plan, old: Logged, new: Logged) {
+    if plan.shape.coverage != db::Coverage::Keys
+        || matches!((&old, &new), (Logged::Unknown, _) | (_, Logged::Unknown))
+    {
+        return sink(index, Change::Everything);
+    }
+    let new = if let Logged::Key(key) = new { Some(key) } else { None };
+    if let Logged::Key(old) = old
+        && new.as_ref() != Some(&old)
+    {
+        sink(index, Change::Removed(old));
+    }
+    if let Some(new) = new {
+        sink(index, Change::Written(new));
+    }
+}
+
+/// Where each of the plan's key columns stands among those that its triggers log.
+fn logged_places(plan: &Plan) -> impl Iterator<Item = usize> {
+    let logged = &plan.following.logged;
+    plan.key.iter().filter_map(|column| logged.iter().position(|name| *name == column.name))
+}
+
+/// Names a table and its logged columns in a trigger log.
+fn tag(name: &Name, columns: &[String]) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(format!("{name}\0{}", columns.join("\0")).as_bytes()) as u32 >> 1
+}
+
+fn plans_tagged<'a>(
+    plans: &'a [Arc<Plan>],
+    tag: &'a str,
+) -> impl Iterator<Item = (usize, &'a Arc<Plan>)> {
+    plans.iter().enumerate().filter(move |(_, plan)| plan.following.tag == tag)
+}

@@ -1,0 +1,212 @@
+//! Whether the binlog tells the whole story of a table.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::Server;
+use crate::db::mysql::MySql;
+use crate::db::{Cascade, Cell, Coverage, DbError, Fault, Following, Name, Session};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Replication {
+    None,
+    Running,
+    Stalled,
+}
+
+pub(super) async fn replication(
+    server: &Server,
+    session: &mut Session,
+) -> Result<Replication, DbError> {
+    let statement = match (server.is_mariadb, server.says_binary_log) {
+        (true, _) => "ALL SLAVES",
+        (false, true) => "REPLICA",
+        (false, false) => "SLAVE",
+    };
+    // MariaDB's form has two more columns in front of the threads' states.
+    let first = if server.is_mariadb { 12 } else { 10 };
+    let mut state = Replication::None;
+    let sql = format!("SHOW /* seawall:feed */ {statement} STATUS");
+    let shown = session.run(&sql, |_, channel| {
+        let running =
+            [first, first + 1].iter().all(|at| matches!(channel.cell(*at), Cell::Text(b"Yes")));
+        state = if running && state != Replication::Stalled {
+            Replication::Running
+        } else {
+            Replication::Stalled
+        };
+    });
+    match shown.await {
+        // MariaDB wants a further right for that, and shows this much to anyone.
+        Err(error) if error.fault == Fault::Denied && server.is_mariadb => {
+            let sql = "SELECT /* seawall:feed */ variable_value, @@gtid_slave_pos <> ''
+                       FROM information_schema.global_status WHERE variable_name = 'SLAVE_RUNNING'";
+            let row = session.row(sql).await?;
+            Ok(match (row.flag(0), row.flag(1)) {
+                (true, _) => Replication::Running,
+                (false, true) => Replication::Stalled,
+                (false, false) => Replication::None,
+            })
+        }
+        Err(error) if error.fault == Fault::Denied => Ok(Replication::None),
+        shown => shown.map(|()| state),
+    }
+}
+
+pub(super) async fn following(
+    server: &Server,
+    session: &mut Session,
+    name: &Name,
+) -> Result<Following, DbError> {
+    const RIGHTS: &str = "grant this user REPLICATION SLAVE and REPLICATION CLIENT";
+    let following = Following {
+        replica: replication(server, session).await? != Replication::None,
+        ..Following::default()
+    };
+    let none = |why: &str| Ok(following.clone().limited(Coverage::None, why));
+
+    let table = format!(
+        "SELECT @@log_bin, @@global.binlog_format, @@log_slave_updates, engine FROM information_schema.tables WHERE {}",
+        MySql.about(name),
+    );
+    let table = session.row(&table).await?;
+    if !matches!(table.text(3), "InnoDB" | "MyISAM" | "Aria" | "ROCKSDB") {
+        return none("views, and tables that live in memory or elsewhere, are not in the binlog");
+    }
+    if !table.flag(0) {
+        return none("start the server with log_bin and binlog_format = ROW");
+    }
+    if following.replica && !table.flag(2) {
+        return none("this replica doesn't log what it replays: turn on log_replica_updates");
+    }
+    let may_stream = |grant: &str| {
+        ["REPLICATION SLAVE", "REPLICATION REPLICA", "ALL PRIVILEGES ON *.*"]
+            .iter()
+            .any(|right| grant.contains(right))
+    };
+    if !session.rows("SHOW GRANTS").await?.iter().any(|grant| may_stream(grant.text(0))) {
+        return none(RIGHTS);
+    }
+    let status = match server.status(session).await {
+        Err(error) if error.fault == Fault::Denied => return none(RIGHTS),
+        status => status?,
+    };
+    let cascades = match cascades(session, name).await {
+        Err(error) if matches!(error.fault, Fault::Denied | Fault::Schema) => {
+            return none(&format!(
+                "cascading foreign keys can't be traced ({error}): grant SELECT on the table and those it refers to"
+            ));
+        }
+        cascades => cascades?,
+    };
+    let filtered = |name: &Name| {
+        let lists = |list: &str| list.split(',').any(|schema| schema == name.schema);
+        lists(status.text(3)) || !(status.text(2).is_empty() || lists(status.text(2)))
+    };
+    if filtered(name) || cascades.iter().any(|cascade| filtered(&cascade.parent)) {
+        return none("binlog_do_db or binlog_ignore_db keeps it out of the binlog");
+    }
+
+    let columns = format!(
+        "SELECT column_name FROM information_schema.columns WHERE {} AND data_type NOT IN ('enum', 'set', 'inet4', 'inet6')
+         AND COALESCE(character_set_name, '') NOT IN ('ucs2', 'utf16', 'utf16le', 'utf32', 'swe7') AND extra NOT LIKE '%VIRTUAL%'",
+        MySql.about(name),
+    );
+    let logged = session.rows(&columns).await?.iter().map(|column| column.text(0).into()).collect();
+    let following = Following { logged, cascades, ..following };
+    Ok(match table.text(1) {
+        "ROW" => {
+            following.limited(Coverage::Keys, "the binlog doesn't carry keys of this type as text")
+        }
+        _ => following.limited(Coverage::Table, "set binlog_format = ROW"),
+    })
+}
+
+/// Every table from which a chain of cascading foreign keys leads to this one.
+async fn cascades(session: &mut Session, name: &Name) -> Result<Vec<Cascade>, DbError> {
+    let (mut found, mut children) = (Vec::new(), vec![name.clone()]);
+    let mut next = 0;
+    while let Some(child) = children.get(next).cloned() {
+        next += 1;
+        for reference in references(&MySql.definition(session, &child).await?, &child.schema) {
+            let columns = session.dialect().describe(session, &reference.parent).await?.columns;
+            let referenced = columns.iter().filter(|column| {
+                reference.on_update.iter().any(|name| name.eq_ignore_ascii_case(&column.name))
+            });
+            if !children.contains(&reference.parent) {
+                children.push(reference.parent.clone());
+            }
+            let on_update = referenced.map(|column| column.position).collect();
+            found.push(Cascade {
+                parent: reference.parent,
+                on_delete: reference.on_delete,
+                on_update,
+            });
+        }
+    }
+    Ok(found)
+}
+
+#[derive(Debug, PartialEq)]
+struct Reference {
+    parent: Name,
+    on_delete: bool,
+    /// The parent's columns, if their updates cascade.
+    on_update: Vec<String>,
+}
+
+/// The foreign keys in a `CREATE TABLE` statement that change rows by themselves.
+fn references(definition: &str, schema: &str) -> Vec<Reference> {
+    const QUOTED: &str = "`(?:[^`]|``)+`";
+    static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(QUOTED).expect("valid"));
+    static KEY: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!(
+            r"\) REFERENCES ((?:{QUOTED}\.)?{QUOTED}) \(((?:{QUOTED}(?:, ?)?)+)\)(.*)"
+        ))
+        .expect("valid")
+    });
+    let names = |list: &str| -> Vec<String> {
+        NAME.find_iter(list)
+            .map(|name| name.as_str()[1..name.len() - 1].replace("``", "`"))
+            .collect()
+    };
+    let reference = |key: regex::Captures<'_>| {
+        let acts = |event: &str| {
+            ["CASCADE", "SET"].iter().any(|action| key[3].contains(&format!("ON {event} {action}")))
+        };
+        let mut parent = names(&key[1]);
+        let parent = Name { table: parent.pop()?, schema: parent.pop().unwrap_or(schema.into()) };
+        let on_update = if acts("UPDATE") { names(&key[2]) } else { Vec::new() };
+        (acts("DELETE") || acts("UPDATE")).then(|| Reference {
+            parent,
+            on_delete: acts("DELETE"),
+            on_update,
+        })
+    };
+    KEY.captures_iter(definition).filter_map(reference).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_foreign_keys_that_change_rows_are_traced() {
+        let definition = "CREATE TABLE `line` (
+  CONSTRAINT `a` FOREIGN KEY (`x`) REFERENCES `plain` (`id`) ON DELETE NO ACTION,
+  CONSTRAINT `b` FOREIGN KEY (`x`, `y`) REFERENCES `other`.`o``dd` (`id`, `n`) ON UPDATE CASCADE,
+  CONSTRAINT `c` FOREIGN KEY (`x`) REFERENCES `order` (`id`) ON DELETE SET NULL
+)";
+        let name = |schema: &str, table: &str| Name { schema: schema.into(), table: table.into() };
+        let expected = [
+            Reference {
+                parent: name("other", "o`dd"),
+                on_delete: false,
+                on_update: vec!["id".into(), "n".into()],
+            },
+            Reference { parent: name("shop", "order"), on_delete: true, on_update: vec![] },
+        ];
+        assert_eq!(references(definition, "shop"), expected);
+    }
+}

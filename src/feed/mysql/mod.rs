@@ -1,0 +1,122 @@
+//! The feed of MySQL and MariaDB: the row binlog, by file and position. Nothing is installed.
+
+mod events;
+mod inspect;
+mod stream;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+
+use self::inspect::Replication;
+use self::stream::{Place, Stream};
+use super::{Feed, Polled, Sink};
+use crate::cache::Position;
+use crate::config::Secret;
+use crate::db::{DbError, Following, Name, Plan, Session, TextRow};
+
+const REPLICATION_CHECK: Duration = Duration::from_millis(500);
+
+pub(super) struct Binlog {
+    url: Secret,
+    server: Option<Server>,
+    stream: Option<Stream>,
+    replication: Option<(Instant, Replication)>,
+}
+
+#[derive(Clone)]
+struct Server {
+    identity: String,
+    is_mariadb: bool,
+    /// MySQL renamed some statements.
+    says_binary_log: bool,
+    uses_tls: bool,
+}
+
+impl Binlog {
+    pub fn new(url: Secret) -> Binlog {
+        Binlog { url, server: None, stream: None, replication: None }
+    }
+
+    async fn server(&mut self, session: &mut Session) -> Result<Server, DbError> {
+        if let Some(server) = &self.server {
+            return Ok(server.clone());
+        }
+        let about = "SELECT VERSION(), CONCAT_WS(' ', @@server_id, @@hostname, @@datadir /*!50708 , @@server_uuid */)";
+        let about = session.row(about).await?;
+        let version: Vec<u32> =
+            about.text(0).split('.').map_while(|part| part.parse().ok()).collect();
+        let is_mariadb = about.text(0).contains("MariaDB");
+        let cipher = session.row("SHOW SESSION STATUS LIKE 'Ssl_cipher'").await?;
+        let server = Server {
+            identity: about.text(1).into(),
+            is_mariadb,
+            says_binary_log: !is_mariadb && version >= vec![8, 2],
+            uses_tls: !cipher.text(1).is_empty(),
+        };
+        Ok(self.server.insert(server).clone())
+    }
+}
+
+impl Server {
+    /// The binlog's file and end, and the databases that it keeps and leaves out.
+    async fn status(&self, session: &mut Session) -> Result<TextRow, DbError> {
+        let log = if self.says_binary_log { "BINARY LOG" } else { "MASTER" };
+        session.row(&format!("SHOW /* seawall:feed */ {log} STATUS")).await
+    }
+}
+
+#[async_trait]
+impl Feed for Binlog {
+    async fn inspect(&mut self, session: &mut Session, name: &Name) -> Result<Following, DbError> {
+        inspect::following(&self.server(session).await?, session, name).await
+    }
+
+    async fn poll(
+        &mut self,
+        session: &mut Session,
+        from: Option<&Position>,
+        plans: &[Arc<Plan>],
+        sink: Sink<'_>,
+    ) -> Result<Polled, DbError> {
+        let server = self.server(session).await?;
+        let replication = match self.replication.filter(|(at, _)| at.elapsed() < REPLICATION_CHECK)
+        {
+            Some((_, replication)) => replication,
+            None => {
+                self.replication
+                    .insert((Instant::now(), inspect::replication(&server, session).await?))
+                    .1
+            }
+        };
+        let end = Place::from_status(&server.status(session).await?)?;
+        let mut reader = events::Reader::new(plans, sink);
+
+        let mut stream = self.stream.take().filter(|stream| Some(&stream.position()) == from);
+        if let (None, Some(from)) = (&stream, from) {
+            stream = Stream::resume(&self.url, &server, from, &end).await?;
+        }
+        let continuous = match &mut stream {
+            Some(stream) => stream.read_to(&end, &mut reader).await?,
+            None => false,
+        };
+        let stream = match stream.filter(|_| continuous) {
+            Some(stream) => stream,
+            None => Stream::open(&self.url, &server, end).await?,
+        };
+
+        let is_replica = replication != Replication::None;
+        let redefined = |(index, plan): &(usize, &Arc<Plan>)| {
+            reader.redefined[*index]
+                || plan.shape.replica != is_replica
+                || (!continuous && from.is_some())
+        };
+        Ok(Polled {
+            redefined: plans.iter().enumerate().filter(redefined).map(|(index, _)| index).collect(),
+            position: Some(self.stream.insert(stream).position()),
+            gap: !continuous,
+            stalled: replication == Replication::Stalled,
+        })
+    }
+}

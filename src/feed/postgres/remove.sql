@@ -1,0 +1,26 @@
+-- By name and with no CASCADE: the schema may hold something that is not the feed's.
+DO $uninstall$
+DECLARE
+  unused regprocedure;
+BEGIN
+  IF to_regproc('seawall.installation') IS NULL THEN
+    RETURN;
+  END IF;
+  FOR unused IN SELECT p.oid FROM pg_proc p
+                 WHERE pronamespace = 'seawall'::regnamespace AND proname ~ '^changed_\d+$'
+                   AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = p.oid) LOOP
+    EXECUTE format('DROP FUNCTION %s', unused);
+  END LOOP;
+  IF NOT EXISTS (SELECT FROM pg_proc WHERE pronamespace = 'seawall'::regnamespace AND proname ~ '^changed_\d+$') THEN
+    DROP FUNCTION IF EXISTS seawall.poll, seawall.entries, seawall.witness, seawall.definition,
+                            seawall.append, seawall.tidy, seawall.laps, seawall.installation;
+    DROP TABLE IF EXISTS seawall.log_{n};
+    DROP SEQUENCE IF EXISTS seawall.lap_{n};
+    DROP SEQUENCE IF EXISTS seawall.head;
+    BEGIN
+      DROP SCHEMA seawall;
+    EXCEPTION WHEN dependent_objects_still_exist THEN
+    END;
+  END IF;
+END
+$uninstall$;

@@ -1,0 +1,313 @@
+//! The one door to users' tables: a budget, a concurrency limit, a deadline, breakers and the switch.
+
+mod breaker;
+mod health;
+mod rate;
+mod slots;
+mod supervise;
+mod switch;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub use self::breaker::Breaker;
+use self::health::{Health, Sample};
+pub use self::health::{Level, Verdict};
+pub use self::rate::Rate;
+use self::slots::{Slot, Slots};
+pub use self::supervise::LevelChange;
+pub use self::switch::{Setting, Switch};
+use crate::config::{Mode, Priority, Settings};
+use crate::db::{DbError, Fault, Pool};
+use crate::stats::Histogram;
+
+/// The part of the budget for keys that are most likely absent.
+const DOUBTFUL_SHARE: f64 = 0.1;
+/// Background work waits this long for a lull, then queues too: a flood of absent keys must not
+/// keep out the scan that would end it.
+const BACKGROUND_PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Demand {
+    Miss,
+    /// Keys that a filter with no feed behind it rejects.
+    Doubtful,
+    /// Warm-up, scans and audits.
+    Background,
+}
+
+/// Why the database is not asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the degrade switch is on {0}")]
+    Switch(Mode),
+    #[error("the database is not answering")]
+    DatabaseDown,
+    #[error("queries on this table are failing")]
+    TableDown,
+    #[error("the database is unwell, and is kept for core tables")]
+    Degraded,
+}
+
+/// The guard's view of one table.
+#[derive(Default)]
+pub struct Gate {
+    mode: AtomicU8,
+    breaker: Breaker,
+    limited: Mutex<Option<Arc<Rate>>>,
+}
+
+impl Gate {
+    #[inline]
+    pub fn mode(&self) -> Mode {
+        Mode::from_repr(self.mode.load(Relaxed)).unwrap_or_default()
+    }
+
+    pub fn breaker_is_open(&self) -> bool {
+        self.breaker.is_open()
+    }
+
+    /// For a table that was described afresh: its failures were its predecessor's.
+    pub fn forgive(&self) {
+        self.breaker.succeed();
+    }
+}
+
+#[derive(Default)]
+pub struct Counters {
+    /// Reads of users' tables, and probes.
+    pub queries: AtomicU64,
+    pub failures: AtomicU64,
+    pub level_changes: AtomicU64,
+    pub latency: Histogram,
+}
+
+pub struct Guard {
+    pub pool: Pool,
+    pub counters: Counters,
+    /// Warm-up and scans pay here for each row that they ask for.
+    pub rows: Rate,
+    settings: ArcSwap<Settings>,
+    budget: Rate,
+    doubtful: Rate,
+    slots: Arc<Slots>,
+    /// First come, first served, with at most one waiter a table and demand: no table can starve another.
+    turnstile: tokio::sync::Mutex<()>,
+    misses_waiting: AtomicUsize,
+    background: Arc<Semaphore>,
+    breaker: Breaker,
+    health: Mutex<Health>,
+    control: Mutex<supervise::Control>,
+    moving: tokio::sync::Mutex<()>,
+    /// The database's own level, which the switch doesn't touch.
+    level: AtomicU8,
+    suspicion: tokio::sync::Notify,
+    changes: tokio::sync::broadcast::Sender<LevelChange>,
+}
+
+/// The right to send one query, now.
+pub struct Permit {
+    _slot: Slot,
+    _background: Option<OwnedSemaphorePermit>,
+    demand: Demand,
+}
+
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Guard {
+    pub fn new(settings: Arc<Settings>, switch: Switch) -> Guard {
+        let database = &settings.database;
+        let budget = f64::from(database.max_queries_per_second);
+        let guard = Guard {
+            pool: Pool::new(database.clone()),
+            counters: Counters::default(),
+            rows: Rate::new(database.max_rows_per_second.into()),
+            budget: Rate::new(budget),
+            doubtful: Rate::new(budget * DOUBTFUL_SHARE),
+            slots: Slots::new(database.max_connections),
+            turnstile: tokio::sync::Mutex::new(()),
+            misses_waiting: AtomicUsize::new(0),
+            background: Arc::new(Semaphore::new(database.max_connections.div_ceil(4))),
+            breaker: Breaker::default(),
+            health: Mutex::default(),
+            control: Mutex::new(supervise::Control::new(switch)),
+            moving: tokio::sync::Mutex::new(()),
+            level: AtomicU8::default(),
+            suspicion: tokio::sync::Notify::new(),
+            changes: tokio::sync::broadcast::Sender::new(64),
+            settings: ArcSwap::new(settings),
+        };
+        guard.review();
+        guard
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.load_full()
+    }
+
+    /// For a moment's use, as on a hit. Not to be held across an `await`.
+    #[inline]
+    pub fn settings_now(&self) -> arc_swap::Guard<Arc<Settings>> {
+        self.settings.load()
+    }
+
+    pub fn reconfigure(&self, settings: Arc<Settings>) {
+        self.pool.reconfigure(settings.database.clone());
+        self.slots.set_max(settings.database.max_connections);
+        self.rows.set(settings.database.max_rows_per_second.into());
+        self.settings.store(settings);
+        self.review();
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.settings.load().database.timeout
+    }
+
+    /// The most queries that one table may have running, which leaves room for the others.
+    pub fn table_concurrency(&self) -> usize {
+        let limit = self.slots.limit();
+        if self.settings.load().tables.len() > 1 { limit.div_ceil(2) } else { limit }
+    }
+
+    /// Whether a reader that holds a stale copy should rather not wait.
+    pub fn is_sick(&self, gate: &Gate) -> bool {
+        self.level() >= Level::Warning || self.breaker.is_suspect() || gate.breaker.is_suspect()
+    }
+
+    /// Whether a query would be refused, without waiting or using anything up.
+    pub fn check(&self, gate: &Gate, priority: Priority, demand: Demand) -> Result<(), Refusal> {
+        let background = demand == Demand::Background;
+        match gate.mode() {
+            Mode::CacheOnly => Err(Refusal::Switch(Mode::CacheOnly)),
+            mode if background && mode != Mode::Auto => Err(Refusal::Switch(mode)),
+            _ if self.breaker.is_open() => Err(Refusal::DatabaseDown),
+            _ if !gate.breaker.would_pass(Instant::now()) => Err(Refusal::TableDown),
+            _ if self.level() >= Level::Warning
+                && (background || priority == Priority::Optional) =>
+            {
+                Err(Refusal::Degraded)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for a connection and for the budget. Callers bound the wait, and their own number.
+    pub async fn admit(
+        &self,
+        gate: &Gate,
+        priority: Priority,
+        demand: Demand,
+    ) -> Result<Permit, Refusal> {
+        self.check(gate, priority, demand)?;
+        let limited = gate.limited.lock().clone();
+        if let Some(rate) = limited {
+            rate.take(1).await;
+        }
+        let (mut _waiting, mut background) = (None, None);
+        match demand {
+            Demand::Miss => {
+                self.misses_waiting.fetch_add(1, Relaxed);
+                _waiting = Some(Waiting(&self.misses_waiting));
+            }
+            Demand::Doubtful => self.doubtful.take(1).await,
+            Demand::Background => {
+                background = self.background.clone().acquire_owned().await.ok();
+                let patience = Instant::now() + BACKGROUND_PATIENCE;
+                while self.misses_waiting.load(Relaxed) > 0 && Instant::now() < patience {
+                    tokio::time::sleep(Duration::from_millis(2)).await;
+                }
+            }
+        }
+        let permit = Permit { _background: background, ..self.enter(demand).await };
+        self.check(gate, priority, demand)?;
+        gate.breaker.pass(Instant::now()).then_some(permit).ok_or(Refusal::TableDown)
+    }
+
+    async fn enter(&self, demand: Demand) -> Permit {
+        let _turn = self.turnstile.lock().await;
+        // The budget last, so that a query is charged in the second that it is sent.
+        let slot = self.slots.take().await;
+        self.budget.take(1).await;
+        Permit { _slot: slot, _background: None, demand }
+    }
+
+    /// Runs one query under the deadline, and learns from how it went.
+    pub async fn run<T>(
+        &self,
+        permit: Permit,
+        gate: &Gate,
+        query: impl Future<Output = Result<T, DbError>>,
+    ) -> Result<T, DbError> {
+        self.counters.queries.fetch_add(1, Relaxed);
+        let began = Instant::now();
+        let result = tokio::time::timeout(self.timeout(), query).await;
+        let result = result.unwrap_or_else(|_| Err(DbError::no_answer()));
+        let now = Instant::now();
+        self.counters.latency.observe(now - began, 1);
+        match &result {
+            Ok(_) => {
+                self.succeeded(gate, (permit.demand != Demand::Background).then(|| now - began))
+            }
+            Err(error) => self.failed(gate, error, now),
+        }
+        result
+    }
+
+    /// Counts a read that waited for the database, and whether it had to give up.
+    pub fn note_wait(&self, shed: bool) {
+        self.record(Sample { reads: 1, shed: shed.into(), ..Sample::default() });
+    }
+
+    fn succeeded(&self, gate: &Gate, latency: Option<Duration>) {
+        gate.breaker.succeed();
+        let slow = latency.is_some_and(|latency| latency > self.settings.load().degrade.slow_query);
+        if latency.is_some() {
+            self.slots.observe(latency.filter(|_| !slow));
+        }
+        if self.breaker.succeed() {
+            self.health.lock().forget();
+            self.review();
+        }
+        self.record(Sample { succeeded: 1, slow: slow.into(), ..Sample::default() });
+    }
+
+    fn failed(&self, gate: &Gate, error: &DbError, now: Instant) {
+        self.counters.failures.fetch_add(1, Relaxed);
+        // What the server itself refuses says nothing of its other tables.
+        let breaker = match error.fault {
+            Fault::Input | Fault::Data => return,
+            Fault::Slow | Fault::Denied | Fault::Schema => &gate.breaker,
+            Fault::Unreachable | Fault::NoAnswer | Fault::Login => {
+                self.suspect();
+                &self.breaker
+            }
+        };
+        if breaker.fail(now, self.settings.load().degrade.breaker_failures) {
+            tracing::warn!(%error, "queries keep failing; only trials go through for now");
+        }
+        if !matches!(error.fault, Fault::Denied | Fault::Schema) {
+            self.slots.observe(None);
+            self.record(Sample { failed: 1, ..Sample::default() });
+            self.review();
+        }
+    }
+
+    fn record(&self, sample: Sample) {
+        self.health.lock().record(sample, Instant::now(), self.settings.load().degrade.window);
+    }
+
+    fn level(&self) -> Level {
+        Level::from_repr(self.level.load(Relaxed)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,67 @@
+//! A rate that can change while it is in use.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use governor::clock::Clock;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+
+/// A waiter looks this often for a new rate.
+const LONGEST_NAP: Duration = Duration::from_millis(100);
+
+pub struct Rate(ArcSwap<Limiter>);
+
+struct Limiter {
+    per_second: f64,
+    burst: NonZeroU32,
+    inner: DefaultDirectRateLimiter,
+}
+
+impl Limiter {
+    /// The burst is a twentieth of a second's worth, so no second runs over by more than 5%.
+    fn new(per_second: f64) -> Limiter {
+        let burst = NonZeroU32::new((per_second / 20.0) as u32).unwrap_or(NonZeroU32::MIN);
+        let period = Duration::from_nanos((1e9 / per_second.max(0.01)).ceil() as u64);
+        let quota = Quota::with_period(period).expect("the period was rounded up");
+        Limiter { per_second, burst, inner: RateLimiter::direct(quota.allow_burst(burst)) }
+    }
+}
+
+impl Rate {
+    pub fn new(per_second: f64) -> Rate {
+        Rate(ArcSwap::from_pointee(Limiter::new(per_second)))
+    }
+
+    pub fn per_second(&self) -> f64 {
+        self.0.load().per_second
+    }
+
+    /// The most that [`Rate::take`] charges at once.
+    pub fn burst(&self) -> usize {
+        self.0.load().burst.get() as usize
+    }
+
+    pub fn set(&self, per_second: f64) {
+        if self.per_second() != per_second {
+            let limiter = Limiter::new(per_second);
+            // It starts empty, or each change would grant another burst.
+            _ = limiter.inner.check_n(limiter.burst);
+            self.0.store(Arc::new(limiter));
+        }
+    }
+
+    pub async fn take(&self, amount: usize) {
+        let Some(amount) = NonZeroU32::new(amount.try_into().unwrap_or(u32::MAX)) else { return };
+        while let Some(wait) = self.try_take(amount) {
+            tokio::time::sleep(wait.min(LONGEST_NAP)).await;
+        }
+    }
+
+    fn try_take(&self, amount: NonZeroU32) -> Option<Duration> {
+        let limiter = self.0.load();
+        let too_early = limiter.inner.check_n(amount.min(limiter.burst)).ok()?.err()?;
+        Some(too_early.wait_time_from(limiter.inner.clock().now()))
+    }
+}

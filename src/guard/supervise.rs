@@ -1,0 +1,165 @@
+//! Keeps the guard's level, rates and switch up to date, and probes a database in doubt.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use serde::Serialize;
+use tokio::sync::broadcast;
+
+use super::health::Gauges;
+use super::{DOUBTFUL_SHARE, Demand, Gate, Guard, Level, Rate, Switch, Verdict};
+use crate::config::Mode;
+
+pub(super) struct Control {
+    switch: Switch,
+    gates: BTreeMap<String, Arc<Gate>>,
+    verdict: Verdict,
+    /// This sidecar's part of the fleet's budget.
+    fleet_share: f64,
+    /// One for all the tables on `limited`, so that together they stay within its share.
+    limited: Arc<Rate>,
+}
+
+impl Control {
+    pub fn new(switch: Switch) -> Control {
+        let limited = Arc::new(Rate::new(1.0));
+        Control {
+            switch,
+            gates: BTreeMap::new(),
+            verdict: Verdict::NORMAL,
+            fleet_share: f64::MAX,
+            limited,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LevelChange {
+    pub level: Level,
+    pub previous: Level,
+    pub reason: &'static str,
+}
+
+impl Guard {
+    /// The same gate for as long as the process lives, whatever becomes of the table.
+    pub fn gate(&self, table: &str) -> Arc<Gate> {
+        let gate = self.control.lock().gates.entry(table.into()).or_default().clone();
+        self.review();
+        gate
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.control.lock().verdict
+    }
+
+    pub fn breaker_is_open(&self) -> bool {
+        self.breaker.is_open()
+    }
+
+    /// Queries a second allowed now.
+    pub fn budget(&self) -> f64 {
+        self.budget.per_second()
+    }
+
+    /// Queries running, and how many may.
+    pub fn concurrency(&self) -> (usize, usize) {
+        (self.slots.used(), self.slots.limit())
+    }
+
+    pub fn level_changes(&self) -> broadcast::Receiver<LevelChange> {
+        self.changes.subscribe()
+    }
+
+    pub fn switch(&self) -> Switch {
+        self.control.lock().switch.clone()
+    }
+
+    /// If `change` moves the switch, logs and saves its position. False if that couldn't be saved.
+    pub async fn move_switch(&self, change: impl FnOnce(&mut Switch)) -> bool {
+        let _in_order = self.moving.lock().await;
+        let mut switch = self.switch();
+        change(&mut switch);
+        if std::mem::replace(&mut self.control.lock().switch, switch.clone()) == switch {
+            return true;
+        }
+        tracing::warn!(position = %serde_json::json!(switch), "the degrade switch moved");
+        self.review();
+        let settings = self.settings();
+        let saved = crate::disk::in_background(move || {
+            switch.save(&settings.data_dir, settings.degrade.mode)
+        });
+        let warn =
+            |error: &_| tracing::warn!(%error, "the switch's position won't survive a restart");
+        saved.await.inspect_err(warn).is_ok()
+    }
+
+    pub fn set_fleet_share(&self, queries_per_second: f64) {
+        self.control.lock().fleet_share = queries_per_second;
+        self.review();
+    }
+
+    /// Judges the database afresh, and applies the level and the switch.
+    pub fn review(&self) {
+        let settings = self.settings.load();
+        let mut control = self.control.lock();
+        let (used, limit) = self.concurrency();
+        let gauges = Gauges { breaker_open: self.breaker.is_open(), pool_full: used >= limit };
+        let mut verdict = self.health.lock().judge(gauges, Instant::now(), &settings.degrade);
+        self.level.store(verdict.level as u8, Relaxed);
+
+        let whole = f64::from(settings.database.max_queries_per_second).min(control.fleet_share);
+        let part = |share: f64| (whole * share).max(whole.min(1.0));
+        self.budget.set(part(verdict.share));
+        self.doubtful.set(part(verdict.share * DOUBTFUL_SHARE));
+        control.limited.set(part(settings.degrade.limited_share));
+        for (table, gate) in &control.gates {
+            let mode = control.switch.mode(table);
+            gate.mode.store(mode as u8, Relaxed);
+            *gate.limited.lock() = (mode == Mode::Limited).then(|| control.limited.clone());
+        }
+
+        if control.switch.all.mode != Mode::Auto {
+            (verdict.level, verdict.reason) =
+                (Level::Critical, "the operator has moved the switch");
+        }
+        let previous = std::mem::replace(&mut control.verdict, verdict).level;
+        if previous != verdict.level {
+            let Verdict { level, reason, .. } = verdict;
+            if level > previous.max(Level::Jitter) {
+                tracing::warn!(%level, %previous, reason, "the level rose");
+            } else {
+                tracing::info!(%level, %previous, reason, "the level changed");
+            }
+            self.counters.level_changes.fetch_add(1, Relaxed);
+            _ = self.changes.send(LevelChange { level, previous, reason });
+        }
+    }
+
+    /// Asks for a probe, so that an outage is noticed though no read misses.
+    pub fn suspect(&self) {
+        self.suspicion.notify_one();
+    }
+
+    /// Probes from the first doubt until the database answers. With the breaker open, nothing
+    /// else reaches it, so recovery needs no traffic.
+    pub async fn probe_when_in_doubt(&self) {
+        let gate = Gate::default();
+        loop {
+            self.suspicion.notified().await;
+            loop {
+                if self.breaker.pass(Instant::now()) {
+                    let permit = self.enter(Demand::Background).await;
+                    _ = self
+                        .run(permit, &gate, self.pool.row("SELECT /* seawall:probe */ 1"))
+                        .await;
+                }
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                if !self.breaker.is_suspect() {
+                    break;
+                }
+            }
+        }
+    }
+}

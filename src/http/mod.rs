@@ -1,0 +1,313 @@
+//! The read listener, and the HTTP server that every listener runs on.
+//!
+//! Reads go to one service with no router in front: a hit is answered before its future is polled.
+
+pub mod access;
+pub mod ids;
+mod lookup;
+mod problem;
+mod respond;
+mod server;
+mod watchdog;
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, Either};
+use http::request::Parts;
+use http::{Method, Request};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use self::ids::Ids;
+use self::lookup::{Asked, Lookup};
+pub use self::problem::{Kind, Problem};
+pub use self::server::Server;
+use crate::batch::Loader;
+use crate::cache::{Entry, Table};
+use crate::flight::Failure;
+use crate::key::{Comparison, KeyFormat, KeyKind};
+use crate::read::{self, Answer, Content, Interrupted, Terms};
+use crate::stats::Outcome;
+
+pub type Response = http::Response<Full<Bytes>>;
+
+/// Enough for the most ids, each of the longest.
+const MAX_BODY_BYTES: usize = 4 << 20;
+const BODY_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Reads(Arc<Inner>);
+
+struct Inner {
+    loader: Arc<Loader>,
+    ready: Arc<AtomicBool>,
+}
+
+/// What is left to do for a request that memory couldn't answer.
+enum Rest {
+    Load(Arc<Table>, Lookup),
+    /// The table can't be described just now.
+    Describe,
+}
+
+impl hyper::service::Service<Request<Incoming>> for Reads {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = Either<
+        Ready<Result<Response, Infallible>>,
+        BoxFuture<'static, Result<Response, Infallible>>,
+    >;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        let (mut request, body) = request.into_parts();
+        let rest = match self.route(&mut request) {
+            Ok(Either::Left(response)) => return Either::Left(ready(Ok(response))),
+            Err(problem) => return Either::Left(ready(Ok(problem.response()))),
+            Ok(Either::Right(rest)) => rest,
+        };
+        let reads = self.clone();
+        Either::Right(Box::pin(async move {
+            Ok(reads.wait(request, body, rest).await.unwrap_or_else(|problem| problem.response()))
+        }))
+    }
+}
+
+impl Reads {
+    pub fn new(loader: Arc<Loader>, ready: Arc<AtomicBool>) -> Reads {
+        Reads(Arc::new(Inner { loader, ready }))
+    }
+
+    #[inline]
+    fn route(&self, request: &mut Parts) -> Result<Either<Response, Option<Rest>>, Problem> {
+        let is_get = request.method == Method::GET || request.method == Method::HEAD;
+        let path = request.uri.path();
+        if is_get
+            && !path.starts_with("/v1/")
+            && let Some(response) = health(path, &self.0.ready)
+        {
+            return Ok(Either::Left(response));
+        }
+        let cache = &self.0.loader.cache;
+        access::check(&cache.guard.settings_now().reads, &request.uri, &request.headers)?;
+        let (name, id) = target(path)?;
+        if !is_get {
+            return match (&request.method, id) {
+                (&Method::POST, Some("batch")) => Ok(Either::Right(None)),
+                (_, Some("batch")) => Err(Problem::allow_only("GET, HEAD, POST")),
+                _ => Err(Problem::allow_only("GET, HEAD")),
+            };
+        }
+        Ok(match self.attempt(request, name, id.map_or(Asked::Query, Asked::Path))? {
+            Either::Left(lookup) => {
+                let arrived = lookup.arrived;
+                Either::Left(lookup.finish(request, arrived))
+            }
+            Either::Right(rest) => Either::Right(Some(rest)),
+        })
+    }
+
+    /// Gives the lookup if memory answered it all.
+    #[inline]
+    fn attempt(
+        &self,
+        request: &Parts,
+        name: &str,
+        asked: Asked<'_>,
+    ) -> Result<Either<Lookup, Rest>, Problem> {
+        let cache = &self.0.loader.cache;
+        let (catalog, name) = (cache.catalog(), ids::decode(name)?);
+        let Entry { table, settings, .. } =
+            catalog.get(&*name).ok_or_else(|| Problem::unknown_table(&name))?;
+        let Ok(table) = table else { return Ok(Either::Right(Rest::Describe)) };
+        let mut lookup = Lookup::parse(request, asked, Ids { format: &table.shape.key, settings })?;
+        Ok(match lookup.take_hits(cache, table) || lookup.is_too_large() {
+            true => Either::Left(lookup),
+            false => Either::Right(Rest::Load(table.clone(), lookup)),
+        })
+    }
+
+    async fn wait(
+        &self,
+        mut request: Parts,
+        body: Incoming,
+        mut rest: Option<Rest>,
+    ) -> Result<Response, Problem> {
+        #[derive(serde::Deserialize)]
+        struct Batch<'a> {
+            #[serde(borrow)]
+            ids: Vec<&'a RawValue>,
+            #[serde(default)]
+            partial: bool,
+        }
+        let (loader, cache) = (&self.0.loader, &self.0.loader.cache);
+        let body = if request.method == Method::POST {
+            Some(read_body(body, MAX_BODY_BYTES).await?)
+        } else {
+            None
+        };
+        let batch = body.as_deref().map(parse_json::<Batch<'_>>).transpose()?;
+        let uri = request.uri.clone();
+        let (name, id) = target(uri.path())?;
+        let asked = match (&batch, id) {
+            (Some(batch), _) => Asked::Body { ids: &batch.ids, partial: batch.partial },
+            (None, id) => id.map_or(Asked::Query, Asked::Path),
+        };
+        let (timeout, mut has_waited) = (cache.guard.timeout(), false);
+        let deadline = Instant::now() + timeout;
+        loop {
+            let next = match rest.take() {
+                Some(rest) => Either::Right(rest),
+                None => self.attempt(&request, name, asked)?,
+            };
+            match next {
+                Either::Left(lookup) => return Ok(lookup.finish(&mut request, cache.clock.now())),
+                Either::Right(Rest::Load(table, lookup)) => {
+                    let terms = Terms { strict: lookup.strict, arrived: lookup.arrived, deadline };
+                    match read::read(loader, &table, lookup.unanswered(), terms).await {
+                        Ok(answers) => {
+                            return Ok(self.answer(&mut request, &table, lookup, answers));
+                        }
+                        Err(Interrupted::TooLarge) => return Err(lookup::too_large()),
+                        Err(Interrupted::Retired) => tokio::task::yield_now().await,
+                    }
+                }
+                // It may be back in a moment, as when a migration drops and creates it.
+                Either::Right(Rest::Describe)
+                    if !has_waited && cache.barrier.is_moving(cache.clock.now(), timeout / 4) =>
+                {
+                    cache
+                        .barrier
+                        .wait(cache.clock.now(), (timeout / 4).min(deadline - Instant::now()))
+                        .await;
+                    has_waited = true;
+                }
+                Either::Right(Rest::Describe) => {
+                    return self.without_table(&mut request, name, asked);
+                }
+            }
+        }
+    }
+
+    fn answer(
+        &self,
+        request: &mut Parts,
+        table: &Arc<Table>,
+        lookup: Lookup,
+        answers: Vec<Answer>,
+    ) -> Response {
+        let view = self.0.loader.cache.view(table);
+        for (answer, key) in answers.iter().zip(lookup.unanswered()) {
+            match answer.outcome {
+                Outcome::Hit => view.count_hits(std::slice::from_ref(key)),
+                outcome => table.stats().count(outcome, 1),
+            };
+        }
+        self.0.loader.cache.latency.observe(view.now.since(lookup.arrived), 1);
+        let render = |content: &Content, body: &mut Vec<u8>| match content {
+            Content::Row(row) => table.layout.render(row, body),
+            _ => body.extend_from_slice(
+                view.rules().settings.fallback.as_deref().unwrap_or("null").as_bytes(),
+            ),
+        };
+        lookup.complete(request, answers, render, view.now)
+    }
+
+    /// With no description, ids can only be counted, and answered with the fallback or a 503.
+    fn without_table(
+        &self,
+        request: &mut Parts,
+        name: &str,
+        asked: Asked<'_>,
+    ) -> Result<Response, Problem> {
+        let (cache, name) = (&self.0.loader.cache, ids::decode(name)?);
+        let Entry { table, settings, listing } =
+            cache.catalog().get(&*name).cloned().ok_or_else(|| Problem::unknown_table(&name))?;
+        let failure = Failure::Undescribed(table.err().unwrap_or("it is being described".into()));
+        let width = match asked {
+            Asked::Path(path) => path.split('/').count(),
+            _ => settings.key.as_ref().map_or(1, Vec::len),
+        };
+        let any_text = KeyFormat(vec![KeyKind::Text(Comparison::Exact); width]);
+        let Ok(lookup) =
+            Lookup::parse(request, asked, Ids { format: &any_text, settings: &settings })
+        else {
+            return Ok(respond::problem(&Problem::from(&failure), Outcome::Refused));
+        };
+        let fallback = settings.fallback.as_deref().filter(|_| !lookup.strict);
+        let answer = match fallback {
+            Some(_) => Answer::new(Outcome::Fallback, Content::Fallback),
+            None => Answer::new(Outcome::Refused, Content::Failed(failure)),
+        };
+        listing.stats.count(answer.outcome, lookup.unanswered().len() as u64);
+        let answers = vec![answer; lookup.unanswered().len()];
+        let render = |_: &Content, body: &mut Vec<u8>| {
+            body.extend_from_slice(fallback.unwrap_or_default().as_bytes())
+        };
+        Ok(lookup.complete(request, answers, render, cache.clock.now()))
+    }
+}
+
+/// The table's name and the id, both still encoded.
+#[inline]
+fn target(path: &str) -> Result<(&str, Option<&str>), Problem> {
+    let rest = path
+        .strip_prefix("/v1/")
+        .ok_or_else(|| Problem::new(Kind::NotFound, "rows are at /v1/TABLE/ID"))?;
+    Ok(match rest.bytes().position(|byte| byte == b'/') {
+        Some(slash) => (&rest[..slash], Some(&rest[slash + 1..])),
+        None => (rest, None),
+    })
+}
+
+/// `/healthz` and `/readyz`, which every listener answers for anyone.
+pub fn health(path: &str, ready: &AtomicBool) -> Option<Response> {
+    match path {
+        "/readyz" if !ready.load(Relaxed) => {
+            Some(Problem::new(Kind::Unavailable, "warming up, or shutting down").response())
+        }
+        "/healthz" | "/readyz" => {
+            let response =
+                http::Response::builder().header(http::header::CONTENT_TYPE, "text/plain");
+            response.body(Full::from("ok\n")).ok()
+        }
+        _ => None,
+    }
+}
+
+pub async fn read_body<B>(body: B, limit: usize) -> Result<Bytes, Problem>
+where
+    B: http_body::Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>>,
+{
+    let too_large =
+        || Problem::new(Kind::TooLarge, format!("a body may be {} MiB at most", limit >> 20));
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_PATIENCE, Limited::new(body, limit).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(_)) => Err(Problem::new(Kind::BadRequest, "the body broke off")),
+        Err(_) => Err(Problem::new(
+            Kind::SlowClient,
+            format!("the body must arrive within {BODY_PATIENCE:?}"),
+        )),
+    }
+}
+
+/// Editors on Windows put a byte order mark before a saved body.
+pub fn parse_json<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, Problem> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(Problem::new(Kind::BadRequest, "the body must be a JSON object, in UTF-8"));
+    }
+    serde_json::from_slice(body).map_err(|error| {
+        Problem::new(Kind::BadRequest, format!("the body is not as expected: {error}"))
+    })
+}

@@ -1,0 +1,113 @@
+//! The normal form of each type of key column.
+
+use std::borrow::Cow;
+
+use jiff::civil::{Date, DateTime};
+use jiff::fmt::temporal::Pieces;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeyKind {
+    Integer {
+        min: i64,
+        max: u64,
+    },
+    Uuid,
+    Text(Comparison),
+    Decimal,
+    Boolean,
+    Date,
+    /// A date and time. An instant is normalised to UTC.
+    Timestamp {
+        instant: bool,
+    },
+    /// Written as rows show it: `\x` and hex digits.
+    Binary,
+}
+
+/// How the database compares a text column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    Exact,
+    /// Trailing spaces don't count.
+    Padded,
+    AsciiCaseBlind,
+    /// By rules that the sidecar can't reproduce.
+    Database,
+}
+
+impl KeyKind {
+    pub fn signed(bits: u32) -> KeyKind {
+        KeyKind::Integer { min: i64::MIN >> (64 - bits), max: u64::MAX >> (65 - bits) }
+    }
+
+    pub fn unsigned(bits: u32) -> KeyKind {
+        KeyKind::Integer { min: 0, max: u64::MAX >> (64 - bits) }
+    }
+
+    pub(super) fn expectation(&self) -> Cow<'static, str> {
+        match self {
+            KeyKind::Integer { min, max } => format!("an integer from {min} to {max}").into(),
+            KeyKind::Uuid => "a UUID".into(),
+            KeyKind::Text(_) => "text with no NUL character".into(),
+            KeyKind::Decimal => "a decimal number".into(),
+            KeyKind::Boolean => "true or false".into(),
+            KeyKind::Date => "a date such as 2006-02-15".into(),
+            KeyKind::Timestamp { .. } => "a time such as 2006-02-15T04:34:33".into(),
+            KeyKind::Binary => "pairs of hex digits".into(),
+        }
+    }
+
+    /// For the kinds that are kept as text.
+    pub(super) fn normalise<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+        match self {
+            KeyKind::Text(_) if text.contains('\0') => None,
+            KeyKind::Text(Comparison::Padded) => Some(text.trim_end_matches(' ').into()),
+            KeyKind::Text(Comparison::AsciiCaseBlind) => Some(text.to_ascii_lowercase().into()),
+            KeyKind::Text(_) | KeyKind::Integer { .. } | KeyKind::Uuid => Some(text.into()),
+            KeyKind::Decimal => decimal(text).map(Cow::from),
+            KeyKind::Boolean => match text.to_ascii_lowercase().as_str() {
+                "true" | "t" | "1" => Some("true".into()),
+                "false" | "f" | "0" => Some("false".into()),
+                _ => None,
+            },
+            KeyKind::Date => {
+                let date: Date = text.parse().ok().filter(|_| text.len() <= "2006-02-15".len())?;
+                (date.year() >= 1).then(|| date.to_string().into())
+            }
+            KeyKind::Timestamp { instant } => timestamp(text, *instant).map(Cow::from),
+            KeyKind::Binary => {
+                let bytes = hex::decode(text.strip_prefix("\\x").unwrap_or(text)).ok()?;
+                Some(format!("\\x{}", hex::encode(bytes)).into())
+            }
+        }
+    }
+}
+
+fn decimal(text: &str) -> Option<String> {
+    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let mut all = whole.bytes().chain(fraction.bytes()).peekable();
+    if all.peek().is_none() || !all.all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+    let is_zero = whole.is_empty() && fraction.is_empty();
+    let sign = if text.starts_with('-') && !is_zero { "-" } else { "" };
+    let point = if fraction.is_empty() { "" } else { "." };
+    Some(format!("{sign}{whole:0>1}{point}{fraction}"))
+}
+
+fn timestamp(text: &str, instant: bool) -> Option<String> {
+    let pieces = Pieces::parse(text).ok()?;
+    let local = DateTime::from_parts(pieces.date(), pieces.time().unwrap_or_default());
+    let time = match pieces.to_numeric_offset() {
+        Some(offset) if instant => {
+            local.checked_sub(offset.duration_since(jiff::tz::Offset::UTC)).ok()?
+        }
+        Some(_) => return None,
+        None => local,
+    };
+    // Databases keep microseconds, and would round a finer key onto another key's row.
+    (time.year() >= 1 && time.subsec_nanosecond() % 1000 == 0).then(|| time.to_string())
+}

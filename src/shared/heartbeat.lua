@@ -1,0 +1,26 @@
+-- One sidecar's heartbeat. Gives the number of members, the switch if it was moved later than
+-- the caller's, and the invalidations after the caller's last.
+local members, switch, drops, anchors = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local member, moved_at, position, last_drop, lineage, anchor = unpack(ARGV)
+local now = tonumber(redis.call('TIME')[1])
+
+redis.call('ZADD', members, now, member)
+redis.call('ZREMRANGEBYSCORE', members, '-inf', now - 30)
+redis.call('EXPIRE', members, 60)
+
+local stored = redis.call('HMGET', switch, 'moved_at', 'position')
+local ahead = tonumber(moved_at) - tonumber(stored[1] or 0)
+if ahead > 0 then
+  redis.call('HSET', switch, 'moved_at', moved_at, 'position', position)
+end
+
+-- Feed positions, about one a minute, from which a new member can read up on past changes.
+local newest = redis.call('ZRANGE', anchors, -1, -1, 'WITHSCORES')
+local age = now - tonumber(newest[2] or 0)
+if anchor ~= '' and (age >= 60 or (age >= 1 and not string.find(newest[1], lineage, 1, true))) then
+  redis.call('ZADD', anchors, now, anchor)
+  redis.call('ZREMRANGEBYRANK', anchors, 0, -65)
+  redis.call('EXPIRE', anchors, 86400)
+end
+
+return { redis.call('ZCARD', members), ahead < 0 and stored[2], redis.call('XRANGE', drops, '(' .. last_drop, '+') }

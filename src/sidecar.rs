@@ -1,0 +1,238 @@
+//! Puts the parts together: starts, reloads and stops one sidecar.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::admin::{self, Admin};
+use crate::batch::Loader;
+use crate::cache::Cache;
+use crate::clock::Clock;
+use crate::config::{Address, Problems, Settings};
+use crate::db::Session;
+use crate::feed::{Follower, Link, Startup};
+use crate::guard::{Guard, Switch};
+use crate::http::{Reads, Server};
+use crate::shared::Shared;
+use crate::{audit, disk, snapshot, upkeep, warm};
+
+/// For the admin and probe listeners.
+const OPERATOR_CONNECTIONS: usize = 256;
+/// The longest that an admin request, such as a snapshot, may take.
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(600);
+/// Serving begins after this even if the feed is still replaying what came after the snapshot.
+const REPLAY_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A running sidecar. Dropping it ends it at once; [`Sidecar::stop`] does so gracefully.
+pub struct Sidecar {
+    admin: Arc<Admin>,
+    addresses: Vec<Address>,
+    reloaded: Arc<Notify>,
+    draining: CancellationToken,
+    servers: JoinSet<()>,
+    /// None of these ends by itself.
+    tasks: JoinSet<()>,
+}
+
+impl Sidecar {
+    /// Returns once it is listening. A database that can't be reached is no reason to refuse.
+    pub async fn start(settings: Settings, clock: Clock) -> anyhow::Result<Sidecar> {
+        Sidecar::start_in(0, settings, clock).await
+    }
+
+    /// Sidecars of different realms share nothing through the shared tier.
+    pub(crate) async fn start_in(
+        realm: u64,
+        settings: Settings,
+        clock: Clock,
+    ) -> anyhow::Result<Sidecar> {
+        crate::choose_tls_provider();
+        let settings = Arc::new(settings);
+        let switch = Switch::restore(&settings.data_dir, settings.degrade.mode);
+        let (cache, chores) = Cache::new(Guard::new(settings.clone(), switch), clock);
+        let shared = settings.shared.as_ref().map(Shared::check).transpose()?;
+        let shared = shared.map(|()| Arc::new(Shared::new(cache.clone(), realm)));
+        let level_changes = cache.guard.level_changes();
+
+        let mut follower = Follower::new(cache.clone());
+        let reached = match follower.start().await {
+            Ok(()) => true,
+            Err(Startup::Refused(problems)) => bail!(Problems(problems)),
+            Err(Startup::Unreachable(error)) => {
+                tracing::warn!(database = %settings.database.url, %error, "starting without the database");
+                false
+            }
+        };
+        let bind = |setting: &str, address: &Address| {
+            Server::bind(address).with_context(|| format!("{setting}: can't listen on {address}"))
+        };
+        let (reads, operators) = (
+            bind("listen", &settings.reads.listen)?,
+            bind("admin.listen", &settings.admin.listen)?,
+        );
+        let probes = settings
+            .probe_listen
+            .as_ref()
+            .map(|address| bind("probe_listen", address))
+            .transpose()?;
+
+        let restoring = cache.clone();
+        let restored = disk::in_background(move || Ok(snapshot::restore(&restoring))).await?;
+        let replays = restored.has_rows();
+        if reached && !replays {
+            follower.begin().await;
+        }
+        let (mut tasks, reloaded) = (JoinSet::new(), Arc::new(Notify::new()));
+        tasks.spawn(follower.run(reloaded.clone()));
+        if reached && replays {
+            cache.barrier.wait(cache.started, REPLAY_PATIENCE).await;
+        }
+        if let Some(shared) = &shared {
+            shared.join().await;
+            tasks.spawn(shared.clone().keep_in_touch());
+        }
+
+        let loader = Arc::new(Loader { cache: cache.clone(), shared });
+        let admin = Arc::new(Admin {
+            loader: loader.clone(),
+            ready: Arc::<AtomicBool>::default(),
+            jobs: warm::Jobs::default(),
+        });
+        tasks.spawn(loader.clone().refresh(chores.refreshes));
+        tasks.spawn(audit::run(cache.clone(), chores.audits));
+        tasks.spawn(admin::webhook::run(cache.clone(), level_changes));
+        tasks.spawn(upkeep::tidy(cache.clone()));
+        tasks.spawn(upkeep::write_snapshots(cache.clone()));
+        tasks.spawn(upkeep::warm_then_keep_filters(admin.clone(), restored, reached));
+
+        let addresses = [&reads, &operators]
+            .into_iter()
+            .chain(&probes)
+            .map(|server| server.address().clone())
+            .collect();
+        let (mut servers, draining) = (JoinSet::new(), CancellationToken::new());
+        let service = Reads::new(loader, admin.ready.clone());
+        servers.spawn(reads.serve(
+            service,
+            settings.max_client_connections,
+            move || cache.guard.timeout(),
+            draining.clone(),
+        ));
+        let probes = probes.map(|server| (server, admin::probe_router(admin.clone())));
+        for (server, router) in
+            [(operators, admin::router(admin.clone()))].into_iter().chain(probes)
+        {
+            servers.spawn(server.serve(
+                TowerToHyperService::new(router),
+                OPERATOR_CONNECTIONS,
+                || OPERATOR_PATIENCE,
+                draining.clone(),
+            ));
+        }
+        Ok(Sidecar { admin, addresses, reloaded, draining, servers, tasks })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.addresses[0]
+    }
+
+    pub fn admin_address(&self) -> &Address {
+        &self.addresses[1]
+    }
+
+    pub fn probe_address(&self) -> Option<&Address> {
+        self.addresses.get(2)
+    }
+
+    pub(crate) fn loader(&self) -> &Arc<Loader> {
+        &self.admin.loader
+    }
+
+    /// Resolves when start-up warm-up has ended.
+    pub fn ready(&self) -> impl Future<Output = ()> + use<> {
+        let ready = self.admin.ready.clone();
+        async move {
+            while !ready.load(Relaxed) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }
+    }
+
+    /// Resolves only if a part of the sidecar has crashed.
+    pub async fn broken(&mut self) {
+        tokio::select! {
+            _ = self.tasks.join_next() => {}
+            _ = self.servers.join_next() => {}
+        }
+    }
+
+    /// Takes on new settings and keeps the cache, or changes nothing and says why.
+    pub async fn reload(&self, settings: Settings) -> anyhow::Result<()> {
+        let cache = &self.admin.loader.cache;
+        let fixed = needing_restart(&cache.guard.settings(), &settings);
+        if !fixed.is_empty() {
+            bail!("{} can't change without a restart", fixed.join(", "));
+        }
+        settings.shared.as_ref().map(Shared::check).transpose()?;
+        let examined = match Session::open(&settings.database.url, settings.database.timeout).await
+        {
+            Ok(session) => {
+                Follower::examine(&mut Link::new(session, &settings.database.url), &settings)
+                    .await
+                    .map(drop)
+            }
+            Err(error) => Err(Startup::from_connect(error, &settings)),
+        };
+        // An outage must not hold up a rotated token or a lowered budget.
+        if let Err(Startup::Refused(problems)) = examined {
+            bail!(Problems(problems));
+        }
+        cache.store.set_limits(settings.cache.max_bytes, settings.cache.max_entries);
+        cache.guard.reconfigure(Arc::new(settings));
+        self.reloaded.notify_one();
+        Ok(())
+    }
+
+    /// Answers the requests under way, writes the snapshot, and leaves the fleet.
+    pub async fn stop(mut self) {
+        let loader = self.admin.loader.clone();
+        self.admin.ready.store(false, Relaxed);
+        self.admin.jobs.cancel_all();
+        self.draining.cancel();
+        while self.servers.join_next().await.is_some() {}
+        // So that the snapshot's position is as late as can be, and the next start has least to replay.
+        loader.cache.barrier.wait(loader.cache.clock.now(), Duration::from_millis(100)).await;
+        self.tasks.shutdown().await;
+        if let Some(shared) = &loader.shared {
+            shared.leave().await;
+        }
+        _ = snapshot::write(&loader.cache).await;
+    }
+}
+
+impl Drop for Sidecar {
+    fn drop(&mut self) {
+        self.admin.jobs.cancel_all();
+    }
+}
+
+fn needing_restart(old: &Settings, new: &Settings) -> Vec<&'static str> {
+    let same = [
+        ("listen", old.reads.listen == new.reads.listen),
+        ("admin.listen", old.admin.listen == new.admin.listen),
+        ("probe_listen", old.probe_listen == new.probe_listen),
+        ("max_client_connections", old.max_client_connections == new.max_client_connections),
+        ("data_dir", old.data_dir == new.data_dir),
+        ("the database in database.url", old.database.url.place() == new.database.url.place()),
+        ("cache.policy", old.cache.policy == new.cache.policy),
+        ("feed.audit_one_in", old.feed.audit_one_in == new.feed.audit_one_in),
+        ("whether there is a [shared] tier", old.shared.is_some() == new.shared.is_some()),
+    ];
+    same.into_iter().filter(|(_, same)| !same).map(|(name, _)| name).collect()
+}

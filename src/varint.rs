@@ -1,0 +1,36 @@
+//! Little-endian base-128 integers, which keep keys, rows and snapshots small.
+
+#[inline]
+pub fn push(out: &mut impl Extend<u8>, mut value: u128) {
+    while value >= 0x80 {
+        out.extend([value as u8 | 0x80]);
+        value >>= 7;
+    }
+    out.extend([value as u8]);
+}
+
+/// Takes one integer off the front. `None` if the bytes end first.
+#[inline]
+pub fn take(bytes: &mut &[u8]) -> Option<u128> {
+    let mut value = 0;
+    for shift in (0..u128::BITS).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u128::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+/// Appends `chunk` behind its length.
+pub fn push_chunk(out: &mut Vec<u8>, chunk: &[u8]) {
+    push(out, chunk.len() as u128);
+    out.extend_from_slice(chunk);
+}
+
+#[inline]
+pub fn take_chunk<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = usize::try_from(take(bytes)?).ok()?;
+    bytes.split_off(..length)
+}

@@ -1,0 +1,137 @@
+//! Warm-ups as an operator sees them: progress, an end, and a way to cancel.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+pub const MAX_RUNNING: usize = 16;
+const REMEMBERED: usize = 64;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, utoipa::ToSchema,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum JobState {
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct JobReport {
+    pub id: u64,
+    /// Null for every table.
+    pub table: Option<String>,
+    pub state: JobState,
+    /// Rows stored so far.
+    pub rows: u64,
+    /// A guess at the rows that there are to read.
+    pub total: u64,
+    /// Why it ended early.
+    pub detail: Option<String>,
+}
+
+pub struct Job {
+    id: u64,
+    table: Option<String>,
+    pub(super) rows: AtomicU64,
+    pub(super) total: AtomicU64,
+    end: Mutex<(JobState, Option<String>)>,
+    cancel: CancellationToken,
+}
+
+impl Job {
+    pub fn report(&self) -> JobReport {
+        let (state, detail) = self.end.lock().clone();
+        let rows = self.rows.load(Relaxed);
+        JobReport {
+            id: self.id,
+            table: self.table.clone(),
+            state,
+            rows,
+            total: self.total.load(Relaxed).max(rows),
+            detail,
+        }
+    }
+
+    pub fn cancel(&self) {
+        self.finish(JobState::Cancelled, None);
+        self.cancel.cancel();
+    }
+
+    /// `work` gives whether memory filled up, or what went wrong.
+    pub(super) async fn run(
+        &self,
+        deadline: Duration,
+        work: impl Future<Output = Result<bool, String>>,
+    ) {
+        match tokio::time::timeout(deadline, self.cancel.run_until_cancelled(work)).await {
+            Ok(None) => {}
+            Ok(Some(Ok(full))) => {
+                self.finish(JobState::Done, full.then(|| "memory is full".into()))
+            }
+            Ok(Some(Err(problem))) => self.finish(JobState::Failed, Some(problem)),
+            Err(_) => self.finish(JobState::Failed, Some("warm.deadline passed".into())),
+        }
+    }
+
+    fn finish(&self, state: JobState, detail: Option<String>) {
+        let mut end = self.end.lock();
+        if end.0 == JobState::Running {
+            tracing::info!(job = self.id, %state, rows = self.rows.load(Relaxed), detail, "warm-up ended");
+            *end = (state, detail);
+        }
+    }
+
+    fn is_running(&self) -> bool {
+        self.end.lock().0 == JobState::Running
+    }
+}
+
+#[derive(Default)]
+pub struct Jobs(Mutex<VecDeque<Arc<Job>>>);
+
+impl Jobs {
+    /// `None` if too many are running.
+    pub fn open(&self, table: Option<String>) -> Option<Arc<Job>> {
+        let mut jobs = self.0.lock();
+        if jobs.iter().filter(|job| job.is_running()).count() >= MAX_RUNNING {
+            return None;
+        }
+        let id = jobs.back().map_or(1, |last| last.id + 1);
+        if let Some(oldest) =
+            jobs.iter().position(|job| !job.is_running()).filter(|_| jobs.len() >= REMEMBERED)
+        {
+            jobs.remove(oldest);
+        }
+        let (rows, total, cancel) = Default::default();
+        jobs.push_back(Arc::new(Job {
+            id,
+            table,
+            rows,
+            total,
+            end: Mutex::new((JobState::Running, None)),
+            cancel,
+        }));
+        jobs.back().cloned()
+    }
+
+    pub fn get(&self, id: u64) -> Option<Arc<Job>> {
+        self.0.lock().iter().find(|job| job.id == id).cloned()
+    }
+
+    pub fn reports(&self) -> Vec<JobReport> {
+        self.0.lock().iter().map(|job| job.report()).collect()
+    }
+
+    pub fn cancel_all(&self) {
+        self.0.lock().iter().for_each(|job| job.cancel());
+    }
+}

@@ -1,0 +1,104 @@
+//! Background reads of a table: behind live misses, inside the budget, and at a bounded rate of rows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::batch;
+use crate::cache::{Cache, Table};
+use crate::clock::Time;
+use crate::db::{self, DbError, Fault, Fetched, Plan, Purpose, Query};
+use crate::guard::{Demand, Permit};
+use crate::key::Key;
+
+const PAUSE: Duration = Duration::from_millis(200);
+const PAGE_BYTES: usize = 1 << 20;
+const PAGE_ROWS: usize = 20_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Stopped {
+    #[error("the table's definition changed")]
+    Retired,
+    #[error(transparent)]
+    Failed(#[from] DbError),
+}
+
+#[derive(Clone, Copy)]
+pub struct Background<'a> {
+    pub cache: &'a Cache,
+    pub table: &'a Arc<Table>,
+}
+
+pub struct Page {
+    pub fetched: Fetched,
+    pub began: Time,
+}
+
+impl Background<'_> {
+    /// Pauses for as long as the guard refuses background work. Callers bound the wait.
+    async fn admit(&self, rows: usize) -> Result<(Permit, Arc<Plan>), Stopped> {
+        let Background { cache, table } = self;
+        cache.guard.rows.take(rows).await;
+        while !table.is_retired() {
+            if let Some(plan) = table.plan.load_full()
+                && let Ok(permit) = cache
+                    .guard
+                    .admit(&table.listing.gate, table.priority(), Demand::Background)
+                    .await
+            {
+                return Ok((permit, plan));
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+        Err(Stopped::Retired)
+    }
+
+    /// `query` gets the number of times that it has been too slow. Outages are waited out.
+    pub async fn fetch(
+        &self,
+        rows: usize,
+        query: impl for<'p> Fn(&'p Plan, u32) -> Query<'p>,
+    ) -> Result<Page, Stopped> {
+        let mut slow = 0;
+        loop {
+            let (permit, plan) = self.admit(rows).await?;
+            let began = self.cache.clock.now();
+            match batch::fetch(self.cache, self.table, permit, &query(&plan, slow)).await {
+                Ok(fetched) => return Ok(Page { fetched, began }),
+                Err(_) if self.table.is_retired() => return Err(Stopped::Retired),
+                Err(error) if error.fault == Fault::Slow && slow < 4 => slow += 1,
+                Err(error) if matches!(error.fault, Fault::Unreachable | Fault::NoAnswer) => {}
+                Err(error) => return Err(error.into()),
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    /// How many rows to ask for at once.
+    pub fn page_size(&self, purpose: Purpose) -> usize {
+        let bytes = PAGE_BYTES.min(self.cache.guard.settings().cache.max_bytes / 8);
+        let rows = if purpose == Purpose::Scan { PAGE_ROWS } else { self.table.rows_in(bytes) };
+        rows.min(PAGE_ROWS).min(self.cache.guard.rows.burst())
+    }
+
+    pub async fn page(&self, purpose: Purpose, after: Option<&Key>) -> Result<Page, Stopped> {
+        let rows = self.page_size(purpose);
+        self.fetch(rows, |plan, slow| {
+            Query::page(plan, purpose, after, (rows >> (3 * slow)).max(1))
+        })
+        .await
+    }
+
+    /// Zero if the database has no idea.
+    pub async fn estimate(&self) -> Result<usize, Stopped> {
+        let (permit, plan) = self.admit(0).await?;
+        if plan.relation.is_view {
+            return Ok(0);
+        }
+        let (guard, sql) =
+            (&self.cache.guard, db::dialect(plan.engine).estimate(&plan.relation.name));
+        Ok(guard
+            .run(permit, &self.table.listing.gate, guard.pool.row(&sql))
+            .await
+            .map_or(0, |row| row.number(0)))
+    }
+}
