@@ -1,0 +1,218 @@
+//! What PostgreSQL's triggers would miss unless it were handled, and the rights that they need.
+
+use crate::prelude::*;
+use crate::support::services::Service;
+
+async fn partitioned(engine: Engine) -> (Database, Rig) {
+    let db = Database::start(engine).await;
+    db.run(
+        "create table goods (id integer primary key, name text, category text)
+             partition by range (id);
+         create table low partition of goods for values from (1) to (10);
+         create table high partition of goods for values from (10) to (20)",
+    )
+    .await;
+    db.insert_goods("goods", 1..=12).await;
+    let rig = Rig::start(&db, "").await;
+    rig.cache("goods", 1..=25).await;
+    (db, rig)
+}
+
+postgres!(
+    async fn writes_to_partitions_are_followed(engine: Engine) {
+        let (db, rig) = partitioned(engine).await;
+
+        db.run("update low set name = 'new' where id = 1; update goods set id = 15 where id = 2")
+            .await;
+        rig.assert_current("goods/1", Some("new")).await;
+        rig.assert_current("goods/2", None).await;
+        rig.assert_current("goods/15", Some("item 2")).await;
+        rig.goods(3).await.assert_row("item 3", Source::Hit);
+    }
+
+    async fn truncate_of_one_partition_is_followed(engine: Engine) {
+        let (db, rig) = partitioned(engine).await;
+        db.run("truncate low").await;
+        rig.assert_current("goods/1", None).await;
+        rig.assert_current("goods/10", Some("item 10")).await;
+
+        db.run("create table later partition of goods for values from (20) to (30)").await;
+        db.insert_goods("goods", 20..=20).await;
+        rig.assert_current("goods/20", Some("item 20")).await;
+        db.run("truncate later").await;
+        rig.assert_current("goods/20", None).await;
+    }
+
+    async fn attach_and_detach_are_followed(engine: Engine) {
+        let (db, rig) = partitioned(engine).await;
+        db.run(
+            "create table extra (like goods); insert into extra values (21, 'attached');
+             alter table goods attach partition extra for values from (20) to (30)",
+        )
+        .await;
+        rig.goods(21).await.assert_name("attached");
+
+        rig.goods(1).await.ok();
+        db.run("alter table goods detach partition low").await;
+        rig.assert_current("goods/1", None).await;
+    }
+
+    async fn write_to_an_inheriting_table_is_not_missed(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        db.run("create table special () inherits (goods); insert into special values (11, 'old')")
+            .await;
+        let rig = Rig::start(&db, "").await;
+        rig.goods(11).await.assert_name("old");
+
+        db.run("update special set name = 'new'").await;
+        rig.assert_current("goods/11", Some("new")).await;
+    }
+
+    async fn write_made_with_the_trigger_briefly_disabled_is_not_missed(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        let rig = Rig::start(&db, "").await;
+        rig.goods(1).await.ok();
+
+        db.run(
+            "alter table goods disable trigger seawall_row;
+             update goods set name = 'new';
+             alter table goods enable always trigger seawall_row",
+        )
+        .await;
+        rig.assert_current("goods/1", Some("new")).await;
+        db.run("alter table goods disable trigger all").await;
+        db.rename(1, "newer").await;
+        rig.assert_current("goods/1", Some("newer")).await;
+        rig.wait_for("tables/goods/feed/coverage", "none").await;
+    }
+
+    async fn rewrite_that_keeps_the_columns_type_is_followed(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        let rig = Rig::start(&db, "").await;
+        rig.goods(1).await.ok();
+
+        db.run("alter table goods alter name type varchar(200) using upper(name)").await;
+        rig.assert_current("goods/1", Some("ITEM 1")).await;
+    }
+
+    async fn writer_in_replica_role_is_followed(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        let rig = Rig::start(&db, "").await;
+        rig.cache("goods", 1..=2).await;
+
+        db.run("set session_replication_role = replica; delete from goods where id = 1").await;
+        rig.assert_current("goods/1", None).await;
+        db.run("set session_replication_role = replica; truncate goods").await;
+        rig.assert_current("goods/2", None).await;
+    }
+
+    async fn owner_installs_and_a_writer_needs_no_new_right(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        db.run(
+            "create role owner login; create role writer login;
+             grant create on database postgres to owner;
+             alter table goods owner to owner;
+             grant select, update, truncate on goods to writer",
+        )
+        .await;
+        let mut rig = Rig::new(&db, READER, "").await;
+        seawall::feed::install(&rig.settings_for(&db.url("owner"))).await.unwrap();
+        rig.serve().await;
+        rig.cache("goods", 1..=2).await;
+
+        let mut writer = db.connect_as("writer").await;
+        writer.run("set search_path = ''; update public.goods set name = 'new' where id = 1").await;
+        rig.assert_current("goods/1", Some("new")).await;
+        rig.goods(2).await.assert_row("item 2", Source::Hit);
+        writer.run("truncate public.goods").await;
+        rig.assert_current("goods/2", None).await;
+    }
+
+    async fn log_shows_no_keys_to_an_account_that_cannot_read_the_table(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        db.run("create role outsider login").await;
+        Rig::with_feed(&db, "").await;
+        db.rename(1, "new").await;
+
+        let mut outsider = db.connect_as("outsider").await;
+        for segment in 0..4 {
+            let seen = outsider.try_run(&format!("select * from seawall.log_{segment}")).await;
+            assert_eq!(seen.unwrap_or_default(), Vec::<Vec<String>>::new());
+            let emptied = outsider.try_run(&format!("truncate seawall.log_{segment}")).await;
+            assert!(emptied.is_err());
+        }
+    }
+
+    async fn key_is_logged_alike_whatever_the_writers_settings(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run(
+            r"create table events (day date, at timestamptz, tag bytea, name text,
+                  primary key (day, at, tag));
+              insert into events values ('2024-03-02', '2024-03-02 10:00:00+00', '\x41', 'old')",
+        )
+        .await;
+        let rig = Rig::start(&db, "[tables.events]").await;
+        let path = "events/2024-03-02/2024-03-02T10:00:00%2B00:00/%5Cx41";
+        rig.get(path).await.assert_name("old");
+
+        db.run(
+            "set datestyle = 'SQL, MDY'; set timezone = 'America/St_Johns';
+             set bytea_output = escape; update events set name = 'new'",
+        )
+        .await;
+        rig.assert_current(path, Some("new")).await;
+    }
+
+    async fn table_under_row_level_security_has_no_feed(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        db.run(
+            "alter table goods enable row level security;
+             create policy hot on goods using (category = 'hot')",
+        )
+        .await;
+        let rig = Rig::start(&db, "").await;
+
+        assert_eq!(rig.status("tables/goods/feed/coverage").await, "none");
+        assert_eq!(rig.goods(1).await.name(), None);
+        rig.goods(2).await.assert_name("item 2");
+    }
+
+    async fn install_gives_up_rather_than_queue_behind_a_busy_table(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        let rig = Rig::new(&db, READER, "").await;
+        let mut busy = db.connect().await;
+        busy.run("begin; update goods set name = 'busy' where id = 1").await;
+
+        let refusal = format!("{:#}", rig.install_feed().await.unwrap_err());
+        assert_mentions(&refusal, &["lock"]);
+        busy.run("commit").await;
+        rig.install_feed().await.unwrap();
+    }
+
+    async fn pgbouncer_carries_reads_and_the_feed_and_keeps_no_setting(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        db.run("alter table goods add added timestamptz default '2024-03-02 10:00:00+00'").await;
+        // With one server connection, whatever the sidecar leaves behind is there to be seen.
+        let pooler = Service::pgbouncer(&db, 1).await;
+        let url = db.url_through(pooler.port(), READER);
+        let mut neighbour = crate::support::sql::Connection::open(&url).await.unwrap();
+        let session = "select name, setting from pg_settings
+            union all select name, statement from pg_prepared_statements
+            union all select locktype, mode from pg_locks where locktype = 'advisory' order by 1";
+        let before = neighbour.run(session).await;
+
+        let mut rig = Rig::new(&db, READER, "tables.goods.warm = 'auto'").await;
+        let as_admin = rig.settings_for(&db.url_through(pooler.port(), ADMIN));
+        seawall::feed::install(&as_admin).await.unwrap();
+        rig.use_url(&url);
+        rig.serve().await;
+        assert_eq!(rig.status("tables/goods/feed/state").await, "live");
+        db.rename(1, "new").await;
+        rig.assert_current("goods/1", Some("new")).await;
+        assert_eq!(rig.goods(1).await.ok()["added"], "2024-03-02T10:00:00+00:00");
+
+        let mut left = neighbour.run(session).await;
+        left.retain(|setting| !before.contains(setting));
+        assert!(left.is_empty(), "{left:?}");
+    }
+);

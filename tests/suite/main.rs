@@ -1,0 +1,57 @@
+//! Seawall from the outside: real HTTP on one side and a real, private database on the other.
+//!
+//! `cargo test` runs what needs no server, and `tests/run` runs everything.
+
+#[macro_use]
+mod matrix;
+#[path = "../support/mod.rs"]
+mod support;
+
+// The read path.
+mod absent;
+mod access;
+mod admin;
+mod commands;
+mod expiry;
+mod flights;
+mod keys;
+mod reads;
+mod tls;
+mod values;
+mod warm;
+
+// Following the database.
+mod changes;
+mod feed_health;
+mod feed_mysql;
+mod feed_postgres;
+mod feed_postgres_log;
+mod feed_sqlite;
+mod races;
+mod schema;
+mod stress;
+
+// Restarts and failures.
+mod levels;
+mod outages;
+mod snapshots;
+mod switch;
+
+mod prelude {
+    pub use reqwest::Method;
+    pub use serde_json::{Value, json};
+
+    pub use crate::support::client::{Answer, Endpoint, Source, answers};
+    pub use crate::support::database::{ADMIN, Database, Engine, PASSWORD, READER};
+    pub use crate::support::proxy::Traffic;
+    pub use crate::support::rig::{Rig, outcome};
+    pub use crate::support::sql::series;
+    pub use crate::support::{eventually, millis, retry, seconds};
+
+    #[track_caller]
+    pub fn assert_mentions(text: &str, words: &[&str]) {
+        for word in words {
+            assert!(text.contains(word), "no {word:?} in:\n{text:.3000}");
+        }
+    }
+}

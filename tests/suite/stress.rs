@@ -1,0 +1,50 @@
+//! Concurrent writers and readers through faults, with the history checked.
+
+use crate::prelude::*;
+use crate::support::history::{self, Bounds, Stress, judge};
+
+every_database!(
+    async fn history_holds_through_killed_connections_and_a_restart(engine: Engine) {
+        let mut db = Database::start(engine).await;
+        db.run(history::SCHEMA).await;
+        let mut rig = Rig::with_feed(&db, history::SETTINGS).await;
+        // Fewer entries than keys, so that eviction takes part.
+        rig.configure("database.timeout = '2s'\ncache.max_entries = 16");
+        rig.serve().await;
+        let has_wire = engine != Engine::Sqlite;
+        if has_wire {
+            // Late replies let changes overtake loads.
+            rig.proxy().delay(Some(Traffic::Rows), 0..=8);
+        }
+
+        let mut stress = Stress::start(&db, &[&rig]);
+        let stages = 6 * history::operations().div_ceil(60_000);
+        for stage in 0..stages {
+            match stage % 6 {
+                1 | 4 if has_wire => rig.proxy().cut(),
+                2 | 5 => db.kill_sessions().await,
+                3 => db.restart().await,
+                _ => {}
+            }
+            stress.run_for(history::operations() / stages).await;
+        }
+
+        let totals = stress.finish(&db).await;
+        println!("{totals:?}");
+        assert!(totals.writes > history::operations() / 50, "{totals:?}");
+        assert!(rig.count("tables/ledger/reads/hit").await > 0);
+    }
+);
+
+#[test]
+fn checker_tells_each_broken_promise_from_a_mere_delay() {
+    let bounds = Bounds { committed: 6, earlier: 5, begun: 7 };
+    assert_eq!(judge(Some(5), false, bounds), Ok(5));
+    assert_eq!(judge(Some(7), true, bounds), Ok(7));
+    assert_eq!(judge(None, true, Bounds { begun: 8, ..bounds }), Ok(8));
+
+    assert_eq!(judge(Some(5), true, bounds), Err("a strict read missed a commit"));
+    assert_eq!(judge(Some(3), false, bounds), Err("a read went backwards"));
+    assert_eq!(judge(Some(9), false, bounds), Err("a row that was never committed"));
+    assert_eq!(judge(None, false, bounds), Err("a 404 followed a finished INSERT"));
+}
