@@ -1,0 +1,134 @@
+//! What the change feeds give, and what they cost writers.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+
+use crate::data::{self, shuffled, track_path};
+use crate::hits::ROWS;
+use crate::load::RUN;
+use crate::report::{heading, in_turn, ms, percentile, row};
+use crate::servers::Seawall;
+use crate::support::client::Source;
+use crate::support::database::{ADMIN, Database, Engine};
+use crate::support::millis;
+
+pub const ENGINES: [(Engine, &str); 3] =
+    [(Engine::Postgres, "PostgreSQL"), (Engine::Mysql, "MariaDB"), (Engine::Sqlite, "SQLite")];
+const FLOOD: u64 = 200_000;
+
+pub async fn lag_and_flood() {
+    let columns = [
+        "Database",
+        "Commit to fresh, p50 ms",
+        "p99 ms",
+        "Absent keys that reach the table, %",
+        "404s a second",
+        "Real rows' hits meanwhile, %",
+    ];
+    heading("Freshness, and a flood of 200,000 absent keys", &columns);
+    for (engine, name) in ENGINES {
+        let database = data::with_tracks(engine, 10 * ROWS).await;
+        let seawall = Seawall::unpinned(&database, "[tables.track]").await;
+        let (reached, rate, hits) = flood(&seawall).await;
+        let lags = commit_to_fresh(&database, &seawall).await;
+        row(name, &[percentile(lags.clone(), 0.5), percentile(lags, 0.99), reached, rate, hits]);
+    }
+}
+
+/// From a commit's return to the first plain read that shows it.
+async fn commit_to_fresh(database: &Database, seawall: &Seawall) -> Vec<f64> {
+    let (mut connection, mut lags) = (database.connect().await, Vec::new());
+    for id in 1..=400 {
+        // At any point of the feed's cycle.
+        tokio::time::sleep(millis(fastrand::u64(..20))).await;
+        connection.run(&format!("update track set bytes = 1 where track_id = {id}")).await;
+        let committed = Instant::now();
+        while seawall.client.reads.get(&track_path(&id)).await.ok()["bytes"] != 1 {
+            assert!(committed.elapsed() < Duration::from_secs(5), "the change never showed");
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        lags.push(ms(committed.elapsed()));
+    }
+    lags
+}
+
+async fn flood(seawall: &Seawall) -> (f64, f64, f64) {
+    const CALLERS: u64 = 64;
+    let caller = async |first: u64| {
+        let (mut reached, mut hits) = (0, 0);
+        for n in (first..FLOOD).step_by(CALLERS as usize) {
+            let answer = seawall.client.reads.get(&track_path(&(5_000_000 + n))).await;
+            answer.assert_problem(404, "absent");
+            reached += u32::from(answer.source() != Source::Filter);
+            if n % 10 == 0 {
+                hits += u32::from(
+                    seawall.client.reads.get(&track_path(&(1 + n / 10))).await.source()
+                        == Source::Hit,
+                );
+            }
+        }
+        (reached, hits)
+    };
+    let began = Instant::now();
+    let (reached, hits) = join_all((0..CALLERS).map(caller))
+        .await
+        .into_iter()
+        .fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+    (
+        f64::from(reached) * 100.0 / FLOOD as f64,
+        FLOOD as f64 / began.elapsed().as_secs_f64(),
+        f64::from(hits) * 1000.0 / FLOOD as f64,
+    )
+}
+
+pub async fn write_cost() {
+    heading(
+        "Saturating single-row durable updates",
+        &["Database", "A second, with no feed", "With the feed and a sidecar", "Loss, %"],
+    );
+    for (engine, name) in ENGINES {
+        let mut database = data::with_tracks(engine, 10 * ROWS).await;
+        let durable = database.pick(
+            &["--fsync=on", "--full_page_writes=on"][..],
+            &[
+                "--sync-binlog=1",
+                "--innodb-flush-log-at-trx-commit=1",
+                "--innodb-flush-method=fsync",
+            ],
+            &[],
+        );
+        database.options.extend(durable.iter().map(ToString::to_string));
+        database.restart().await;
+        let settings = format!("database.url = {:?}\n[tables.track]", database.url(ADMIN));
+        let settings = seawall::config::Settings::from_toml(&settings).unwrap();
+        let medians = in_turn(&[true, false], async |followed| {
+            if *followed {
+                let _seawall = Seawall::unpinned(&database, "[tables.track]").await;
+                return [saturate(&database).await];
+            }
+            seawall::feed::uninstall(&settings).await.unwrap();
+            [saturate(&database).await]
+        });
+        let [[with], [without]] = medians.await[..] else { unreachable!() };
+        row(name, &[without, with, 100.0 * (1.0 - with / without)]);
+    }
+}
+
+/// Eight writers, or SQLite's one.
+async fn saturate(database: &Database) -> f64 {
+    let (ids, writers) = (shuffled(10 * ROWS), database.pick(8, 8, 1));
+    let writer = async |ids: &[u64]| {
+        let mut connection = database.connect().await;
+        connection.run(database.pick("select 1", "select 1", "pragma synchronous = full")).await;
+        let (began, mut written) = (Instant::now(), 0.0);
+        for id in ids.iter().cycle().take_while(|_| began.elapsed() < RUN) {
+            connection
+                .run(&format!("update track set bytes = bytes + 1 where track_id = {id}"))
+                .await;
+            written += 1.0;
+        }
+        written / RUN.as_secs_f64()
+    };
+    join_all(ids.chunks(ids.len() / writers).map(writer)).await.into_iter().sum()
+}

@@ -1,0 +1,70 @@
+//! Seawall beside its peers, in one run. `benches/run` installs them; `docs/performance.md` has
+//! the method and the current figures. All load goes to loopback, for a few seconds at a time.
+
+mod data;
+mod fleet;
+mod footprint;
+mod freshness;
+mod hits;
+mod load;
+mod misses;
+mod outages;
+mod report;
+mod servers;
+mod shapes;
+mod soak;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+mod usual;
+
+use futures_util::future::LocalBoxFuture;
+
+// The baselines in this binary get the allocator that Seawall has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Scenario = (&'static str, fn() -> LocalBoxFuture<'static, ()>);
+
+const SCENARIOS: [Scenario; 15] = [
+    ("hits", || Box::pin(hits::single())),
+    ("batch", || Box::pin(hits::batch())),
+    ("misses", || Box::pin(misses::all_misses())),
+    ("strict", || Box::pin(misses::strict())),
+    ("zipf", || Box::pin(misses::zipf())),
+    ("warm", || Box::pin(footprint::warm_up())),
+    ("memory", || Box::pin(footprint::memory_and_restart())),
+    ("shapes", || Box::pin(shapes::run())),
+    ("large", || Box::pin(footprint::ten_million())),
+    ("freshness", || Box::pin(freshness::lag_and_flood())),
+    ("writes", || Box::pin(freshness::write_cost())),
+    ("outages", || Box::pin(outages::run())),
+    ("polling", || Box::pin(fleet::polling_cost())),
+    ("fleet", || Box::pin(fleet::local_hits())),
+    // It takes a quarter of an hour, so it runs only by name.
+    ("soak", || Box::pin(soak::run())),
+];
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["serve-constant", port, body] => runtime.block_on(usual::constant(port, body)),
+        ["serve-usual", port, database, redis] => {
+            runtime.block_on(usual::serve(port, database, redis))
+        }
+        ["list"] => SCENARIOS.iter().for_each(|(name, _)| println!("{name}")),
+        ref names => {
+            let unknown =
+                names.iter().find(|name| SCENARIOS.iter().all(|(known, _)| known != *name));
+            assert_eq!(unknown, None, "no such scenario; try `list`");
+            let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+            let files = rustix::process::Rlimit { current: files.maximum, ..files };
+            rustix::process::setrlimit(rustix::process::Resource::Nofile, files).unwrap();
+            for (name, scenario) in SCENARIOS {
+                if names.contains(&name) || (names.is_empty() && name != "soak") {
+                    runtime.block_on(scenario());
+                }
+            }
+        }
+    }
+}

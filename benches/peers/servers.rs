@@ -1,0 +1,217 @@
+//! The contenders, each tuned as its own manual advises: no access log, keep-alive, all in memory.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::load::pinned;
+use crate::support::client::{Client, Endpoint};
+use crate::support::database::{ADMIN, Database, READER};
+use crate::support::process::{Port, Process, program, run};
+use crate::support::rig::seawall;
+use crate::support::services::Service;
+
+pub struct Server {
+    pub name: &'static str,
+    pub address: String,
+    pub process: Process,
+    pub redis: Option<Service>,
+    _port: Port,
+    _folder: TempDir,
+}
+
+/// In memory, and open to the unprivileged workers of nginx and Varnish.
+fn folder() -> TempDir {
+    let folder = TempDir::with_prefix_in("seawall-bench-", "/dev/shm").unwrap();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
+    folder
+}
+
+pub async fn pinned_redis(settings: &str) -> Service {
+    let redis = Service::redis(settings).await;
+    run(Command::new("taskset").args(["-apc", "0", &redis.server().id().to_string()]));
+    redis
+}
+
+pub fn redis_url(redis: &Service) -> String {
+    format!("redis://127.0.0.1:{}", redis.port())
+}
+
+impl Server {
+    async fn start(
+        name: &'static str,
+        port: Port,
+        folder: TempDir,
+        command: &mut Command,
+    ) -> Server {
+        let mut process = Process::spawn(command, &folder.path().join("log"), Signal::TERM);
+        process.wait_for_port(port.number).await;
+        Server {
+            name,
+            address: format!("127.0.0.1:{}", port.number),
+            process,
+            redis: None,
+            _port: port,
+            _folder: folder,
+        }
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        [self.process.id()]
+            .into_iter()
+            .chain(self.redis.iter().map(|redis| redis.server().id()))
+            .collect()
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint::new(&self.address)
+    }
+
+    pub async fn constant(body: &str) -> Server {
+        let (port, mut command) = (Port::reserve(), pinned(0, std::env::current_exe().unwrap()));
+        command.args(["serve-constant", &port.number.to_string(), body]);
+        Server::start("hyper, constant bytes", port, folder(), &mut command).await
+    }
+
+    pub async fn usual(database: &Database, redis_settings: &str) -> Server {
+        let (port, redis) = (Port::reserve(), pinned_redis(redis_settings).await);
+        let mut command = pinned(0, std::env::current_exe().unwrap());
+        command.args([
+            "serve-usual",
+            &port.number.to_string(),
+            &database.url(READER),
+            &redis_url(&redis),
+        ]);
+        let mut server = Server::start("axum + Redis + sqlx", port, folder(), &mut command).await;
+        server.redis = Some(redis);
+        server
+    }
+
+    pub async fn nginx(origin: &Server) -> Server {
+        let (port, folder) = (Port::reserve(), folder());
+        let (root, number, origin) = (folder.path().display(), port.number, &origin.address);
+        let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {root}/{kind};"))
+            .concat();
+        let settings = format!(
+            "daemon off; worker_processes 1; worker_rlimit_nofile 65536; pid {root}/pid; error_log stderr;
+             events {{ worker_connections 8192; multi_accept on; }}
+             http {{
+               {temporary} access_log off; server_tokens off; tcp_nodelay on; keepalive_requests 1000000000;
+               open_file_cache max=30000 inactive=1h; open_file_cache_valid 1h;
+               proxy_cache_path {root}/cache keys_zone=rows:32m inactive=1h use_temp_path=off;
+               upstream origin {{ server {origin}; keepalive 16; }}
+               server {{
+                 listen 127.0.0.1:{number};
+                 location / {{
+                   proxy_pass http://origin; proxy_http_version 1.1; proxy_set_header Connection '';
+                   proxy_cache rows; proxy_cache_key $uri; proxy_cache_valid 200 1h;
+                 }}
+               }}
+             }}"
+        );
+        let file = folder.path().join("nginx.conf");
+        fs::write(&file, settings).unwrap();
+        Server::start(
+            "nginx proxy_cache",
+            port,
+            folder,
+            pinned(0, program("nginx")).args(["-e", "stderr", "-c"]).arg(file),
+        )
+        .await
+    }
+
+    pub async fn varnish(origin: &Server) -> Server {
+        let (port, folder, mut command) =
+            (Port::reserve(), folder(), pinned(0, program("varnishd")));
+        command.args([
+            "-F",
+            "-j",
+            "none",
+            "-T",
+            "none",
+            "-t",
+            "3600",
+            "-s",
+            "malloc,256m",
+            "-p",
+            "thread_pools=1",
+            "-p",
+            "timeout_idle=60",
+        ]);
+        // Its shared-memory log is its access log.
+        let records = "Begin End Link Timestamp ReqStart ReqMethod ReqURL ReqProtocol ReqHeader ReqUnset ReqAcct VCL_call VCL_return VCL_use Hit RespProtocol RespStatus RespReason RespHeader RespUnset Filters";
+        command.arg("-p").arg(format!("vsl_mask=-{}", records.replace(' ', ",-")));
+        command
+            .args(["-a", &format!("127.0.0.1:{}", port.number), "-b", &origin.address, "-n"])
+            .arg(folder.path().join("work"));
+        Server::start("Varnish", port, folder, &mut command).await
+    }
+}
+
+/// A release build with the feed installed, and default settings but for those given.
+pub struct Seawall {
+    pub server: Server,
+    pub client: Client,
+    /// From its launch to its first 200 on `/readyz`.
+    pub start_up: Duration,
+    _admin_port: Port,
+}
+
+impl Seawall {
+    pub async fn pinned(database: &Database, settings: &str) -> Seawall {
+        Seawall::start(database, &database.url(READER), settings, true).await
+    }
+
+    pub async fn unpinned(database: &Database, settings: &str) -> Seawall {
+        Seawall::start(database, &database.url(READER), settings, false).await
+    }
+
+    pub async fn start(database: &Database, url: &str, settings: &str, pin: bool) -> Seawall {
+        let (port, admin_port, folder) = (Port::reserve(), Port::reserve(), folder());
+        let file = folder.path().join("seawall.toml");
+        fs::write(&file, settings).unwrap();
+        run(seawall(folder.path())
+            .args(["feed", "install", "--database-url", &database.url(ADMIN), "--config"])
+            .arg(&file));
+
+        let given = settings
+            .parse::<toml::Table>()
+            .unwrap()
+            .get("listen")
+            .and_then(|listen| listen.as_str().map(String::from));
+        let address = given.unwrap_or(format!("127.0.0.1:{}", port.number));
+        let admin = format!("127.0.0.1:{}", admin_port.number);
+        let binary = env!("CARGO_BIN_EXE_seawall");
+        let mut command = if pin { pinned(0, binary) } else { Command::new(binary) };
+        command
+            .current_dir(folder.path())
+            .args([
+                "serve",
+                "--database-url",
+                url,
+                "--listen",
+                &address,
+                "--admin-listen",
+                &admin,
+                "--config",
+            ])
+            .arg(file);
+        let client = Client::new(address.clone(), admin);
+
+        let launched = Instant::now();
+        let process = Process::spawn(&mut command, &folder.path().join("log"), Signal::KILL);
+        while !client.admin.get("/readyz").try_send().await.is_ok_and(|answer| answer.status == 200)
+        {
+            assert!(launched.elapsed() < Duration::from_secs(120), "{}", process.log());
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        let server =
+            Server { name: "Seawall", address, process, redis: None, _port: port, _folder: folder };
+        Seawall { server, client, start_up: launched.elapsed(), _admin_port: admin_port }
+    }
+}
