@@ -63,6 +63,19 @@ every_database!(
         .await;
     }
 
+    async fn filter_is_rebuilt_after_the_table_shrinks(engine: Engine) {
+        let db = Database::with_goods(engine, 20_000).await;
+        let rig = Rig::start(&db, "").await;
+
+        db.run("delete from goods where id > 10").await;
+        let mut deleted = (11..=20_000).cycle();
+        eventually("the filter to forget deleted keys", async || {
+            rig.goods(deleted.next().unwrap()).strict().await.source() == Source::Filter
+        })
+        .await;
+        rig.goods(10).await.assert_name("item 10");
+    }
+
     async fn without_a_feed_a_404_is_at_most_negative_ttl_old(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         for (id, filter) in [(11, "auto"), (12, "off"), (13, "rescan")] {

@@ -62,12 +62,11 @@ every_server!(
         assert_eq!(rig.count("tables/goods/audit/mismatches").await, 0);
 
         let hidden = "update goods set name = 'hidden' where id = 1";
-        db.run(&match engine {
-            Engine::Mysql => format!("set sql_log_bin = 0; {hidden}"),
-            // The log's only trace of the change goes before anyone can see it.
-            _ => (0..4).fold(hidden.into(), |sql, n| format!("{sql}; delete from seawall.log_{n}")),
-        })
-        .await;
+        // The log's only trace of the change goes before anyone can see it.
+        let erase = "delete from seawall.log_0 where xid = pg_current_xact_id()::text::bigint";
+        let (erased, unlogged) =
+            (format!("{hidden}; {erase}"), format!("set sql_log_bin = 0; {hidden}"));
+        db.run(db.pick(&*erased, &unlogged, "")).await;
         rig.wait_for_name("goods/1", Some("hidden")).await;
         rig.wait_for("tables/goods/audit/mismatches", 1).await;
     }

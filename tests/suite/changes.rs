@@ -202,14 +202,19 @@ every_database!(
             tokio::time::sleep(millis(200)).await;
         }
         update.await.unwrap();
-        eventually("the last row to change", async || {
+        let all_new = |rows: Value| rows.as_array().unwrap().iter().all(|row| row["name"] == "new");
+        assert!(all_new(rig.batch("goods", sample().step_by(2)).strict().await.ok()));
+        eventually("plain reads to follow", async || {
             peak = peak.max(rig.binary().resident_bytes());
-            rig.goods(1_000_000).strict().await.body.contains("new")
+            all_new(rig.batch("goods", sample()).await.ok())
         })
         .await;
 
-        let rows = rig.batch("goods", sample()).await.ok();
-        assert!(rows.as_array().unwrap().iter().all(|row| row["name"] == "new"));
+        eventually("the feed to catch up", async || {
+            peak = peak.max(rig.binary().resident_bytes());
+            rig.goods(1).strict().await.source() == Source::Hit
+        })
+        .await;
         assert!(peak - before < 48 << 20, "grew from {before} to {peak} bytes");
     }
 

@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use crate::support::services::Service;
+use crate::support::sql::Connection;
 
 async fn partitioned(engine: Engine) -> (Database, Rig) {
     let db = Database::start(engine).await;
@@ -128,6 +129,14 @@ postgres!(
         rig.assert_current("goods/2", None).await;
     }
 
+    async fn triggers_leave_the_writers_lastval_alone(engine: Engine) {
+        let db = Database::with_goods(engine, 0).await;
+        Rig::with_feed(&db, "").await;
+
+        let insert = "create sequence ids start 77; insert into goods values (nextval('ids'))";
+        assert_eq!(db.value(&format!("{insert}; select lastval()")).await, "77");
+    }
+
     async fn log_shows_no_keys_to_an_account_that_cannot_read_the_table(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         db.run("create role outsider login").await;
@@ -163,6 +172,27 @@ postgres!(
         rig.assert_current(path, Some("new")).await;
     }
 
+    async fn foreign_table_has_no_feed(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        db.run(&format!(
+            "create extension postgres_fdw;
+             create server here foreign data wrapper postgres_fdw
+                 options (host '127.0.0.1', port '{}', dbname 'postgres');
+             create user mapping for public server here
+                 options (user '{READER}', password_required 'false');
+             create foreign table remote (id integer, name text) server here
+                 options (table_name 'goods')",
+            db.port()
+        ))
+        .await;
+        let rig = Rig::start(&db, "tables.remote.key = ['id']").await;
+        assert_eq!(rig.status("tables/remote/feed/coverage").await, "none");
+
+        rig.get("remote/1").await.assert_name("item 1");
+        db.rename(1, "new").await;
+        rig.assert_current("remote/1", Some("new")).await;
+    }
+
     async fn table_under_row_level_security_has_no_feed(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         db.run(
@@ -195,8 +225,9 @@ postgres!(
         // With one server connection, whatever the sidecar leaves behind is there to be seen.
         let pooler = Service::pgbouncer(&db, 1).await;
         let url = db.url_through(pooler.port(), READER);
-        let mut neighbour = crate::support::sql::Connection::open(&url).await.unwrap();
-        let session = "select name, setting from pg_settings
+        let mut neighbour =
+            Connection::open(&format!("{url}&application_name=neighbour")).await.unwrap();
+        let session = "select name, setting from pg_settings where source <> 'default'
             union all select name, statement from pg_prepared_statements
             union all select locktype, mode from pg_locks where locktype = 'advisory' order by 1";
         let before = neighbour.run(session).await;

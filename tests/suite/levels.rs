@@ -80,6 +80,36 @@ every_server!(
         eventually("the warm-up to go on", async || rig.proxy().count(Traffic::Warm) > 0).await;
     }
 
+    async fn concurrency_falls_as_latency_climbs_and_comes_back(engine: Engine) {
+        let db = Database::with_goods(engine, 20_000).await;
+        let rig = Rig::start(&db, "degrade.slow_query = '100ms'").await;
+        let _flood = Flood::start(&rig, "goods", 30);
+
+        rig.proxy().delay(Some(Traffic::Rows), 300..=300);
+        let limit = "database/concurrency_limit";
+        eventually("fewer queries at once", async || rig.count(limit).await <= 4).await;
+        rig.proxy().stop_delaying();
+        rig.wait_for(limit, 8).await;
+    }
+
+    async fn success_under_nine_in_ten_leaves_core_tables_only(engine: Engine) {
+        let db = Database::with_goods(engine, 1000).await;
+        let settings = "database.timeout = '500ms'
+            degrade.window = '60s'
+            tables = { goods = {}, extras = { source = 'goods', priority = 'optional' } }";
+        let rig = Rig::start(&db, settings).await;
+
+        // One query in four is lost, and never two in a row, so the breaker has no cause to open.
+        for id in 1..=24 {
+            let _lost = (id % 4 == 1).then(|| rig.proxy().hold_next_reply(Traffic::Rows));
+            rig.goods(id).await;
+        }
+        rig.wait_for("level", "error").await;
+        rig.get("extras/1").await.assert_unavailable();
+        rig.wait_for_name("goods/100", Some("item 100")).await;
+        assert_eq!(rig.count("tables/extras/rows_loaded").await, 0);
+    }
+
     async fn flood_on_one_table_does_not_starve_another(engine: Engine) {
         let db = Database::with_goods(engine, 20_000).await;
         let settings =

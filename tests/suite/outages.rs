@@ -7,7 +7,6 @@ use std::time::Instant;
 use tokio::task::JoinSet;
 
 use crate::prelude::*;
-use crate::support::sql::Connection;
 
 const IMPATIENT: &str = "database.timeout = '1s'";
 
@@ -55,15 +54,6 @@ enum Outage {
     Full,
 }
 
-/// Takes every connection that the server has left for the sidecar's account.
-async fn take_connections(db: &Database) -> Vec<Connection> {
-    let mut taken = Vec::new();
-    while let Ok(connection) = Connection::open(&db.url("plain")).await {
-        taken.push(connection);
-    }
-    taken
-}
-
 async fn ride_out(engine: Engine, outage: Outage) {
     let mut db = Database::with_goods(engine, 100).await;
     let rig = Rig::start(&db, IMPATIENT).await;
@@ -78,20 +68,13 @@ async fn ride_out(engine: Engine, outage: Outage) {
         Outage::Frozen => db.server().freeze(),
         Outage::Slow => rig.proxy().delay(None, 3000..=3000),
         Outage::Full => {
-            let others = "select count(*) from pg_stat_activity where usename = 'reader'";
-            let others = db.pick(
-                others,
-                "select count(*) from information_schema.processlist where user = 'reader'",
-                "",
-            );
-            let mut admin = db.connect().await;
-            eventually("the sidecar to have no connection", async || {
-                rig.proxy().cut();
-                taken.extend(take_connections(&db).await);
-                admin.run(others).await[0][0] == "0"
-            })
-            .await;
-            taken.push(admin);
+            // Ten is the lowest limit that MariaDB takes.
+            for _ in 0..12 {
+                taken.push(db.connect().await);
+            }
+            let limit = "alter role reader connection limit 0";
+            db.run(db.pick(limit, "set global max_connections = 10", "")).await;
+            rig.proxy().cut();
         }
     }
     reload.open();
@@ -124,7 +107,10 @@ async fn ride_out(engine: Engine, outage: Outage) {
         Outage::Stopped => db.resume().await,
         Outage::Frozen => db.server().thaw(),
         Outage::Slow => rig.proxy().stop_delaying(),
-        Outage::Full => taken.clear(),
+        Outage::Full => {
+            let limit = "alter role reader connection limit -1";
+            taken[0].run(db.pick(limit, "set global max_connections = 60", "")).await;
+        }
     }
     let returned = Instant::now();
     rig.wait_for("level", "normal").await;
@@ -232,6 +218,23 @@ every_server!(
         );
         eventually("the query to stop", async || db.number(running).await == 0).await;
         assert!(rig.queries().await >= 1);
+    }
+
+    async fn keys_refused_during_an_outage_take_no_memory(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        let mut rig =
+            Rig::with_feed(&db, &format!("{IMPATIENT}\ntables.goods.filter = 'off'")).await;
+        rig.serve_binary().await;
+        db.server().freeze();
+
+        let mut resident = Vec::new();
+        for round in 0..20 {
+            let firsts = (0..20).map(|call| (round * 20 + call) * 1000);
+            let calls = firsts.map(|first| rig.batch("goods", first..first + 1000).spawn());
+            answers(calls.collect()).await.iter().for_each(Answer::assert_unavailable);
+            resident.push(rig.binary().resident_bytes());
+        }
+        assert!(resident[19] < resident[4] + (16 << 20), "{resident:?}");
     }
 
     async fn sidecar_started_with_the_database_down_recovers_alone(engine: Engine) {

@@ -68,12 +68,17 @@ every_database!(
     }
 
     async fn snapshot_of_another_database_never_passes_as_fresh(engine: Engine) {
-        let db = Database::with_goods(engine, 100).await;
+        let mut db = Database::with_goods(engine, 100).await;
+        let second = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        let created = second();
+        db.run("update goods set name = 'first'").await;
         let mut rig = Rig::with_feed(&db, "").await;
         leave_snapshot(&mut rig).await;
 
-        // The same address, accounts and schema, with other rows.
-        let (mut db, mut other) = (db, Database::with_goods(engine, 100).await);
+        // The same address, accounts, schema and length of history. MariaDB has no identity of
+        // its own, so two servers made in the same second could not be told apart.
+        eventually("the next second", async || second() > created).await;
+        let mut other = Database::with_goods(engine, 100).await;
         other.run("update goods set name = 'other'").await;
         Rig::with_feed(&other, "").await;
         db.restore(other.backup().await).await;

@@ -99,7 +99,7 @@ sqlite!(
         rig.degrade(json!({"mode": "bypass", "table": "other"})).await;
 
         rig.kill();
-        rig.serve_binary().await;
+        rig.launch().await;
         assert_eq!(rig.admin.get("/admin/degrade").await.ok()["mode"], "limited");
         rig.get("other/1").await.assert_row("item 1", Source::Bypass);
     }

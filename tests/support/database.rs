@@ -61,6 +61,7 @@ impl Database {
             Engine::Sqlite => fs::create_dir(database.data()).unwrap(),
             _ => copy_folder(&template(engine), &database.data()),
         }
+        database.forget_identity();
         database.resume().await;
         database.create_shop().await;
         database
@@ -76,6 +77,11 @@ impl Database {
     fn stopped(engine: Engine) -> Database {
         let folder = TempDir::with_prefix("seawall-db-").unwrap();
         Database { engine, options: Vec::new(), server: None, port: Port::reserve(), folder }
+    }
+
+    /// Has a copy of MySQL's files take a `server_uuid` of its own.
+    fn forget_identity(&self) {
+        let _ = fs::remove_file(self.data().join("auto.cnf"));
     }
 
     async fn create_shop(&self) {
@@ -293,7 +299,7 @@ impl Database {
             replica.resume().await;
             return replica;
         }
-        let _ = fs::remove_file(replica.data().join("auto.cnf"));
+        replica.forget_identity();
         replica.options =
             ["--server-id=2", "--log-slave-updates", "--read-only"].map(String::from).into();
         replica.resume().await;
