@@ -17,8 +17,38 @@ const POLICY: &str =
     "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 const PAGE: &str = include_str!("console/index.html");
-/// Each one's name under `/console/`, its type and its text.
-const ASSETS: [(&str, &str, &str); 0] = [];
+
+/// Gives each file's name under `/console/`, its type and its text.
+macro_rules! embed {
+    ($($media_type:literal: [$($name:literal),+ $(,)?],)+) => {
+        &[$($(($name, $media_type, include_str!(concat!("console/", $name))),)+)+]
+    };
+}
+
+const ASSETS: &[(&str, &str, &str)] = embed! {
+    "image/svg+xml": ["icon.svg"],
+    "text/css; charset=utf-8": ["style.css", "vendor/uPlot.min.css"],
+    "text/plain; charset=utf-8": ["vendor/uPlot.LICENSE"],
+    "text/javascript; charset=utf-8": [
+        "api.js",
+        "chart.js",
+        "charts.js",
+        "degrade.js",
+        "dom.js",
+        "form.js",
+        "format.js",
+        "header.js",
+        "json.js",
+        "login.js",
+        "lookup.js",
+        "main.js",
+        "rates.js",
+        "summary.js",
+        "tables.js",
+        "warmup.js",
+        "vendor/uPlot.iife.min.js",
+    ],
+};
 
 fn file(media_type: &'static str, text: &'static str) -> Response {
     let headers = [
@@ -44,7 +74,7 @@ pub fn locked(problem: &Problem) -> Response {
 
 /// They hold no data, so they need no token.
 pub fn assets() -> Router<Arc<Admin>> {
-    ASSETS.into_iter().fold(Router::new(), |router, (name, media_type, text)| {
+    ASSETS.iter().fold(Router::new(), |router, &(name, media_type, text)| {
         router.route(&format!("/console/{name}"), get(async move || file(media_type, text)))
     })
 }

@@ -99,7 +99,10 @@ scenario("the switch works by keyboard, and polls disturb nothing", {}, async (p
   assert.equal((await sidecar.read("goods/1")).status, 200);
 });
 
-scenario("a warm-up shows progress, and can be cancelled", { settings: "database.max_rows_per_second = 4000" }, async (page) => {
+// With no filter, whose scan would come first at this rate.
+const SLOW = 'database.max_rows_per_second = 4000\ntables.goods.filter = "off"';
+
+scenario("a warm-up shows progress, and can be cancelled", { settings: SLOW }, async (page) => {
   const form = page.getByRole("form", { name: "Warm-up" });
   await form.getByLabel("Table").selectOption("goods");
   await form.getByRole("button", { name: "Start" }).click();

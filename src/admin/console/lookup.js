@@ -1,0 +1,72 @@
+// Looks at one key's entry, or drops it. Neither reads the database.
+
+import { call, Refusal } from "./api.js";
+import { byId, element, keyed } from "./dom.js";
+import { offerTables, onSubmit, reached } from "./form.js";
+import { duration } from "./format.js";
+import { members } from "./json.js";
+
+/** @import { Entry, Status, Tone } from "./types.js" */
+
+const table = byId("lookup-table", HTMLSelectElement);
+const key = byId("lookup-key", HTMLElement);
+const row = byId("row", HTMLElement);
+
+/** @type {Status["tables"]} */
+let tables = {};
+
+table.addEventListener("change", showKeyFields);
+
+onSubmit(byId("lookup", HTMLFormElement), async (button) => {
+  row.replaceChildren();
+  const parts = [table.value, ...[...key.querySelectorAll("input")].map((input) => input.value)];
+  // A browser resolves these even when they are encoded, and the request would name something else.
+  if (parts.some((part) => part === "." || part === "..")) {
+    return ["A browser can't send . or .. as a key. Use curl --path-as-is.", "bad"];
+  }
+  const path = `cache/${parts.map(encodeURIComponent).join("/")}`;
+  const name = parts.join("/");
+  if (button?.id !== "drop") return lookUp(path, name);
+  const { scope } = JSON.parse(await call("DELETE", path));
+  return [`Dropped ${name}. It reached ${reached(scope)}.`];
+});
+
+/** @param {Status} status */
+export function showLookup(status) {
+  tables = status.tables;
+  offerTables(table, Object.keys(tables));
+  showKeyFields();
+}
+
+/** There is always one, because a DELETE with no key would drop the whole table. */
+function showKeyFields() {
+  const columns = tables[table.value]?.key;
+  keyed(key, columns?.length ? columns : ["key"], (column) =>
+    element("label", {}, column, element("input", { required: "", autocomplete: "off", spellcheck: "false" })),
+  );
+}
+
+/**
+ * @param {string} path
+ * @param {string} name
+ * @returns {Promise<[string, Tone?]>}
+ */
+async function lookUp(path, name) {
+  let answer;
+  try {
+    answer = await call("GET", path);
+  } catch (error) {
+    if (error instanceof Refusal && error.kind === "absent") return [`${name} is not in memory. The database wasn't asked.`];
+    throw error;
+  }
+  for (const [column, source] of members(members(answer).get("row") ?? "{}")) {
+    const value = source.startsWith('"') ? element("dd", {}, JSON.parse(source)) : element("dd", { class: "literal" }, source);
+    row.append(element("dt", {}, column), value);
+  }
+  /** @type {Entry} */
+  const { ttl_ms: ttl, age_ms: age, pinned } = JSON.parse(answer);
+  const loaded = `Loaded ${duration(age / 1000)} ago${pinned ? "; an operator set its expiry" : ""}.`;
+  if (ttl === null) return [`${name} never expires. ${loaded}`];
+  if (ttl < 0) return [`${name} has been stale for ${duration(-ttl / 1000)}. ${loaded}`, "warn"];
+  return [`${name} is fresh for ${duration(ttl / 1000)}. ${loaded}`];
+}
