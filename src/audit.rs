@@ -41,7 +41,7 @@ async fn audit(cache: &Cache, table: &Arc<Table>, keys: impl IntoIterator<Item =
     if keys.is_empty() {
         return;
     }
-    let read = Background { cache, table };
+    let read = Background::new(cache, table);
     let Ok(page) = read.fetch(0, |plan, _| Query::by_keys(plan, Purpose::Rows, &keys)).await else {
         return;
     };

@@ -149,12 +149,7 @@ impl Loader {
         mark: Option<Mark>,
     ) {
         let Some(plan) = table.plan.load_full() else {
-            return self.fail(
-                table,
-                load,
-                keys,
-                Failure::Undescribed("the database has not been reached yet".into()),
-            );
+            return self.fail(table, load, keys, Failure::Undescribed);
         };
         let deadline = Instant::now() + self.cache.guard.timeout();
         let (mut parts, mut permit) = (vec![keys], Some(permit));

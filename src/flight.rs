@@ -6,7 +6,6 @@
 //! for the next load, so that constant change starves nobody.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use hashbrown::HashMap;
@@ -50,8 +49,8 @@ pub enum Failure {
     Overloaded,
     #[error("a replica can't give a strict read")]
     Replica,
-    #[error("the table is not available: {0}")]
-    Undescribed(Arc<str>),
+    #[error("the table can't be described just now; /admin/status says why")]
+    Undescribed,
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
     #[error("the database rejects this key as a value of its column's type")]

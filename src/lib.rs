@@ -32,6 +32,8 @@ mod disk;
 mod drill;
 pub mod feed;
 mod flight;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod guard;
 mod http;
 mod key;

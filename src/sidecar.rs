@@ -193,7 +193,9 @@ impl Sidecar {
         if let Err(Startup::Refused(problems)) = examined {
             bail!(Problems(problems));
         }
-        cache.store.set_limits(settings.cache.max_bytes, settings.cache.max_entries);
+        let (limits, shrinking) = (settings.cache, cache.clone());
+        let evict = move || shrinking.store.set_limits(limits.max_bytes, limits.max_entries);
+        tokio::task::spawn_blocking(evict).await?;
         cache.guard.reconfigure(Arc::new(settings));
         self.reloaded.notify_one();
         Ok(())

@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
+
 use crate::admin::Admin;
 use crate::cache::Cache;
 use crate::guard::{Demand, Refusal};
@@ -21,7 +24,7 @@ pub async fn tidy(cache: Arc<Cache>) {
             cache.guard.review();
             cache.guard.pool.close_long_idle();
             cache.negative.tidy();
-            warm::reserve(&cache);
+            warm::reserve(&cache).await;
             let until = Instant::now() + TICK / 4;
             while cache.store.sweep(cache.clock.now()) && Instant::now() < until {
                 tokio::task::yield_now().await;
@@ -61,14 +64,14 @@ pub async fn warm_then_keep_filters(admin: Arc<Admin>, restored: Restored, reach
         while reached && !is_shut_out(cache) && Instant::now() < deadline {
             tokio::time::sleep(TICK / 4).await;
         }
-        admin.ready.store(true, Relaxed);
-        std::future::pending().await
     };
-    tokio::select! {
-        () = warmed => admin.ready.store(true, Relaxed),
-        () = gave_up => {}
-    }
-    warm::keep_filters(cache.clone()).await;
+    let ended = CancellationToken::new();
+    let filters = async {
+        ended.run_until_cancelled(gave_up).await;
+        admin.ready.store(true, Relaxed);
+        warm::keep_filters(cache.clone()).await;
+    };
+    tokio::join!(warmed.map(|()| ended.cancel()), filters);
 }
 
 /// Whether an outage or the switch keeps background work from every table.

@@ -83,21 +83,29 @@ impl Filter {
         *self.inner.write() = Inner::default();
     }
 
+    /// Any scan under way is abandoned. `now` names this one.
     pub fn begin_scan(&self, capacity: usize, now: Time) {
         let bloom = Bloom::new_for_fp_rate(capacity.max(1), FALSE_POSITIVES).ok();
         self.inner.write().next =
             bloom.map(|bloom| Bits { bloom, capacity, keys: 0, scan_began: now });
     }
 
-    /// False if the scan was abandoned.
-    pub fn add_scanned<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> bool {
-        self.inner.write().next.as_mut().map(|next| keys.for_each(|key| next.add(key))).is_some()
+    pub fn is_scanning(&self) -> bool {
+        self.inner.read().next.is_some()
     }
 
-    /// Puts the new filter to use if `complete`, and drops it otherwise.
-    pub fn end_scan(&self, complete: bool) {
+    /// False if the scan was abandoned.
+    pub fn add_scanned<'a>(&self, scan: Time, keys: impl Iterator<Item = &'a [u8]>) -> bool {
         let mut inner = self.inner.write();
-        if let Some(next) = inner.next.take().filter(|_| complete) {
+        let next = inner.next.as_mut().filter(|next| next.scan_began == scan);
+        next.map(|next| keys.for_each(|key| next.add(key))).is_some()
+    }
+
+    /// Puts the scan's filter to use if `complete`, and drops it otherwise.
+    pub fn end_scan(&self, scan: Time, complete: bool) {
+        let mut inner = self.inner.write();
+        if let Some(next) = inner.next.take_if(|next| next.scan_began == scan).filter(|_| complete)
+        {
             inner.live = Some(next);
             self.wear.store(0, Relaxed);
         }
@@ -122,7 +130,9 @@ impl Filter {
     }
 
     pub fn restore(&self, SavedFilter { capacity, keys, bits }: SavedFilter) {
-        let bloom = Bloom::from_bytes(bits).ok();
+        let is_sane =
+            |bloom: &Bloom<[u8]>| bloom.len() >= 8 && bloom.number_of_hash_functions() <= 64;
+        let bloom = Bloom::from_bytes(bits).ok().filter(is_sane);
         self.inner.write().live =
             bloom.map(|bloom| Bits { bloom, capacity, keys, scan_began: Time::ZERO });
     }
@@ -135,7 +145,7 @@ mod tests {
     fn scanned(capacity: usize, keys: &[&str]) -> Filter {
         let filter = Filter::default();
         filter.begin_scan(capacity, Time(1));
-        assert!(filter.add_scanned(keys.iter().map(|key| key.as_bytes())));
+        assert!(filter.add_scanned(Time(1), keys.iter().map(|key| key.as_bytes())));
         filter
     }
 
@@ -144,24 +154,25 @@ mod tests {
         let filter = scanned(1000, &["scanned"]);
         filter.add(b"inserted");
         assert_eq!(filter.rejects(b"other"), None, "half a scan proves nothing");
-        filter.end_scan(true);
+        filter.end_scan(Time(1), true);
         assert_eq!([filter.rejects(b"scanned"), filter.rejects(b"inserted")], [None, None]);
         assert_eq!(filter.rejects(b"other"), Some(Time(1)));
     }
 
     #[test]
-    fn a_flush_abandons_the_scan() {
+    fn a_scan_that_a_flush_abandoned_cannot_complete_its_successor() {
         let filter = scanned(1000, &["a"]);
         filter.clear();
-        assert!(!filter.add_scanned(std::iter::empty()));
-        filter.end_scan(true);
+        filter.begin_scan(1000, Time(2));
+        assert!(!filter.add_scanned(Time(1), std::iter::empty()));
+        filter.end_scan(Time(1), true);
         assert!(filter.state().is_none());
     }
 
     #[test]
     fn growth_past_its_capacity_wears_it_out() {
         let filter = scanned(100, &[]);
-        filter.end_scan(true);
+        filter.end_scan(Time(1), true);
         assert!(!filter.state().unwrap().worn_out);
         (0..200u32).for_each(|key| filter.add(&key.to_le_bytes()));
         assert!(filter.state().unwrap().worn_out);

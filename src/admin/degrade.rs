@@ -17,7 +17,7 @@ pub struct Move {
     /// Left out, it sets every table.
     table: Option<String>,
     /// How long until it lapses.
-    #[schema(example = "10m")]
+    #[schema(example = "10m", pattern = "^(never|[0-9]{1,9}(ms|s|m|h|d))$")]
     expires_in: Option<String>,
 }
 

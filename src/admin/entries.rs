@@ -52,11 +52,11 @@ pub struct CacheEntry {
 }
 
 /// Exactly one of the three.
-#[derive(Deserialize, ToSchema)]
+#[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Expiry {
-    TtlMs(i64),
-    ExpireAtMs(u64),
+    TtlMs(f64),
+    ExpireAtMs(f64),
     Persist(bool),
 }
 
@@ -71,7 +71,7 @@ fn not_cached() -> Problem {
 
 /// An entry's remaining time and its row. It reads nothing from the database.
 #[utoipa::path(get, path = "/admin/cache/{table}/{id}", tag = "admin", operation_id = "show_entry",
-    params(("table" = String, Path), ("id" = String, Path)),
+    params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "It is in memory.", body = CacheEntry)))]
 pub async fn show(
     State(admin): Shared,
@@ -95,8 +95,8 @@ pub async fn show(
 }
 
 /// Sets when an entry expires, on this sidecar.
-#[utoipa::path(patch, path = "/admin/cache/{table}/{id}", tag = "admin", request_body = Expiry,
-    params(("table" = String, Path), ("id" = String, Path)),
+#[utoipa::path(patch, path = "/admin/cache/{table}/{id}", tag = "admin", request_body = super::openapi::Expiry,
+    params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "The entry as it is now.", body = CacheEntry)))]
 pub async fn set_expiry(
     State(admin): Shared,
@@ -106,8 +106,8 @@ pub async fn set_expiry(
     let (cache, Target { table, key }) = (&admin.loader.cache, &target);
     let now = cache.clock.now();
     let expires = match expiry {
-        Expiry::TtlMs(ttl) => now + Duration::from_millis(ttl.try_into().unwrap_or(0)),
-        Expiry::ExpireAtMs(at) => cache.clock.calendar().time(at).max(now),
+        Expiry::TtlMs(ttl) => now + Duration::from_millis(ttl as u64),
+        Expiry::ExpireAtMs(at) => cache.clock.calendar().time(at as u64).max(now),
         Expiry::Persist(true) => Time::NEVER,
         Expiry::Persist(false) => {
             return Err(Problem::new(
@@ -124,7 +124,7 @@ pub async fn set_expiry(
 
 /// Drops an entry, or the memory of its absence.
 #[utoipa::path(delete, path = "/admin/cache/{table}/{id}", tag = "admin",
-    params(("table" = String, Path), ("id" = String, Path)),
+    params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "`scope` is whom it reached.", body = Dropped)))]
 pub async fn drop_key(State(admin): Shared, Target { table, key }: Target) -> Json<Dropped> {
     let own = admin.loader.cache.view(&table).own_key(&key);

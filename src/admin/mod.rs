@@ -26,7 +26,6 @@ use serde::de::DeserializeOwned;
 use self::status::Status;
 use crate::batch::Loader;
 use crate::cache::{Entry, Table};
-use crate::flight::Failure;
 use crate::http::{self, Kind, Problem, access};
 use crate::snapshot::{self, Written};
 use crate::warm::Jobs;
@@ -134,7 +133,9 @@ impl Admin {
     }
 
     fn table(&self, name: &str) -> Result<Arc<Table>, Problem> {
-        self.entry(name)?.table.map_err(|reason| Problem::from(&Failure::Undescribed(reason)))
+        self.entry(name)?.table.map_err(|reason| {
+            Problem::new(Kind::Unavailable, format!("{name} can't be served: {reason}"))
+        })
     }
 }
 

@@ -3,9 +3,11 @@
 use axum::Json;
 use axum::extract::State;
 use utoipa::openapi::path::{
-    HttpMethod, Operation, OperationBuilder, ParameterBuilder, ParameterIn, ParameterStyle,
+    HttpMethod, Operation, OperationBuilder, Parameter, ParameterBuilder, ParameterIn,
+    ParameterStyle,
 };
 use utoipa::openapi::request_body::RequestBodyBuilder;
+use utoipa::openapi::schema::{AdditionalProperties, SchemaType};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{
     ArrayBuilder, Content, HeaderBuilder, Object, ObjectBuilder, Ref, RefOr, Required,
@@ -24,7 +26,7 @@ pub struct Id;
 impl PartialSchema for Id {
     fn schema() -> RefOr<Schema> {
         let part = || {
-            ObjectBuilder::new().schema_type(utoipa::openapi::schema::SchemaType::from_iter([
+            ObjectBuilder::new().schema_type(SchemaType::from_iter([
                 Type::Number,
                 Type::String,
                 Type::Boolean,
@@ -38,6 +40,26 @@ impl PartialSchema for Id {
 }
 
 impl ToSchema for Id {}
+
+/// A derived schema would allow other members beside the one, and `"persist": false`.
+pub struct Expiry;
+
+impl PartialSchema for Expiry {
+    fn schema() -> RefOr<Schema> {
+        let of = |kind: Type| ObjectBuilder::new().schema_type(kind);
+        ObjectBuilder::new()
+            .description(Some("Exactly one of the three."))
+            .property("ttl_ms", f64::schema())
+            .property("expire_at_ms", of(Type::Number).minimum(Some(0)).maximum(Some(u64::MAX)))
+            .property("persist", of(Type::Boolean).enum_values(Some([true])))
+            .additional_properties(Some(AdditionalProperties::FreeForm(false)))
+            .min_properties(Some(1))
+            .max_properties(Some(1))
+            .into()
+    }
+}
+
+impl ToSchema for Expiry {}
 
 #[derive(OpenApi)]
 #[openapi(
@@ -95,6 +117,16 @@ fn describe(settings: &Settings) -> utoipa::openapi::OpenApi {
                 .into_iter()
                 .flatten()
         {
+            for parameter in operation.parameters.iter_mut().flatten() {
+                if matches!(parameter, RefOr::T(named) if named.name == "table") {
+                    *parameter = table(settings).into();
+                }
+            }
+            if let Some(RefOr::T(body)) = &mut operation.request_body
+                && path == "/admin/warmup"
+            {
+                body.required = Some(Required::False);
+            }
             for (status, description) in PROBLEMS {
                 let content = Content::new(Some(Ref::from_schema_name("Problem")));
                 let response = ResponseBuilder::new()
@@ -110,7 +142,18 @@ fn describe(settings: &Settings) -> utoipa::openapi::OpenApi {
     api
 }
 
-fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 3] {
+fn table(settings: &Settings) -> Parameter {
+    let names = settings.tables.keys().cloned();
+    ParameterBuilder::new()
+        .name("table")
+        .parameter_in(ParameterIn::Path)
+        .required(Required::True)
+        .description(Some("A table's name in the settings."))
+        .schema(Some(ObjectBuilder::new().schema_type(Type::String).enum_values(Some(names))))
+        .build()
+}
+
+fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
     let parameter = |name, place, about: &str, schema: RefOr<Schema>| {
         let required = if place == ParameterIn::Path || name == "ids" {
             Required::True
@@ -124,12 +167,6 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 3] {
             .description(Some(about))
             .schema(Some(schema))
     };
-    let tables = ObjectBuilder::new()
-        .schema_type(Type::String)
-        .enum_values(Some(settings.tables.keys().cloned()));
-    let table =
-        parameter("table", ParameterIn::Path, "A table's name in the settings.", tables.into())
-            .build();
     let strict = "`no-cache` asks for every commit that finished before the request.";
     let read = |id, summary: &str, about: &str, body: RefOr<Schema>| {
         let header = |about| {
@@ -150,7 +187,7 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 3] {
             .operation_id(Some(id))
             .summary(Some(summary))
             .servers(server)
-            .parameter(table.clone())
+            .parameter(table(settings))
             .parameter(parameter("Cache-Control", ParameterIn::Header, strict, String::schema()))
             .response("200", found)
     };
@@ -166,10 +203,7 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 3] {
     };
     let batch = |id, summary| {
         let item =
-            ObjectBuilder::new().schema_type(utoipa::openapi::schema::SchemaType::from_iter([
-                Type::Object,
-                Type::Null,
-            ]));
+            ObjectBuilder::new().schema_type(SchemaType::from_iter([Type::Object, Type::Null]));
         read(
             id,
             summary,
@@ -189,17 +223,20 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 3] {
         ParameterIn::Path,
         "The key; a composite one takes a path segment a column.",
         String::schema(),
-    );
+    )
+    .example(Some("42".into()));
     let ids = parameter(
         "ids",
         ParameterIn::Query,
         "Keys, separated by commas.",
         list(String::schema()).min_items(Some(1)).into(),
-    );
+    )
+    .example(Some(["1", "2", "3"].into()));
     let body = ObjectBuilder::new()
         .property("ids", list(Ref::from_schema_name("Id").into()))
         .property("partial", bool::schema())
-        .required("ids");
+        .required("ids")
+        .examples([serde_json::json!({ "ids": [1, 2, 3] })]);
     let body = RequestBodyBuilder::new()
         .required(Some(Required::True))
         .content("application/json", Content::new(Some(body)));
@@ -219,6 +256,17 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 3] {
                 batch("get_rows", "Many rows.")
                     .parameter(ids.style(Some(ParameterStyle::Form)).explode(Some(false))),
             )
+            .build(),
+        ),
+        (
+            "/v1/{table}/batch",
+            HttpMethod::Get,
+            conditional(read(
+                "get_row_named_batch",
+                "The row whose key is `batch`: the word is not reserved.",
+                "The row.",
+                Object::new().into(),
+            ))
             .build(),
         ),
         (

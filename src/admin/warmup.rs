@@ -27,7 +27,7 @@ pub struct Warmup {
 }
 
 /// Starts a warm-up.
-#[utoipa::path(post, path = "/admin/warmup", tag = "admin", operation_id = "start_warmup", request_body = Option<Warmup>,
+#[utoipa::path(post, path = "/admin/warmup", tag = "admin", operation_id = "start_warmup", request_body = Warmup,
     responses((status = 202, description = "It has begun.", body = JobReport, headers(("Location" = String, description = "The job's address.")))))]
 pub async fn start(
     State(admin): Shared,
@@ -80,7 +80,7 @@ pub async fn show(State(admin): Shared, uri: Uri) -> Result<Json<JobReport>, Pro
 
 /// Cancels a warm-up. The rows that it stored stay.
 #[utoipa::path(delete, path = "/admin/warmup/{job}", tag = "admin", operation_id = "cancel_warmup", params(("job" = u64, Path)),
-    responses((status = 200, description = "How it ended.", body = JobReport)))]
+    responses((status = 200, description = "How it ended. The job can still be read.", body = JobReport)))]
 pub async fn cancel(State(admin): Shared, uri: Uri) -> Result<Json<JobReport>, Problem> {
     let job = job(&admin, &uri)?;
     job.cancel();

@@ -16,7 +16,7 @@ mod view;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use tokio::sync::mpsc;
 
 pub use self::barrier::Barrier;
@@ -30,6 +30,7 @@ pub use self::trail::{Mark, Position, Trail};
 pub use self::view::View;
 use crate::absent::NegativeCache;
 use crate::clock::{Clock, Time};
+use crate::db::Identity;
 use crate::guard::Guard;
 use crate::key::Key;
 use crate::stats::Histogram;
@@ -44,6 +45,8 @@ pub struct Cache {
     pub barrier: Barrier,
     pub latency: Histogram,
     pub trail: Trail,
+    /// As the feed's connection last found it.
+    pub identity: ArcSwapOption<Identity>,
     catalog: ArcSwap<Catalog>,
     changes: History,
     /// When readers were last handed a key's row, so that no older read can take its place.
@@ -79,6 +82,7 @@ impl Cache {
             barrier: Barrier::default(),
             latency: Histogram::default(),
             trail: Trail::default(),
+            identity: ArcSwapOption::empty(),
             catalog: ArcSwap::default(),
             changes: history(),
             landings: history(),

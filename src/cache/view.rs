@@ -73,6 +73,11 @@ impl View<'_> {
         until
     }
 
+    /// Speeds up the reads of a batch's keys.
+    pub fn prefetch(&self, keys: &[Key]) {
+        self.cache.store.prefetch(self.state.rows, keys.iter().map(|key| &**key));
+    }
+
     /// If the row is fresh, uses it and gives the time until which it stays so.
     #[inline]
     pub fn fresh(&self, key: &Key, mut take: impl FnMut(&[u8])) -> Option<Time> {

@@ -201,7 +201,12 @@ pub fn main() -> ExitCode {
     let serves = matches!(command, Command::Serve(_) | Command::Demo(_));
     start_logging(log_format, if serves { "seawall=info" } else { "off" });
     crate::choose_tls_provider();
-    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+    // On one core, a scheduler that can't steal work has less to do.
+    let mut runtime = match std::thread::available_parallelism().map(usize::from) {
+        Ok(1) => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let result = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(run(command));
         runtime.shutdown_background();
         result

@@ -3,6 +3,8 @@
 mod layers;
 mod parse;
 mod section;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::collections::BTreeMap;

@@ -147,8 +147,10 @@ impl FromStr for DatabaseUrl {
 fn without_secrets(text: &str) -> Result<String, String> {
     const HINT: &str = "percent-encode any / ? # or @ in the password";
     let mut url = url::Url::parse(text).map_err(|error| format!("not a URL ({error}); {HINT}"))?;
-    // A raw `/` or `#` in a password ends the authority early and leaves the rest in plain view.
-    if url.path().contains('@') || url.fragment().is_some() {
+    // A raw `/`, `?` or `#` in a password ends the authority early and leaves the rest in plain view.
+    let stray_at =
+        url.path().contains('@') || url.query_pairs().any(|(name, _)| name.contains('@'));
+    if stray_at || url.fragment().is_some() {
         return Err(format!("not a URL; {HINT}"));
     }
     // Only a URL with no host refuses this, and it has no password either.

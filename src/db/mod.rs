@@ -23,7 +23,7 @@ pub use self::plan::{Plan, settings_digest};
 pub use self::pool::Pool;
 pub use self::query::{Purpose, Query};
 pub use self::schema::{
-    Cascade, Column, Coverage, Following, Name, Relation, Shape, Source, UniqueKey,
+    Cascade, Column, Coverage, Following, Identity, Name, Relation, Shape, Source, UniqueKey,
 };
 pub use self::session::{Cell, Row, Session, TextRow};
 pub use self::value::ValueKind;
@@ -60,6 +60,8 @@ pub trait Dialect: Sync {
     fn after(&self, columns: &[&str], literals: &[String]) -> String {
         format!("({}) > ({})", columns.join(", "), literals.join(", "))
     }
+
+    async fn identity(&self, session: &mut Session) -> Result<Identity, DbError>;
 
     /// The tables and views that `source` could mean, the nearest first.
     async fn candidates(

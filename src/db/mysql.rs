@@ -8,11 +8,15 @@ use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError};
 
 use super::{
-    Column, DbError, Dialect, Fault, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
+    Column, DbError, Dialect, Fault, Identity, Name, Relation, Session, Source, TextRow, UniqueKey,
+    ValueKind,
 };
 use crate::key::{Comparison, KeyKind};
 
 pub struct MySql;
+
+/// Expressions that together tell one server from another.
+pub const SERVER_IDENTITY: &str = "@@server_id, @@hostname, @@datadir /*!50708 , @@server_uuid */";
 
 pub(super) async fn connect(url: &str) -> Result<MySqlConnection, DbError> {
     // `set_up` makes these settings, so that nothing in the URL can change what a row's text means.
@@ -170,6 +174,14 @@ impl Dialect for MySql {
         pairs.fold(String::new(), |rest, (column, literal)| match rest.as_str() {
             "" => format!("{column} > {literal}"),
             _ => format!("({column} > {literal} OR ({column} = {literal} AND {rest}))"),
+        })
+    }
+
+    async fn identity(&self, session: &mut Session) -> Result<Identity, DbError> {
+        let about = format!("SELECT CONCAT_WS(' ', {SERVER_IDENTITY}, @@port, DATABASE())");
+        Ok(Identity {
+            database: session.row(&about).await?.text(0).into(),
+            instance: String::new(),
         })
     }
 

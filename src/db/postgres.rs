@@ -8,7 +8,8 @@ use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgConnection};
 
 use super::{
-    Column, DbError, Dialect, Fault, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
+    Column, DbError, Dialect, Fault, Identity, Name, Relation, Session, Source, TextRow, UniqueKey,
+    ValueKind,
 };
 use crate::key::{Comparison, KeyKind};
 
@@ -124,6 +125,21 @@ impl Dialect for Postgres {
 
     fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String {
         format!("({}) seawall_asked ({}) CROSS JOIN", super::values(rows), columns.join(", "))
+    }
+
+    async fn identity(&self, session: &mut Session) -> Result<Identity, DbError> {
+        let cluster = match session.row("SELECT system_identifier FROM pg_control_system()").await {
+            Err(error) if matches!(error.fault, Fault::Denied | Fault::Schema) => {
+                TextRow::default()
+            }
+            cluster => cluster?,
+        };
+        let about = "SELECT concat_ws(' ', current_setting('port'), current_database()), pg_postmaster_start_time()";
+        let about = session.row(about).await?;
+        Ok(Identity {
+            database: format!("{} {}", cluster.text(0), about.text(0)),
+            instance: about.text(1).into(),
+        })
     }
 
     async fn candidates(

@@ -12,8 +12,8 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
 use sqlx::{ConnectOptions, Row, TypeInfo, ValueRef};
 
 use super::{
-    Cell, Column, DbError, Dialect, Fault, Name, Relation, Session, Source, TextRow, UniqueKey,
-    ValueKind,
+    Cell, Column, DbError, Dialect, Fault, Identity, Name, Relation, Session, Source, TextRow,
+    UniqueKey, ValueKind,
 };
 use crate::key::{Comparison, KeyKind};
 
@@ -130,11 +130,13 @@ impl Sqlite {
         } else {
             KeyKind::Text(Comparison::Database)
         });
-        if declared.is_empty() || declared == "ANY" {
-            // With no affinity, the text '7' and the number 7 are different values.
+        if !has(&["INT", "CHAR", "CLOB", "TEXT", "BLOB"]) {
+            // Such a column, a UUID say, holds anything, and '7', 7 and x'07' may be three keys.
             let number = format!("CAST({asked} AS NUMERIC)");
             let if_number = format!("CASE WHEN CAST({number} AS TEXT) = {asked} THEN {number} END");
-            column.lookup = format!("{} IN ({asked}, {if_number})", column.order);
+            let if_blob =
+                format!("CASE WHEN {asked} GLOB '\\x*' THEN unhex(substr({asked}, 3)) END");
+            column.lookup = format!("{} IN ({asked}, {if_number}, {if_blob})", column.order);
         }
         column.value = ValueKind::Number { big: has(&["INT", "NUMERIC", "DECIMAL"]) };
         column
@@ -155,6 +157,15 @@ impl Dialect for Sqlite {
     fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String {
         let (columns, values) = (columns.join(", "), super::values(rows));
         format!("(WITH asked ({columns}) AS ({values}) SELECT * FROM asked) CROSS JOIN")
+    }
+
+    async fn identity(&self, session: &mut Session) -> Result<Identity, DbError> {
+        let file = session.row("SELECT file FROM pragma_database_list").await?;
+        let created = Path::new(file.text(0)).metadata().and_then(|file| file.created()).ok();
+        Ok(Identity {
+            database: format!("{:?} {created:?}", file_identity(file.text(0).as_ref())),
+            instance: String::new(),
+        })
     }
 
     async fn candidates(

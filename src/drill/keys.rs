@@ -22,7 +22,7 @@ pub async fn sample(cache: &Cache, base: &str, count: usize) -> anyhow::Result<V
     let each = count.div_ceil(tables.len().max(1));
     let mut known = Vec::new();
     for table in &tables {
-        let page = Background { cache, table }
+        let page = Background::new(cache, table)
             .fetch(each, |plan, _| Query::page(plan, Purpose::Scan, None, each))
             .await?;
         let ids = Ids { format: &table.shape.key, settings: &table.rules().settings };

@@ -336,7 +336,9 @@ impl Follower {
 }
 
 async fn connect(cache: &Cache) -> Result<Link, DbError> {
-    Ok(Link::new(cache.guard.pool.open().await?, &cache.guard.settings().database.url))
+    let mut session = cache.guard.pool.open().await?;
+    cache.identity.store(Some(Arc::new(session.dialect().identity(&mut session).await?)));
+    Ok(Link::new(session, &cache.guard.settings().database.url))
 }
 
 fn followed(cache: &Cache) -> (Vec<Arc<Table>>, Vec<Arc<Plan>>) {

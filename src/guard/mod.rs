@@ -37,8 +37,16 @@ pub enum Demand {
     Miss,
     /// Keys that a filter with no feed behind it rejects.
     Doubtful,
-    /// Warm-up, scans and audits.
+    /// Warm-up and audits.
     Background,
+    /// Background work that goes on under `limited`, since a filter saves queries.
+    Scan,
+}
+
+impl Demand {
+    fn is_background(self) -> bool {
+        matches!(self, Demand::Background | Demand::Scan)
+    }
 }
 
 /// Why the database is not asked.
@@ -187,10 +195,11 @@ impl Guard {
 
     /// Whether a query would be refused, without waiting or using anything up.
     pub fn check(&self, gate: &Gate, priority: Priority, demand: Demand) -> Result<(), Refusal> {
-        let background = demand == Demand::Background;
+        let background = demand.is_background();
         match gate.mode() {
             Mode::CacheOnly => Err(Refusal::Switch(Mode::CacheOnly)),
-            mode if background && mode != Mode::Auto => Err(Refusal::Switch(mode)),
+            Mode::Bypass if background => Err(Refusal::Switch(Mode::Bypass)),
+            Mode::Limited if demand == Demand::Background => Err(Refusal::Switch(Mode::Limited)),
             _ if self.breaker.is_open() => Err(Refusal::DatabaseDown),
             _ if !gate.breaker.would_pass(Instant::now()) => Err(Refusal::TableDown),
             _ if self.level() >= Level::Warning
@@ -221,7 +230,7 @@ impl Guard {
                 _waiting = Some(Waiting(&self.misses_waiting));
             }
             Demand::Doubtful => self.doubtful.take(1).await,
-            Demand::Background => {
+            Demand::Background | Demand::Scan => {
                 background = self.background.clone().acquire_owned().await.ok();
                 let patience = Instant::now() + BACKGROUND_PATIENCE;
                 while self.misses_waiting.load(Relaxed) > 0 && Instant::now() < patience {
@@ -256,9 +265,7 @@ impl Guard {
         let now = Instant::now();
         self.counters.latency.observe(now - began, 1);
         match &result {
-            Ok(_) => {
-                self.succeeded(gate, (permit.demand != Demand::Background).then(|| now - began))
-            }
+            Ok(_) => self.succeeded(gate, (!permit.demand.is_background()).then(|| now - began)),
             Err(error) => self.failed(gate, error, now),
         }
         result

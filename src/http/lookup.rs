@@ -145,6 +145,9 @@ impl Lookup {
             return false;
         }
         let Lookup { keys, body, form, .. } = self;
+        if keys.len() > 1 {
+            view.prefetch(keys);
+        }
         for key in keys.iter() {
             let rendered = view.fresh(key, |row| {
                 if body.is_empty() {

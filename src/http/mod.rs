@@ -227,9 +227,9 @@ impl Reads {
         asked: Asked<'_>,
     ) -> Result<Response, Problem> {
         let (cache, name) = (&self.0.loader.cache, ids::decode(name)?);
-        let Entry { table, settings, listing } =
+        let Entry { settings, listing, .. } =
             cache.catalog().get(&*name).cloned().ok_or_else(|| Problem::unknown_table(&name))?;
-        let failure = Failure::Undescribed(table.err().unwrap_or("it is being described".into()));
+        let failure = Failure::Undescribed;
         let width = match asked {
             Asked::Path(path) => path.split('/').count(),
             _ => settings.key.as_ref().map_or(1, Vec::len),

@@ -3,23 +3,6 @@ use proptest::prelude::*;
 use super::*;
 use crate::testing::seeded;
 
-fn kinds() -> Vec<KeyKind> {
-    let text = [Comparison::Exact, Comparison::Padded, Comparison::AsciiCaseBlind];
-    let mut kinds = vec![
-        KeyKind::signed(32),
-        KeyKind::unsigned(64),
-        KeyKind::Uuid,
-        KeyKind::Decimal,
-        KeyKind::Boolean,
-        KeyKind::Date,
-        KeyKind::Timestamp { instant: true },
-        KeyKind::Timestamp { instant: false },
-        KeyKind::Binary,
-    ];
-    kinds.extend(text.map(KeyKind::Text));
-    kinds
-}
-
 fn normal(kind: KeyKind, text: &str) -> Option<String> {
     let format = KeyFormat(vec![kind]);
     Some(format.parts(&format.parse(&[text]).ok()?).collect())
@@ -76,7 +59,7 @@ proptest! {
     fn a_normal_form_parses_to_the_same_key(
         parts in prop::collection::vec(
             (
-                prop::sample::select(kinds()),
+                prop::sample::select(&crate::fuzzing::KEY_KINDS),
                 "[-+]?[0-9]{0,20}(\\.[0-9]{0,3})?|[12][0-9]{3}-0[1-9]-[0-2][0-9](T1[0-9]:00:00(Z|\\+05:30)?)?|[0-9a-fA-F]{32}|.{0,8}",
             ),
             1..3,

@@ -77,7 +77,7 @@ impl Shared {
             let in_touch = self.beat().await;
             if in_touch {
                 self.read_up().await;
-            } else {
+            } else if self.cache.identity.load().is_some() {
                 // The master may have moved, and a connection doesn't follow it by itself.
                 self.reconnect(was_in_touch).await;
             }
@@ -240,7 +240,8 @@ impl Shared {
     }
 
     fn key(&self, name: &str) -> String {
-        format!("seawall:{{{:x}}}:{name}", self.fleet)
+        let fleet = self.digest(|identity| identity.database.clone()).unwrap_or_default();
+        format!("seawall:{{{fleet:x}}}:{name}")
     }
 }
 

@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use arc_swap::ArcSwapOption;
 use redis::{FromRedisValue, Pipeline};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::link::{Link, Target};
 pub use self::rows::Claim;
 use crate::cache::{Cache, Table};
 use crate::config::{Mode, SharedSettings};
-use crate::db::Coverage;
+use crate::db::{Coverage, Identity};
 use crate::guard::Breaker;
 
 /// Keys are spread over this many hash tags, so that a batch takes few calls on a Cluster.
@@ -29,9 +29,7 @@ pub struct Shared {
     link: ArcSwapOption<Link>,
     /// One a bucket, so that a lost Cluster node costs only its own. A single server uses the first.
     breakers: [Breaker; BUCKETS],
-    /// Of the database's address, with and without the user.
-    reader: u64,
-    fleet: u64,
+    realm: u64,
     membership: tokio::sync::Mutex<fleet::Membership>,
     severed: std::sync::atomic::AtomicBool,
     pub members: AtomicUsize,
@@ -44,12 +42,10 @@ impl Shared {
 
     /// Sidecars with the same `realm` and database make up one fleet.
     pub fn new(cache: Arc<Cache>, realm: u64) -> Shared {
-        let url = &cache.guard.settings().database.url;
         Shared {
             link: ArcSwapOption::empty(),
             breakers: Default::default(),
-            reader: xxh3_64(url.to_string().as_bytes()) ^ realm,
-            fleet: xxh3_64(url.place().as_bytes()) ^ realm,
+            realm,
             membership: Default::default(),
             severed: Default::default(),
             members: AtomicUsize::new(0),
@@ -65,6 +61,13 @@ impl Shared {
 
     pub async fn try_out(settings: &SharedSettings) -> anyhow::Result<()> {
         connect(settings).await.map(drop)
+    }
+
+    /// `None` until the database has said which it is. Its address would not do: members may reach
+    /// one database by many, and many databases by `localhost`.
+    fn digest(&self, of: impl Fn(&Identity) -> String) -> Option<u64> {
+        let identity = self.cache.identity.load();
+        Some(xxh3_64_with_seed(of(identity.as_ref()?).as_bytes(), self.realm))
     }
 
     /// As of the last reload.
@@ -93,7 +96,8 @@ impl Shared {
 
     /// One deadline around the whole call, retries and redirects included.
     async fn call<T: FromRedisValue>(&self, breaker: &Breaker, commands: &Pipeline) -> Option<T> {
-        let link = self.link.load_full().filter(|_| breaker.pass(Instant::now()))?;
+        let may_call = self.cache.identity.load().is_some() && breaker.pass(Instant::now());
+        let link = self.link.load_full().filter(|_| may_call)?;
         let result = match self.severed.load(Relaxed) {
             true => Err("severed by a drill".into()),
             false => match tokio::time::timeout(

@@ -16,6 +16,7 @@ use super::link::Link;
 use super::{BUCKETS, Shared};
 use crate::cache::{Found, Mark, Table};
 use crate::clock::{Calendar, Time};
+use crate::db::Identity;
 use crate::key::Key;
 use crate::store::Life;
 
@@ -66,9 +67,8 @@ impl Shared {
         take_leases: bool,
     ) -> Claim {
         let lease_ms = LONGEST_LEASE.min(self.cache.guard.timeout() / 4).as_millis() as u64;
-        let names = |kind, keys: &[Key]| {
-            keys.iter().map(|key| self.name(table, kind, key)).collect::<Vec<_>>()
-        };
+        let name = self.names(table);
+        let names = |kind, keys: &[Key]| keys.iter().map(|key| name(kind, key)).collect::<Vec<_>>();
         let mut claim = Claim::default();
         // The second look comes after the leases: a holder may have finished in between.
         for leasing in [false, true] {
@@ -150,7 +150,8 @@ impl Shared {
 
     /// Stores a load's rows and gives up its leases, in the background. `mark` is from before it began.
     pub fn publish(self: &Arc<Self>, table: &Table, mark: Option<Mark>, results: &[(Key, Found)]) {
-        let (calendar, now) = (self.cache.clock.calendar(), self.cache.clock.now());
+        let (calendar, now, name) =
+            (self.cache.clock.calendar(), self.cache.clock.now(), self.names(table));
         for (group, results) in self.group(results, |(key, _)| key) {
             let mut commands = redis::pipe();
             for (key, found) in &results {
@@ -164,15 +165,14 @@ impl Shared {
                     let value = postcard::to_stdvec(&value).unwrap_or_default();
                     commands
                         .cmd("SET")
-                        .arg(self.name(table, "row", key))
+                        .arg(name("row", key))
                         .arg(value)
                         .arg("PX")
                         .arg(stay)
                         .ignore();
                 }
             }
-            let leases: Vec<_> =
-                results.iter().map(|(key, _)| self.name(table, "lease", key)).collect();
+            let leases: Vec<_> = results.iter().map(|(key, _)| name("lease", key)).collect();
             commands.cmd("DEL").arg(leases).ignore();
             let shared = self.clone();
             tokio::spawn(
@@ -196,10 +196,15 @@ impl Shared {
         groups.into_iter().enumerate().filter(|(_, items)| !items.is_empty())
     }
 
-    fn name(&self, table: &Table, kind: &str, key: &Key) -> Vec<u8> {
-        let space =
-            xxh3_64([FORMAT, self.reader, table.shape.digest].map(u64::to_le_bytes).as_flattened());
-        [format!("seawall:{{{}}}:{kind}:{space:x}:", bucket(key)).as_bytes(), key].concat()
+    fn names(&self, table: &Table) -> impl Fn(&str, &Key) -> Vec<u8> + use<> {
+        let rows = table.shape.digest;
+        let space = self.digest(|Identity { database, instance }| {
+            format!("{FORMAT} {database} {instance} {rows}")
+        });
+        let space = space.unwrap_or_default();
+        move |kind, key| {
+            [format!("seawall:{{{}}}:{kind}:{space:x}:", bucket(key)).as_bytes(), key].concat()
+        }
     }
 }
 

@@ -79,9 +79,12 @@ pub struct Writer<W> {
 }
 
 impl<W: Write> Writer<W> {
-    pub fn begin(mut out: W, header: &Header) -> io::Result<Writer<W>> {
-        out.write_all(MAGIC)?;
-        let mut writer = Writer { out, checksum: 0 };
+    pub fn new(mut out: W) -> io::Result<Writer<W>> {
+        out.write_all(MAGIC).map(|()| Writer { out, checksum: 0 })
+    }
+
+    pub fn begin(out: W, header: &Header) -> io::Result<Writer<W>> {
+        let mut writer = Writer::new(out)?;
         writer.block(&serde_json::to_vec(header)?)?;
         for filter in header.tables.iter().filter_map(|table| table.filter.as_ref()) {
             writer.block(&filter.bits)?;

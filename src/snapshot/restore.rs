@@ -49,7 +49,7 @@ impl Restored {
         self.tables.iter().any(|saved| saved.table.is_some())
     }
 
-    fn read(&mut self, cache: &Cache, input: impl Read) -> io::Result<usize> {
+    pub(crate) fn read(&mut self, cache: &Cache, input: impl Read) -> io::Result<usize> {
         let (mut reader, header) = Reader::begin(input)?;
         let same_database = header.database == super::database_digest(&cache.guard.settings());
         let calendar = cache.clock.calendar();
@@ -63,7 +63,7 @@ impl Restored {
         if self.has_rows() {
             cache.trail.set_position(header.position);
             cache.barrier.inherit(past(header.confirmed_ms));
-            warm::reserve(cache);
+            cache.store.set_reserved(warm::filters_bytes(cache));
         }
 
         let tables: Vec<_> = self.tables.iter().map(|saved| saved.table.clone()).collect();

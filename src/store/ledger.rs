@@ -73,6 +73,7 @@ impl Ledger {
     pub fn stats(&self) -> Stats {
         Stats {
             entries: self.spaces.open_entries(),
+            reserved_bytes: self.reserved,
             used_bytes: self.spaces.total.bytes.saturating_add(self.reserved),
             max_bytes: self.limits.max_bytes,
             evictions: self.evictions,

@@ -104,6 +104,7 @@ pub struct Stats {
     pub entries: usize,
     /// The reserved bytes, and the cost of every entry that is not yet reclaimed.
     pub used_bytes: usize,
+    pub reserved_bytes: usize,
     pub max_bytes: usize,
     /// Fresh entries dropped to make room.
     pub evictions: u64,

@@ -14,7 +14,7 @@ pub use self::job::{Job, JobReport, JobState, Jobs, MAX_RUNNING};
 pub use self::pages::Background;
 use self::pages::{Page, Stopped};
 use self::scan::Scan;
-pub use self::scan::{keep_filters, reserve};
+pub use self::scan::{filters_bytes, keep_filters, reserve};
 use crate::batch::{Loader, MAX_BATCH, sort_out};
 use crate::cache::{Filled, Found, Offer, Table};
 use crate::clock::Time;
@@ -63,7 +63,7 @@ async fn warm_all(
     with_filters: bool,
 ) {
     let one = async |(table, source): &(Arc<Table>, Source)| {
-        let background = Background { cache: &loader.cache, table };
+        let background = Background::new(&loader.cache, table);
         let mut warmer = Warmer { loader, job, background, scan: None, full: false };
         let warmed = warmer.warm(source, with_filters).await;
         warmed.map(|()| warmer.full).map_err(|stopped| format!("{}: {stopped}", table.name()))
@@ -92,7 +92,9 @@ impl Warmer<'_> {
         let paged = matches!(source, Source::Settings) && !matches!(setting, Warm::Chosen(_));
         let with_filter = with_filter && table.wants_filter() && table.filter.state().is_none();
         let estimate = if paged || with_filter { self.background.estimate().await? } else { 0 };
-        self.scan = with_filter.then(|| Scan::begin(self.background, estimate)).flatten();
+        if with_filter {
+            self.scan = Scan::begin(self.background, estimate).await;
+        }
         let alone = table.warming.lock().await;
         match (source, setting) {
             (Source::Nothing, _) => {}
@@ -145,7 +147,7 @@ impl Warmer<'_> {
                 .keys(fetched.records.iter().map(|record| record.key.clone()), Origin::Warm)
                 .await;
         }
-        let Background { cache, table } = self.background;
+        let Background { cache, table, .. } = self.background;
         let rules = table.rules();
         let offers = fetched.records.iter().filter(|record| record.settled).filter_map(|record| {
             let row = fetched.row(record).ok()?;
@@ -219,7 +221,7 @@ impl Warmer<'_> {
         if keys.is_empty() {
             return Ok(());
         }
-        let Background { cache, table } = self.background;
+        let Background { cache, table, .. } = self.background;
         let mark = cache.trail.mark();
         let page = self
             .background
@@ -234,7 +236,7 @@ impl Warmer<'_> {
     }
 
     fn keep(&mut self, results: &[(Key, Found)], began: Time, origin: Origin) {
-        let Background { cache, table } = self.background;
+        let Background { cache, table, .. } = self.background;
         let offers = results.iter().filter_map(|(key, found)| match found {
             Found::Row { own, row, life, as_of, .. } => {
                 Some(Offer { key: own.as_ref().unwrap_or(key), row, life: *life, as_of: (*as_of)? })

@@ -26,6 +26,7 @@ pub enum Stopped {
 pub struct Background<'a> {
     pub cache: &'a Cache,
     pub table: &'a Arc<Table>,
+    pub demand: Demand,
 }
 
 pub struct Page {
@@ -33,17 +34,19 @@ pub struct Page {
     pub began: Time,
 }
 
-impl Background<'_> {
+impl<'a> Background<'a> {
+    pub fn new(cache: &'a Cache, table: &'a Arc<Table>) -> Background<'a> {
+        Background { cache, table, demand: Demand::Background }
+    }
+
     /// Pauses for as long as the guard refuses background work. Callers bound the wait.
     async fn admit(&self, rows: usize) -> Result<(Permit, Arc<Plan>), Stopped> {
-        let Background { cache, table } = self;
+        let Background { cache, table, demand } = *self;
         cache.guard.rows.take(rows).await;
         while !table.is_retired() {
             if let Some(plan) = table.plan.load_full()
-                && let Ok(permit) = cache
-                    .guard
-                    .admit(&table.listing.gate, table.priority(), Demand::Background)
-                    .await
+                && let Ok(permit) =
+                    cache.guard.admit(&table.listing.gate, table.priority(), demand).await
             {
                 return Ok((permit, plan));
             }

@@ -11,8 +11,10 @@ use futures_util::stream::FuturesUnordered;
 use super::pages::{Background, Stopped};
 use crate::absent::filter_bytes;
 use crate::cache::{Cache, Table};
+use crate::clock::Time;
 use crate::config::FilterMode;
 use crate::db::{Fetched, Purpose};
+use crate::guard::Demand;
 use crate::key::Key;
 
 const LEAST_CAPACITY: usize = 2048;
@@ -23,6 +25,7 @@ const OLD_AGE: Duration = Duration::from_secs(600);
 /// A scan under way. A warm-up hands it its pages, so that the table is read once for both.
 pub struct Scan<'a> {
     source: Background<'a>,
+    began: Time,
     capacity: usize,
     keys: usize,
     progress: Progress,
@@ -37,8 +40,8 @@ enum Progress {
 
 impl<'a> Scan<'a> {
     /// `None` if the filter would take more than its share of memory.
-    pub fn begin(source: Background<'a>, keys: usize) -> Option<Scan<'a>> {
-        let Background { cache, table } = source;
+    pub async fn begin(source: Background<'a>, keys: usize) -> Option<Scan<'a>> {
+        let Background { cache, table, .. } = source;
         let capacity = (keys + keys / 4).max(LEAST_CAPACITY);
         let others = filters_bytes(cache).saturating_sub(table.filter.bytes());
         let fits = others + filter_bytes(capacity) <= cache.guard.settings().cache.max_bytes / 4;
@@ -49,20 +52,27 @@ impl<'a> Scan<'a> {
                 "its filter would not fit in a quarter of max_memory, and stands aside"
             );
         }
-        if fits {
-            table.filter.begin_scan(capacity, cache.clock.now())
-        } else {
-            table.filter.clear()
+        if !fits {
+            table.filter.clear();
+            return None;
         }
-        reserve(cache);
-        fits.then(|| Scan { source, capacity, keys: 0, progress: Progress::After(None) })
+        let scan = Scan {
+            source,
+            began: cache.clock.now(),
+            capacity,
+            keys: 0,
+            progress: Progress::After(None),
+        };
+        table.filter.begin_scan(capacity, scan.began);
+        reserve(cache).await;
+        Some(scan)
     }
 
     /// Takes the next page in key order.
     pub fn add(&mut self, page: &Fetched) {
         self.keys += page.records.len();
         let keys = page.records.iter().chain(&page.uncommitted).map(|record| &*record.key);
-        self.progress = match (self.source.table.filter.add_scanned(keys), &page.next) {
+        self.progress = match (self.source.table.filter.add_scanned(self.began, keys), &page.next) {
             (true, Some(next)) => Progress::After(Some(next.clone())),
             (true, None) => Progress::Complete,
             (false, _) => Progress::Abandoned,
@@ -77,7 +87,7 @@ impl<'a> Scan<'a> {
                 self.add(&page.fetched);
             }
             let complete = matches!(self.progress, Progress::Complete);
-            self.source.table.filter.end_scan(complete);
+            self.source.table.filter.end_scan(self.began, complete);
             let well_sized =
                 self.keys <= self.capacity && self.capacity <= 3 * self.keys.max(LEAST_CAPACITY);
             if last_try || !complete || well_sized {
@@ -85,7 +95,7 @@ impl<'a> Scan<'a> {
             }
             let (source, keys) = (self.source, self.keys);
             drop(self);
-            let Some(again) = Scan::begin(source, keys) else { return Ok(()) };
+            let Some(again) = Scan::begin(source, keys).await else { return Ok(()) };
             self = again;
         }
         Ok(())
@@ -94,18 +104,27 @@ impl<'a> Scan<'a> {
 
 impl Drop for Scan<'_> {
     fn drop(&mut self) {
-        self.source.table.filter.end_scan(false);
-        reserve(self.source.cache);
+        self.source.table.filter.end_scan(self.began, false);
     }
 }
 
-fn filters_bytes(cache: &Cache) -> usize {
+pub fn filters_bytes(cache: &Cache) -> usize {
     cache.tables().iter().map(|table| table.filter.bytes()).sum()
 }
 
-/// Filters take their memory from the rows'.
-pub fn reserve(cache: &Cache) {
-    cache.store.set_reserved(filters_bytes(cache));
+/// Filters take their memory from the rows', a little at a time so that no reader waits for it.
+pub async fn reserve(cache: &Cache) {
+    loop {
+        let (wanted, store) = (filters_bytes(cache), cache.store.stats());
+        let step = wanted.min(
+            store.reserved_bytes + store.max_bytes.saturating_sub(store.used_bytes) + (64 << 10),
+        );
+        cache.store.set_reserved(step);
+        if step == wanted {
+            return;
+        }
+        tokio::task::yield_now().await;
+    }
 }
 
 /// Runs for ever, with at most one scan a table.
@@ -138,6 +157,7 @@ fn is_due(cache: &Cache, table: &Table) -> bool {
         rescan_every(table).unwrap_or(OLD_AGE)
     };
     table.wants_filter()
+        && !table.filter.is_scanning()
         && table
             .filter
             .state()
@@ -146,13 +166,14 @@ fn is_due(cache: &Cache, table: &Table) -> bool {
 
 /// Scans, then rests, so that a table in constant upheaval is scanned for a small part of the time.
 async fn rebuild(cache: &Cache, table: Arc<Table>) -> String {
-    let (source, began) = (Background { cache, table: &table }, Instant::now());
+    let (source, began) =
+        (Background { cache, table: &table, demand: Demand::Scan }, Instant::now());
     let scanned = async {
         let keys = match table.filter.state() {
             Some(state) if !state.worn_out => state.keys,
             _ => source.estimate().await?,
         };
-        match Scan::begin(source, keys) {
+        match Scan::begin(source, keys).await {
             Some(scan) => scan.finish().await,
             None => Ok(()),
         }

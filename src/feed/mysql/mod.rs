@@ -14,6 +14,7 @@ use self::stream::{Place, Stream};
 use super::{Feed, Polled, Sink};
 use crate::cache::Position;
 use crate::config::Secret;
+use crate::db::mysql::SERVER_IDENTITY;
 use crate::db::{DbError, Following, Name, Plan, Session, TextRow};
 
 const REPLICATION_CHECK: Duration = Duration::from_millis(500);
@@ -43,8 +44,8 @@ impl Binlog {
         if let Some(server) = &self.server {
             return Ok(server.clone());
         }
-        let about = "SELECT VERSION(), CONCAT_WS(' ', @@server_id, @@hostname, @@datadir /*!50708 , @@server_uuid */)";
-        let about = session.row(about).await?;
+        let about = format!("SELECT VERSION(), CONCAT_WS(' ', {SERVER_IDENTITY})");
+        let about = session.row(&about).await?;
         let version: Vec<u32> =
             about.text(0).split('.').map_while(|part| part.parse().ok()).collect();
         let is_mariadb = about.text(0).contains("MariaDB");
