@@ -56,58 +56,95 @@ pub struct Field<'a> {
     pub quoted: bool,
 }
 
-#[inline]
 pub fn fields(mut row: &[u8]) -> impl Iterator<Item = Field<'_>> {
     std::iter::from_fn(move || {
-        let header = match *row.first()? {
-            short @ ..0x80 => {
-                row = &row[1..];
-                usize::from(short)
-            }
-            _ => usize::try_from(varint::take(&mut row)?).ok()?,
-        };
-        let bytes = if header == 0 { b"null" } else { row.split_off(..header >> 1)? };
-        Some(Field { bytes, quoted: header & 1 == 1 })
+        let (from, length, quoted) = next_field(&mut row)?;
+        Some(Field { bytes: &from[..length], quoted })
     })
+}
+
+/// Values up to this long are copied as if they were this long, which needs no call or branch.
+pub const SLACK: usize = 64;
+const JOINT: usize = 32;
+const NULL: &[u8; SLACK] = b"null                                                            ";
+
+/// Gives bytes that begin with the field's text, its length, and whether it is quoted.
+#[inline(always)]
+fn next_field<'a>(row: &mut &'a [u8]) -> Option<(&'a [u8], usize, bool)> {
+    let header = match *row.first()? {
+        short @ ..0x80 => {
+            *row = &row[1..];
+            usize::from(short)
+        }
+        _ => usize::try_from(varint::take(row)?).ok()?,
+    };
+    let from = std::mem::replace(row, row.get(header >> 1..)?);
+    let (from, length) =
+        std::hint::select_unpredictable(header == 0, (&NULL[..], 4), (from, header >> 1));
+    Some((from, length, header & 1 == 1))
+}
+
+/// Copies `length` bytes, and perhaps up to `N`, and gives the place after them.
+#[inline(always)]
+fn put<const N: usize>(out: &mut [u8], at: usize, from: &[u8], length: usize) -> usize {
+    match (out[at..].first_chunk_mut::<N>(), from.first_chunk()) {
+        (Some(to), Some(from)) if length <= N => *to = *from,
+        _ => put_exactly(&mut out[at..][..length], &from[..length]),
+    }
+    at + length
+}
+
+/// Kept apart, or the compiler would fold the fixed-size copy into this call.
+#[inline(never)]
+fn put_exactly(to: &mut [u8], from: &[u8]) {
+    to.copy_from_slice(from);
 }
 
 /// Puts a table's rows together as JSON objects. Fields past its last column stay hidden.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// What stands before each value, between the two quotes that its neighbours may need:
-    /// `","name":"`.
-    joints: Vec<Box<[u8]>>,
+    /// What stands before each value, as in `,"name":"`, padded, and its length less that last quote.
+    joints: Vec<(Box<[u8]>, usize)>,
     overhead: usize,
 }
 
 impl Layout {
     pub fn new(columns: &[String]) -> Layout {
         let joint = |(index, name): (usize, &String)| {
-            let opening = if index == 0 { '{' } else { ',' };
-            format!("\"{opening}{}:\"", json_string(name)).into_bytes().into_boxed_slice()
+            let joint = format!("{}{}:", if index == 0 { '{' } else { ',' }, json_string(name));
+            ([joint.as_bytes(), &[b'"'; JOINT]].concat().into(), joint.len())
         };
-        let joints: Vec<_> = columns.iter().enumerate().map(joint).collect();
-        let overhead = joints.iter().map(|joint| joint.len() + "null".len()).sum::<usize>() + 2;
+        let joints: Vec<(Box<[u8]>, usize)> = columns.iter().enumerate().map(joint).collect();
+        // A field's header makes way for `null`, or for two quotes.
+        let overhead = joints.iter().map(|(_, length)| length + "null".len()).sum::<usize>() + 1;
         Layout { joints, overhead }
     }
 
-    /// At least the length of `row` as JSON.
-    pub fn bound(&self, row: &[u8]) -> usize {
-        row.len() + self.overhead
+    /// The room that rendering a row of this length needs.
+    #[inline]
+    pub fn room(&self, length: usize) -> usize {
+        length + self.overhead + SLACK
     }
 
     #[inline]
     pub fn render(&self, row: &[u8], out: &mut Vec<u8>) {
-        out.reserve(self.bound(row));
-        let mut open = false;
-        for (joint, field) in self.joints.iter().zip(fields(row)) {
-            out.extend_from_slice(
-                &joint[usize::from(!open)..joint.len() - usize::from(!field.quoted)],
-            );
-            out.extend_from_slice(field.bytes);
-            open = field.quoted;
+        self.render_first(row, row.len(), out);
+    }
+
+    /// The row is the first `length` of `bytes`. It is fastest with [`SLACK`] more after it.
+    pub fn render_first(&self, mut bytes: &[u8], length: usize, json: &mut Vec<u8>) {
+        let mut at = json.len();
+        json.resize(at + self.room(length), 0);
+        let out = json.as_mut_slice();
+        for (joint, joint_length) in &self.joints {
+            let Some((from, length, quoted)) = next_field(&mut bytes) else { break };
+            at = put::<JOINT>(out, at, joint, joint_length + usize::from(quoted));
+            at = put::<SLACK>(out, at, from, length);
+            out[at] = b'"';
+            at += usize::from(quoted);
         }
-        out.extend_from_slice(if open { b"\"}" } else { b"}" });
+        out[at] = b'}';
+        json.truncate(at + 1);
     }
 }
 
@@ -149,8 +186,8 @@ mod tests {
             let mut out = b"before".to_vec();
             layout.render(&row, &mut out);
             let expected = serde_json::to_string(&columns).unwrap();
-            prop_assert!(expected.len() <= layout.bound(&row));
-            prop_assert_eq!(String::from_utf8(out).unwrap(), format!("before{expected}"));
+            layout.render_first(&[&row[..], &[7; SLACK]].concat(), row.len(), &mut out);
+            prop_assert_eq!(String::from_utf8(out).unwrap(), format!("before{expected}{expected}"));
         }
     }
 }

@@ -1,12 +1,17 @@
 //! Little-endian base-128 integers, which keep keys, rows and snapshots small.
 
 #[inline]
-pub fn push(out: &mut impl Extend<u8>, mut value: u128) {
+pub fn emit(mut value: u128, mut byte: impl FnMut(u8)) {
     while value >= 0x80 {
-        out.extend([value as u8 | 0x80]);
+        byte(value as u8 | 0x80);
         value >>= 7;
     }
-    out.extend([value as u8]);
+    byte(value as u8);
+}
+
+#[inline]
+pub fn push(out: &mut Vec<u8>, value: u128) {
+    emit(value, |byte| out.push(byte));
 }
 
 /// Takes one integer off the front. `None` if the bytes end first.

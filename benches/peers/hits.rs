@@ -68,7 +68,13 @@ pub async fn batch() {
     const CALLS: f64 = 60_000.0;
     heading(
         "Batch get of 100",
-        &["Rows held", "Seawall, rows a CPU second", "Redis MGET", "Ratio"],
+        &[
+            "Rows held",
+            "Seawall, rows a CPU second",
+            "Redis MGET",
+            "Ratio",
+            "hyper, as many constant bytes",
+        ],
     );
     for rows in [ROWS, data::MILLION] {
         let database = data::with_tracks(Engine::Postgres, rows).await;
@@ -97,9 +103,11 @@ pub async fn batch() {
         );
 
         let requests = Requests::new(lists.iter().map(path));
-        let medians = in_turn(&[true, false], async |is_seawall| {
-            if *is_seawall {
-                return [requests.wrk(&seawall.server).await.cpu_us];
+        let floor = Server::constant(&asked.join(",")).await;
+        let contenders = [Some(&seawall.server), None, Some(&floor)];
+        let medians = in_turn(&contenders, async |server| {
+            if let Some(server) = server {
+                return [requests.wrk(server).await.cpu_us];
             }
             let mut client = pinned(1, program("redis-benchmark"));
             client.args([
@@ -117,10 +125,8 @@ pub async fn batch() {
             client.args(["t:__rand_int__"; KEYS]);
             [measure(&[redis.server().id()], client).await.1 / CALLS]
         });
-        let [[ours], [theirs]] = medians.await[..] else { unreachable!() };
-        row(
-            &rows.to_string(),
-            &[KEYS as f64 * 1e6 / ours, KEYS as f64 * 1e6 / theirs, theirs / ours],
-        );
+        let [[ours], [theirs], [least]] = medians.await[..] else { unreachable!() };
+        let rate = |cpu_us: f64| KEYS as f64 * 1e6 / cpu_us;
+        row(&rows.to_string(), &[rate(ours), rate(theirs), theirs / ours, rate(least)]);
     }
 }

@@ -49,8 +49,10 @@ pub fn heading(title: &str, columns: &[&str]) {
 }
 
 pub fn row(name: &str, figures: &[f64]) {
-    let text = |figure: &f64| {
-        format!("{figure:.*}", if *figure >= 100.0 || figure.fract() == 0.0 { 0 } else { 2 })
+    let text = |figure: &f64| match figure {
+        _ if figure.is_nan() => String::new(),
+        _ if *figure >= 100.0 || figure.fract() == 0.0 => format!("{figure:.0}"),
+        _ => format!("{figure:.2}"),
     };
     println!("| {name} | {} |", figures.iter().map(text).collect::<Vec<_>>().join(" | "));
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Time;
 
-/// At its capacity. It is built with room to grow, and does better until then.
+/// Sizes the filter. It is built with room to grow, and does about this well until it is full.
 const FALSE_POSITIVES: f64 = 0.004;
 /// Fewer wasted bits than this are not worth a scan.
 const LEAST_WEAR: usize = 1000;
@@ -85,7 +85,9 @@ impl Filter {
 
     /// Any scan under way is abandoned. `now` names this one.
     pub fn begin_scan(&self, capacity: usize, now: Time) {
-        let bloom = Bloom::new_for_fp_rate(capacity.max(1), FALSE_POSITIVES).ok();
+        // Overstating the keys gives five probes each, not the eight that would be best for space:
+        // a probe is a cache miss.
+        let bloom = Bloom::new(filter_bytes(capacity), capacity.max(1) * 8 / 5).ok();
         self.inner.write().next =
             bloom.map(|bloom| Bits { bloom, capacity, keys: 0, scan_began: now });
     }

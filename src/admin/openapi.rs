@@ -46,12 +46,14 @@ pub struct Expiry;
 
 impl PartialSchema for Expiry {
     fn schema() -> RefOr<Schema> {
-        let of = |kind: Type| ObjectBuilder::new().schema_type(kind);
         ObjectBuilder::new()
             .description(Some("Exactly one of the three."))
             .property("ttl_ms", f64::schema())
-            .property("expire_at_ms", of(Type::Number).minimum(Some(0)).maximum(Some(u64::MAX)))
-            .property("persist", of(Type::Boolean).enum_values(Some([true])))
+            .property("expire_at_ms", f64::schema())
+            .property(
+                "persist",
+                ObjectBuilder::new().schema_type(Type::Boolean).enum_values(Some([true])),
+            )
             .additional_properties(Some(AdditionalProperties::FreeForm(false)))
             .min_properties(Some(1))
             .max_properties(Some(1))

@@ -43,7 +43,7 @@ pub struct DatabaseStatus {
     pub breaker: BreakerState,
     pub queries: u64,
     pub failures: u64,
-    /// Queries a second allowed now, after the level and the fleet have had their say.
+    /// Queries a second allowed now, after the level, the switch and the fleet have had their say.
     pub budget: f64,
     pub running: usize,
     pub concurrency_limit: usize,

@@ -18,7 +18,9 @@ pub struct Barrier {
     busy_since: AtomicU64,
     /// When the last finished round began, whatever came of it.
     finished: watch::Sender<Time>,
-    wanted: Notify,
+    /// The latest time that anyone has waited for.
+    wanted: Watermark,
+    bell: Notify,
 }
 
 impl Barrier {
@@ -40,13 +42,16 @@ impl Barrier {
     /// Waits for a round that begins after `time`. All waiters share it.
     pub async fn wait(&self, time: Time, patience: Duration) {
         let mut finished = self.finished.subscribe();
-        self.wanted.notify_one();
+        self.wanted.raise(time);
+        self.bell.notify_one();
         _ = tokio::time::timeout(patience, finished.wait_for(|began| *began >= time)).await;
     }
 
-    /// For the feed: resolves when somebody waits.
+    /// For the feed: resolves when somebody waits whom the last round didn't serve.
     pub async fn wanted(&self) {
-        self.wanted.notified().await;
+        while self.wanted.get() <= *self.finished.borrow() {
+            self.bell.notified().await;
+        }
     }
 
     pub fn begin_round(&self, now: Time) {

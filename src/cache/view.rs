@@ -10,7 +10,7 @@ use crate::clock::Time;
 use crate::config::FilterMode;
 use crate::key::Key;
 use crate::stats::Outcome;
-use crate::store::Life;
+use crate::store::{Hit, Life};
 
 /// While its feed is silent, an entry is fresh for at most this long after it was last confirmed.
 const SILENT_TTL: Duration = Duration::from_secs(10);
@@ -24,6 +24,8 @@ pub struct View<'a> {
     cache: &'a Cache,
     table: &'a Arc<Table>,
     pub(super) state: arc_swap::Guard<Arc<State>>,
+    /// The longest TTL, in the unit of times.
+    longest: Time,
     silent: bool,
     unproven: bool,
 }
@@ -43,7 +45,9 @@ impl Cache {
         let confirmed = if followed { self.barrier.confirmed() } else { Time::ZERO };
         let (unproven, now) = (table.is_unproven(), self.clock.now());
         let silent = followed && Barrier::is_silent(confirmed, now);
-        View { now, confirmed, cache: self, table, state: table.state.load(), silent, unproven }
+        let state = table.state.load();
+        let longest = Time::ZERO + state.rules.longest;
+        View { now, confirmed, cache: self, table, state, longest, silent, unproven }
     }
 }
 
@@ -62,7 +66,7 @@ impl View<'_> {
         let mut until = if life.pinned {
             life.expires
         } else {
-            life.expires.min(life.loaded + self.rules().longest)
+            life.expires.min(Time(life.loaded.0.saturating_add(self.longest.0)))
         };
         if self.silent {
             until = until.min(life.loaded.max(self.confirmed) + SILENT_TTL);
@@ -73,30 +77,40 @@ impl View<'_> {
         until
     }
 
-    /// Speeds up the reads of a batch's keys.
-    pub fn prefetch(&self, keys: &[Key]) {
-        self.cache.store.prefetch(self.state.rows, keys.iter().map(|key| &**key));
-    }
-
     /// If the row is fresh, uses it and gives the time until which it stays so.
     #[inline]
     pub fn fresh(&self, key: &Key, mut take: impl FnMut(&[u8])) -> Option<Time> {
         let mut attempt = |own: &Key| {
-            let found = self.cache.store.get(self.state.rows, own, self.now, |mut hit| {
-                let life = hit.life();
-                let until = self.fresh_until(life);
-                (self.now < until).then(|| {
-                    take(hit.value());
-                    (until, self.is_due(life, until) && hit.claim_refresh())
-                })
-            });
-            let (until, refresh) = found??;
-            if refresh {
-                _ = self.cache.refreshes.try_send((self.table.clone(), own.clone()));
-            }
-            Some(until)
+            self.cache.store.get(self.state.rows, own, self.now, |mut hit| {
+                self.accept(own, &mut hit).inspect(|_| take(hit.value()))
+            })?
         };
         attempt(key).or_else(|| attempt(&self.own_key(key)?))
+    }
+
+    /// Gives `take` each fresh row with its key's index, in any order. It follows no aliases.
+    #[inline]
+    pub fn all_fresh(&self, keys: &[Key], mut take: impl FnMut(usize, &[u8], Time)) {
+        self.cache.store.get_many(self.state.rows, keys, self.now, |index, mut hit| {
+            if let Some(until) = self.accept(&keys[index], &mut hit) {
+                take(index, hit.value(), until);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn accept(&self, key: &Key, hit: &mut Hit<'_>) -> Option<Time> {
+        let life = hit.life();
+        let until = Some(self.fresh_until(life)).filter(|until| self.now < *until)?;
+        if self.is_due(life, until) && hit.claim_refresh() {
+            self.refresh(key);
+        }
+        Some(until)
+    }
+
+    #[cold]
+    fn refresh(&self, key: &Key) {
+        _ = self.cache.refreshes.try_send((self.table.clone(), key.clone()));
     }
 
     #[inline]
@@ -158,15 +172,15 @@ impl View<'_> {
         (!self.cache.may_have_changed(self.table, key, as_of)).then_some(as_of)
     }
 
-    /// Counts fresh hits on `keys`, and now and then has one of them audited.
+    /// Counts fresh hits, and now and then has the `nth` of their keys audited.
     /// Gives the table's count of hits before these.
     #[inline]
-    pub fn count_hits(&self, keys: &[Key]) -> u64 {
-        let before = self.table.stats().count(Outcome::Hit, keys.len() as u64);
+    pub fn count_hits<'k>(&self, hits: usize, nth: impl FnOnce(usize) -> Option<&'k Key>) -> u64 {
+        let before = self.table.stats().count(Outcome::Hit, hits as u64);
         let one_in = self.cache.audit_one_in;
-        if let Some(since_audit) = before.checked_rem(one_in)
-            && let Some(key) = keys.get((one_in - 1 - since_audit) as usize)
-            && self.table.shape.is_followed()
+        let until_audit = before.checked_rem(one_in).map(|since| (one_in - 1 - since) as usize);
+        if let Some(key) =
+            until_audit.filter(|due| *due < hits && self.table.shape.is_followed()).and_then(nth)
         {
             _ = self.cache.audits.try_send((self.table.clone(), key.clone()));
         }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{mysql, postgres, sqlite};
+use super::{mysql, postgres};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -52,13 +52,8 @@ impl From<sqlx::Error> for DbError {
         let fault = match &error {
             sqlx::Error::Database(server) => {
                 let code = server.code().unwrap_or_default();
-                let fault = if let Some(error) = server.try_downcast_ref() {
-                    mysql::fault(error)
-                } else if server.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_some() {
-                    sqlite::fault(&code, server.message())
-                } else {
-                    postgres::fault(&code)
-                };
+                let fault =
+                    server.try_downcast_ref().map_or_else(|| postgres::fault(&code), mysql::fault);
                 return match fault {
                     // The server's words would quote the key or the value.
                     Fault::Input | Fault::Data => {

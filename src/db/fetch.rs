@@ -100,7 +100,7 @@ impl Query<'_> {
         })
     }
 
-    fn add(&self, result: &mut ResultSet, row: &Row) {
+    fn add(&self, result: &mut ResultSet, row: &Row<'_>) {
         result.count += 1;
         let Some(key) = self.plan.key_of(|part| row.cell(self.key_at[part])) else { return };
         let start = result.data.len();

@@ -7,7 +7,6 @@ use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::postgres::{PgConnection, PgRow};
-use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, Either, Executor, Row as _};
 
 use super::{DbError, Dialect, mysql, postgres, sqlite};
@@ -27,10 +26,10 @@ enum Driver {
     Sqlite(sqlite::Connection),
 }
 
-pub enum Row {
+pub enum Row<'a> {
     Postgres(PgRow),
     MySql(MySqlRow),
-    Sqlite(SqliteRow),
+    Sqlite(sqlite::SqliteRow<'a>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +44,7 @@ pub enum Cell<'a> {
     Blob(&'a [u8]),
 }
 
-impl Row {
+impl Row<'_> {
     #[inline]
     pub fn cell(&self, index: usize) -> Cell<'_> {
         let bytes = match self {
@@ -56,7 +55,7 @@ impl Row {
                 }
             }),
             Row::MySql(row) => row.try_get_unchecked(index).ok().flatten(),
-            Row::Sqlite(row) => return sqlite::cell(row, index),
+            Row::Sqlite(row) => return row.cell(index),
         };
         bytes.map_or(Cell::Null, Cell::Text)
     }
@@ -65,7 +64,7 @@ impl Row {
         let width = match self {
             Row::Postgres(row) => row.len(),
             Row::MySql(row) => row.len(),
-            Row::Sqlite(row) => row.len(),
+            Row::Sqlite(row) => row.width(),
         };
         let text = |index| match self.cell(index) {
             Cell::Null => None,
@@ -157,19 +156,19 @@ impl Session {
     pub async fn run(
         &mut self,
         sql: &str,
-        each: impl FnMut(usize, Row) + Send,
+        mut each: impl FnMut(usize, Row<'_>) + Send,
     ) -> Result<(), DbError> {
-        let sql = sqlx::raw_sql(AssertSqlSafe([&self.prelude, sql].concat()));
-        let timeout = self.timeout;
+        let (sql, timeout) = ([&self.prelude, sql].concat(), self.timeout);
+        let raw = |sql| sqlx::raw_sql(AssertSqlSafe(sql));
         match &mut self.driver {
             Driver::Postgres(link) => {
-                within(timeout, drain(link.fetch_many(sql), Row::Postgres, each)).await
+                within(timeout, drain(link.fetch_many(raw(sql)), Row::Postgres, each)).await
             }
             Driver::MySql(link) => {
-                within(timeout, drain(link.fetch_many(sql), Row::MySql, each)).await
+                within(timeout, drain(link.fetch_many(raw(sql)), Row::MySql, each)).await
             }
             Driver::Sqlite(link) => {
-                within(timeout, drain(link.ready()?.fetch_many(sql), Row::Sqlite, each)).await
+                within(timeout, link.run(sql, |ended, row| each(ended, Row::Sqlite(row)))).await
             }
         }
     }
@@ -195,8 +194,8 @@ async fn within<T>(
 
 async fn drain<Summary, R>(
     mut steps: BoxStream<'_, sqlx::Result<Either<Summary, R>>>,
-    wrap: impl Fn(R) -> Row,
-    mut each: impl FnMut(usize, Row),
+    wrap: impl Fn(R) -> Row<'static>,
+    mut each: impl FnMut(usize, Row<'_>),
 ) -> Result<(), DbError> {
     let mut ended = 0;
     while let Some(step) = steps.try_next().await? {

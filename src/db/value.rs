@@ -36,7 +36,12 @@ impl ValueKind {
         let as_text = big_as_text && self == ValueKind::Number { big: true };
         let bytes = match cell {
             Cell::Null => return Ok(Value::Null),
-            Cell::Integer(integer) => return Ok(number(integer.to_string().into(), as_text)),
+            Cell::Integer(integer) => {
+                return Ok(match itoa::Buffer::new().format(integer).to_owned().into() {
+                    digits if as_text => Value::Text(digits),
+                    digits => Value::Json(digits),
+                });
+            }
             Cell::Real(real) => return Ok(number(float(real).into(), as_text)),
             Cell::Blob(bytes) => return Ok(binary(bytes)),
             Cell::Text(bytes) => bytes,

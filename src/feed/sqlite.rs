@@ -165,7 +165,7 @@ async fn read_log(
     plans: &[Arc<Plan>],
     sink: Sink<'_>,
 ) -> Result<(Option<Position>, bool), DbError> {
-    let mark = |row: &Row| match (row.cell(0), row.cell(1)) {
+    let mark = |row: &Row<'_>| match (row.cell(0), row.cell(1)) {
         (Cell::Integer(id), Cell::Integer(nonce)) => {
             Some(Mark { lineage: nonce as u64, sequence: id as u64 })
         }
@@ -195,7 +195,7 @@ async fn read_log(
     Ok((last.map(|mark| Position { mark, cursor: String::new() }), !continuous))
 }
 
-fn apply(entry: &Row, tag: &str, plans: &[Arc<Plan>], sink: Sink<'_>) {
+fn apply(entry: &Row<'_>, tag: &str, plans: &[Arc<Plan>], sink: Sink<'_>) {
     for (index, plan) in
         plans_tagged(plans, tag).filter(|(_, plan)| plan.shape.coverage == Coverage::Keys)
     {

@@ -60,7 +60,14 @@ impl Guard {
 
     /// Queries a second allowed now.
     pub fn budget(&self) -> f64 {
-        self.budget.per_second()
+        let control = self.control.lock();
+        let allowed = |table: &String| match control.switch.mode(table) {
+            Mode::CacheOnly => 0.0,
+            Mode::Limited => control.limited.per_second(),
+            Mode::Auto | Mode::Bypass => f64::MAX,
+        };
+        let most = self.settings.load().tables.keys().map(allowed).fold(0.0, f64::max);
+        self.budget.per_second().min(most)
     }
 
     /// Queries running, and how many may.

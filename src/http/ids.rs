@@ -23,12 +23,20 @@ pub struct Ids<'a> {
 
 #[inline]
 pub fn decode(segment: &str) -> Result<Cow<'_, str>, Problem> {
-    if !segment.bytes().any(|byte| byte == b'%') {
+    if !segment.as_bytes().contains(&b'%') {
         return Ok(segment.into());
     }
     percent_decode_str(segment)
         .decode_utf8()
         .map_err(|_| Problem::new(Kind::BadKey, "it is not UTF-8 once decoded"))
+}
+
+/// At commas. For ids of a few bytes, this is several times as fast as `str::split`.
+#[inline]
+fn split(list: &str) -> impl Iterator<Item = &str> {
+    let mut start = 0;
+    let ends = list.bytes().enumerate().filter(|(_, byte)| *byte == b',').map(|(at, _)| at);
+    ends.chain([list.len()]).map(move |end| &list[std::mem::replace(&mut start, end + 1)..end])
 }
 
 impl Ids<'_> {
@@ -71,9 +79,9 @@ impl Ids<'_> {
         match self.format.0.as_slice() {
             _ if list.is_empty() => Ok(()),
             [KeyKind::Text(_)] => {
-                list.split(',').try_for_each(|id| each(decode(id).and_then(|id| self.key(&[id]))))
+                split(&list).try_for_each(|id| each(decode(id).and_then(|id| self.key(&[id]))))
             }
-            [_] => decode(&list)?.split(',').try_for_each(|id| each(self.key(&[id]))),
+            [_] => split(&decode(&list)?).try_for_each(|id| each(self.key(&[id]))),
             _ => {
                 let json = format!("[{}]", decode(&list)?);
                 let wrong = |_| {
@@ -90,13 +98,10 @@ impl Ids<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&self, parts: &[impl AsRef<str>]) -> Result<Key, Problem> {
         if parts.iter().map(|part| part.as_ref().len()).sum::<usize>() > MAX_KEY_BYTES {
-            return Err(Problem::new(
-                Kind::TooLarge,
-                format!("a key may be {MAX_KEY_BYTES} bytes long at most"),
-            ));
+            return Err(too_long());
         }
         let key = self.format.parse(parts)?;
         let Some(pattern) = &self.settings.key_pattern else { return Ok(key) };
@@ -108,4 +113,9 @@ impl Ids<'_> {
             Problem::new(Kind::BadKey, "the key doesn't match the table's key_pattern")
         })
     }
+}
+
+#[cold]
+fn too_long() -> Problem {
+    Problem::new(Kind::TooLarge, format!("a key may be {MAX_KEY_BYTES} bytes long at most"))
 }

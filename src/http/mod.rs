@@ -28,12 +28,14 @@ use tokio::time::Instant;
 use self::ids::Ids;
 use self::lookup::{Asked, Lookup};
 pub use self::problem::{Kind, Problem};
+use self::respond::Json;
 pub use self::server::Server;
 use crate::batch::Loader;
 use crate::cache::{Entry, Table};
 use crate::flight::Failure;
 use crate::key::{Comparison, KeyFormat, KeyKind};
 use crate::read::{self, Answer, Content, Interrupted, Terms};
+use crate::row::Layout;
 use crate::stats::Outcome;
 
 pub type Response = http::Response<Full<Bytes>>;
@@ -52,7 +54,7 @@ struct Inner {
 
 /// What is left to do for a request that memory couldn't answer.
 enum Rest {
-    Load(Arc<Table>, Lookup),
+    Load(Arc<Table>, Box<Lookup>),
     /// The table can't be described just now.
     Describe,
 }
@@ -105,32 +107,53 @@ impl Reads {
             };
         }
         Ok(match self.attempt(request, name, id.map_or(Asked::Query, Asked::Path))? {
-            Either::Left(lookup) => {
-                let arrived = lookup.arrived;
-                Either::Left(lookup.finish(request, arrived))
-            }
+            Either::Left(json) => Either::Left(respond::json(request, json)),
             Either::Right(rest) => Either::Right(Some(rest)),
         })
     }
 
-    /// Gives the lookup if memory answered it all.
+    /// Gives the body if memory answered it all.
     #[inline]
     fn attempt(
         &self,
         request: &Parts,
         name: &str,
         asked: Asked<'_>,
-    ) -> Result<Either<Lookup, Rest>, Problem> {
+    ) -> Result<Either<Json, Rest>, Problem> {
         let cache = &self.0.loader.cache;
         let (catalog, name) = (cache.catalog(), ids::decode(name)?);
         let Entry { table, settings, .. } =
             catalog.get(&*name).ok_or_else(|| Problem::unknown_table(&name))?;
         let Ok(table) = table else { return Ok(Either::Right(Rest::Describe)) };
-        let mut lookup = Lookup::parse(request, asked, Ids { format: &table.shape.key, settings })?;
-        Ok(match lookup.take_hits(cache, table) || lookup.is_too_large() {
-            true => Either::Left(lookup),
-            false => Either::Right(Rest::Load(table.clone(), lookup)),
-        })
+        let ids = Ids { format: &table.shape.key, settings };
+        let Asked::Path(path) = asked else {
+            return self.attempt_batch(request, table, asked, ids);
+        };
+        let (key, strict) = (ids.in_path(path)?, lookup::is_strict(request, settings));
+        if !strict && let Some(json) = lookup::hit(cache, table, &key) {
+            return Ok(Either::Left(json));
+        }
+        Ok(Either::Right(Rest::Load(
+            table.clone(),
+            Box::new(Lookup::single(key, strict, cache.clock.now())),
+        )))
+    }
+
+    #[inline(never)]
+    fn attempt_batch(
+        &self,
+        request: &Parts,
+        table: &Arc<Table>,
+        asked: Asked<'_>,
+        ids: Ids<'_>,
+    ) -> Result<Either<Json, Rest>, Problem> {
+        let cache = &self.0.loader.cache;
+        let mut lookup = Lookup::parse(request, asked, ids, cache.clock.now())?;
+        lookup.take_hits(cache, table)?;
+        if !lookup.keys.is_empty() {
+            return Ok(Either::Right(Rest::Load(table.clone(), Box::new(lookup))));
+        }
+        self.answer(table, lookup, Vec::new()).map(Either::Left).map_err(|(problem, _)| problem)
     }
 
     async fn wait(
@@ -167,12 +190,15 @@ impl Reads {
                 None => self.attempt(&request, name, asked)?,
             };
             match next {
-                Either::Left(lookup) => return Ok(lookup.finish(&mut request, cache.clock.now())),
+                Either::Left(json) => return Ok(respond::json(&mut request, json)),
                 Either::Right(Rest::Load(table, lookup)) => {
                     let terms = Terms { strict: lookup.strict, arrived: lookup.arrived, deadline };
-                    match read::read(loader, &table, lookup.unanswered(), terms).await {
+                    match read::read(loader, &table, &lookup.keys, terms).await {
                         Ok(answers) => {
-                            return Ok(self.answer(&mut request, &table, lookup, answers));
+                            return Ok(respond::either(
+                                &mut request,
+                                self.answer(&table, *lookup, answers),
+                            ));
                         }
                         Err(Interrupted::TooLarge) => return Err(lookup::too_large()),
                         Err(Interrupted::Retired) => tokio::task::yield_now().await,
@@ -197,26 +223,20 @@ impl Reads {
 
     fn answer(
         &self,
-        request: &mut Parts,
         table: &Arc<Table>,
         lookup: Lookup,
         answers: Vec<Answer>,
-    ) -> Response {
-        let view = self.0.loader.cache.view(table);
-        for (answer, key) in answers.iter().zip(lookup.unanswered()) {
+    ) -> Result<Json, (Problem, Outcome)> {
+        let cache = &self.0.loader.cache;
+        let view = cache.view(table);
+        for (answer, key) in answers.iter().zip(&lookup.keys) {
             match answer.outcome {
-                Outcome::Hit => view.count_hits(std::slice::from_ref(key)),
+                Outcome::Hit => view.count_hits(1, |_| Some(key)),
                 outcome => table.stats().count(outcome, 1),
             };
         }
-        self.0.loader.cache.latency.observe(view.now.since(lookup.arrived), 1);
-        let render = |content: &Content, body: &mut Vec<u8>| match content {
-            Content::Row(row) => table.layout.render(row, body),
-            _ => body.extend_from_slice(
-                view.rules().settings.fallback.as_deref().unwrap_or("null").as_bytes(),
-            ),
-        };
-        lookup.complete(request, answers, render, view.now)
+        cache.latency.observe(view.now.since(lookup.arrived), 1);
+        lookup.complete(answers, &table.layout, view.rules().settings.fallback.as_deref(), view.now)
     }
 
     /// With no description, ids can only be counted, and answered with the fallback or a 503.
@@ -235,9 +255,12 @@ impl Reads {
             _ => settings.key.as_ref().map_or(1, Vec::len),
         };
         let any_text = KeyFormat(vec![KeyKind::Text(Comparison::Exact); width]);
-        let Ok(lookup) =
-            Lookup::parse(request, asked, Ids { format: &any_text, settings: &settings })
-        else {
+        let Ok(lookup) = Lookup::parse(
+            request,
+            asked,
+            Ids { format: &any_text, settings: &settings },
+            cache.clock.now(),
+        ) else {
             return Ok(respond::problem(&Problem::from(&failure), Outcome::Refused));
         };
         let fallback = settings.fallback.as_deref().filter(|_| !lookup.strict);
@@ -245,12 +268,10 @@ impl Reads {
             Some(_) => Answer::new(Outcome::Fallback, Content::Fallback),
             None => Answer::new(Outcome::Refused, Content::Failed(failure)),
         };
-        listing.stats.count(answer.outcome, lookup.unanswered().len() as u64);
-        let answers = vec![answer; lookup.unanswered().len()];
-        let render = |_: &Content, body: &mut Vec<u8>| {
-            body.extend_from_slice(fallback.unwrap_or_default().as_bytes())
-        };
-        Ok(lookup.complete(request, answers, render, cache.clock.now()))
+        listing.stats.count(answer.outcome, lookup.keys.len() as u64);
+        let answers = vec![answer; lookup.keys.len()];
+        let now = lookup.arrived;
+        Ok(respond::either(request, lookup.complete(answers, &Layout::new(&[]), fallback, now)))
     }
 }
 

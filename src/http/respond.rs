@@ -14,8 +14,13 @@ use crate::clock::Time;
 use crate::stats::Outcome;
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
-/// Room to leave after a body for its two computed headers, which share its allocation.
-pub const HEADER_ROOM: usize = 80;
+
+/// The body of a 200.
+pub struct Json {
+    pub body: Vec<u8>,
+    pub provenance: Provenance,
+    pub now: Time,
+}
 
 /// Where an answer came from. For a batch: its worst member, and its nearest expiry.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +41,7 @@ impl Provenance {
     }
 
     #[inline]
-    fn append_to(&self, now: Time, out: &mut Vec<u8>) {
+    fn header(&self, now: Time) -> HeaderValue {
         let mut digits = itoa::Buffer::new();
         let [first, ttl, last] = match self.outcome {
             Outcome::Hit if self.fresh_until == Time::NEVER => ["seawall; hit", "", ""],
@@ -57,35 +62,27 @@ impl Provenance {
             Outcome::Bypass => ["seawall; fwd=bypass", "", ""],
             Outcome::Refused => ["seawall; detail=refused", "", ""],
         };
-        [first, ttl, last].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+        header([first, ttl, last].concat().into_bytes())
     }
 }
 
 /// A 200 with this JSON, or a 304. It takes over the request's header map, to save an allocation.
 #[inline]
-pub fn json(
-    request: &mut Parts,
-    mut buffer: Vec<u8>,
-    provenance: Provenance,
-    now: Time,
-) -> Response {
-    let length = buffer.len();
+pub fn json(request: &mut Parts, Json { body, provenance, now }: Json) -> Response {
+    let (length, hash) = (body.len(), xxh3_64(&body));
     let mut tag = [b'"'; 18];
-    hex::encode_to_slice(xxh3_64(&buffer).to_be_bytes(), &mut tag[1..17])
-        .expect("16 digits for 8 bytes");
+    for (place, digit) in tag[1..17].iter_mut().enumerate() {
+        *digit = b"0123456789abcdef"[(hash >> (4 * place)) as usize & 15];
+    }
     let unchanged = request.method != Method::POST
         && request.headers.get_all(IF_NONE_MATCH).iter().any(|tags| {
             tags == "*" || tags.as_bytes().windows(tag.len()).any(|found| found == tag)
         });
-    buffer.extend_from_slice(&tag);
-    provenance.append_to(now, &mut buffer);
-    let mut body = Bytes::from(buffer);
-    let mut status = body.split_off(length);
 
     let mut headers = mem::take(&mut request.headers);
     headers.clear();
-    headers.insert(ETAG, header(status.split_to(tag.len())));
-    headers.insert(CACHE_STATUS, header(status));
+    headers.insert(ETAG, header(tag.into()));
+    headers.insert(CACHE_STATUS, provenance.header(now));
     if !unchanged {
         headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
     }
@@ -95,21 +92,25 @@ pub fn json(
     let mut response = Response::new(if unchanged || request.method == Method::HEAD {
         Full::default()
     } else {
-        Full::new(body)
+        Full::from(body)
     });
     *response.status_mut() = if unchanged { StatusCode::NOT_MODIFIED } else { StatusCode::OK };
     *response.headers_mut() = headers;
     response
 }
 
+pub fn either(request: &mut Parts, result: Result<Json, (Problem, Outcome)>) -> Response {
+    result.map_or_else(|(cause, outcome)| problem(&cause, outcome), |body| json(request, body))
+}
+
 pub fn problem(problem: &Problem, outcome: Outcome) -> Response {
-    let (mut response, mut status) = (problem.response(), Vec::with_capacity(HEADER_ROOM));
-    Provenance { outcome, fresh_until: Time::NEVER }.append_to(Time::ZERO, &mut status);
-    response.headers_mut().insert(CACHE_STATUS, header(status.into()));
+    let (mut response, provenance) =
+        (problem.response(), Provenance { outcome, ..Provenance::BEST });
+    response.headers_mut().insert(CACHE_STATUS, provenance.header(Time::ZERO));
     response
 }
 
 #[inline]
-fn header(value: Bytes) -> HeaderValue {
-    HeaderValue::from_maybe_shared(value).expect("made of fixed text and digits")
+fn header(value: Vec<u8>) -> HeaderValue {
+    HeaderValue::from_maybe_shared(Bytes::from(value)).expect("made of fixed text and digits")
 }

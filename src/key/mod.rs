@@ -48,7 +48,7 @@ impl KeyFormat {
         !self.0.contains(&KeyKind::Text(Comparison::Database))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(&self, parts: &[impl AsRef<str>]) -> Result<Key, BadKey> {
         if parts.len() != self.0.len() {
             return Err(BadKey::Parts { given: parts.len(), expected: self.0.len() });
@@ -78,27 +78,34 @@ impl KeyFormat {
 
 impl Key {
     /// Appends the next column.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, kind: &KeyKind, text: &str) -> Result<(), BadKey> {
-        let wrong = || BadKey::Type(kind.expectation());
-        match *kind {
-            KeyKind::Integer { min, max } => {
-                let number = text.parse::<i64>().map(i128::from).or_else(|_| text.parse());
-                let fits = |number: &i128| (i128::from(min)..=i128::from(max)).contains(number);
-                let number = number.ok().filter(fits).ok_or_else(wrong)?;
-                varint::push(&mut self.0, ((number << 1) ^ (number >> 127)) as u128);
-            }
+        self.try_push(kind, text).ok_or_else(|| BadKey::Type(kind.expectation()))
+    }
+
+    #[inline(always)]
+    fn try_push(&mut self, kind: &KeyKind, text: &str) -> Option<()> {
+        let KeyKind::Integer { min, max } = *kind else { return self.push_text(kind, text) };
+        let number = text.parse::<i64>().map(i128::from).or_else(|_| text.parse()).ok()?;
+        let zigzag = ((number << 1) ^ (number >> 127)) as u128;
+        (i128::from(min)..=i128::from(max))
+            .contains(&number)
+            .then(|| varint::emit(zigzag, |byte| self.0.push(byte)))
+    }
+
+    fn push_text(&mut self, kind: &KeyKind, text: &str) -> Option<()> {
+        match kind {
             KeyKind::Uuid => {
-                let uuid = uuid::Uuid::try_parse(text).map_err(|_| wrong())?;
+                let uuid = uuid::Uuid::try_parse(text).ok()?;
                 self.0.extend_from_slice(uuid.as_bytes());
             }
             _ => {
-                let normal = kind.normalise(text).ok_or_else(wrong)?;
-                varint::push(&mut self.0, normal.len() as u128);
+                let normal = kind.normalise(text)?;
+                varint::emit(normal.len() as u128, |byte| self.0.push(byte));
                 self.0.extend_from_slice(normal.as_bytes());
             }
         }
-        Ok(())
+        Some(())
     }
 }
 

@@ -120,7 +120,36 @@ impl Store {
         read: impl FnOnce(Hit<'_>) -> R,
     ) -> Option<R> {
         let (mut shard, id) = self.find(space, key, now)?;
-        let Shard { slab, unread, reuses, .. } = &mut *shard;
+        Some(self.use_entry(&mut shard, id, now, read))
+    }
+
+    /// As a [`get`](Self::get) of each key, but faster, and in any order. `read` gets the key's index.
+    #[inline]
+    pub fn get_many<K: std::ops::Deref<Target = [u8]>>(
+        &self,
+        space: Space,
+        keys: &[K],
+        now: Time,
+        mut read: impl FnMut(usize, Hit<'_>),
+    ) {
+        let hashes = keys.iter().map(|key| self.shards.hasher.hash(space.slot, key));
+        self.shards.visit(hashes, |shard, index, hash| {
+            let found = shard.find(hash, space, &keys[index]);
+            if let Some(id) = found.filter(|id| !shard.is_dead(&shard.slab.header(*id), now)) {
+                self.use_entry(shard, id, now, |hit| read(index, hit));
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn use_entry<R>(
+        &self,
+        shard: &mut Shard,
+        id: Id,
+        now: Time,
+        read: impl FnOnce(Hit<'_>) -> R,
+    ) -> R {
+        let Shard { slab, unread, reuses, .. } = shard;
         let entry = slab.entry(id);
         let (mut header, mut joined) = (entry.header, None);
         let result = read(Hit { value: entry.value(&mut joined), header: &mut header });
@@ -133,13 +162,7 @@ impl Store {
             self.policy.next_use(header.standing, at, reuses)
         };
         slab.record_use(id, &Header { read: true, warm: false, ..header });
-        Some(result)
-    }
-
-    /// Makes the [`get`](Self::get)s of a batch faster, by fetching their memory all at once
-    /// instead of in turn. It changes nothing.
-    pub fn prefetch<'k>(&self, space: Space, keys: impl IntoIterator<Item = &'k [u8]>) {
-        self.shards.prefetch(keys.into_iter().map(|key| self.shards.hasher.hash(space.slot, key)));
+        result
     }
 
     /// Reads an entry like [`get`](Self::get), but not as a use.

@@ -61,11 +61,17 @@ impl Shards {
         self.shards.iter().map(|shard| shard.0.lock())
     }
 
-    /// Locks each shard once for all of its hashes, as taking a lock waits for earlier reads.
-    pub fn prefetch(&self, mut hashes: impl Iterator<Item = u64>) {
+    /// Gives `visit` each hash with its index and its shard. A shard is locked once for all of its
+    /// hashes, and their memory is fetched all at once instead of in turn.
+    #[inline]
+    pub fn visit(
+        &self,
+        mut hashes: impl Iterator<Item = u64>,
+        mut visit: impl FnMut(&mut Shard, usize, u64),
+    ) {
         const END: u8 = u8::MAX;
         let (mut batch, mut ids) = ([(0, END); BATCH], [Id::NONE; BATCH]);
-        loop {
+        for start in (0..).step_by(BATCH) {
             // A list through `batch` for each shard.
             let mut heads = [END; MAX_SHARDS];
             let mut count = 0;
@@ -75,10 +81,12 @@ impl Shards {
                 count += 1;
             }
             for (number, &head) in heads[..self.len()].iter().enumerate() {
-                let link = |place: u8| batch.get(usize::from(place));
+                let link = |place: u8| Some((usize::from(place), *batch.get(usize::from(place))?));
                 if let Some(first) = link(head) {
-                    let list = std::iter::successors(Some(first), |(_, next)| link(*next));
-                    self.nth(number).prefetch(list.map(|(hash, _)| *hash), &mut ids);
+                    let list = std::iter::successors(Some(first), |(_, (_, next))| link(*next));
+                    let mut shard = self.nth(number);
+                    shard.prefetch(list.clone().map(|(_, (hash, _))| hash), &mut ids);
+                    list.for_each(|(place, (hash, _))| visit(&mut shard, start + place, hash));
                 }
             }
             if count < BATCH {

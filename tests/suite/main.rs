@@ -37,6 +37,11 @@ mod outages;
 mod snapshots;
 mod switch;
 
+// Fleets and operators.
+mod fleet;
+mod fleet_faults;
+mod operating;
+
 mod prelude {
     pub use reqwest::Method;
     pub use serde_json::{Value, json};

@@ -17,8 +17,8 @@ fn authority(folder: &Path, name: &str) -> PathBuf {
     folder.join(format!("{name}.pem"))
 }
 
-/// Restarts the server so that it takes [`READER`] over TLS alone. Gives its authority's file.
-async fn require_tls(db: &mut Database) -> PathBuf {
+/// Puts `tls.pem` and `tls.key` in the database's data folder. Gives their authority's file.
+pub fn certify(db: &Database) -> PathBuf {
     let authority = authority(db.folder(), "authority");
     openssl(
         db.folder(),
@@ -26,6 +26,12 @@ async fn require_tls(db: &mut Database) -> PathBuf {
          -CA authority.pem -CAkey authority.key
          -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
     );
+    authority
+}
+
+/// Restarts the server so that it takes [`READER`] over TLS alone. Gives its authority's file.
+async fn require_tls(db: &mut Database) -> PathBuf {
+    let authority = certify(db);
     let data = db.data().display().to_string();
     if db.engine == Engine::Postgres {
         let rules = format!("host all {ADMIN} all trust\nhostssl all all all scram-sha-256\n");

@@ -5,6 +5,7 @@
 //! - [`proxy`]: counts, holds and breaks what passes between a sidecar and its database.
 //! - [`client`]: the sidecar's HTTP API.
 //! - [`rig`]: a sidecar with its settings, clock, proxy and client.
+//! - [`fleet`]: several of those, around one shared tier.
 //! - [`history`]: the stress test's workload and checker.
 
 // Each binary that includes the harness uses a part of it.
@@ -12,6 +13,7 @@
 
 pub mod client;
 pub mod database;
+pub mod fleet;
 pub mod history;
 pub mod process;
 pub mod proxy;

@@ -207,8 +207,19 @@ impl Model {
 
     fn get(&mut self, name: Name) {
         let see = |mut hit: Hit<'_>| (hit.value().to_vec(), hit.life(), hit.claim_refresh());
-        self.store.prefetch(self.spaces[name.0].0, [&[name.1][..], &[0]]);
-        let got = self.store.get(self.spaces[name.0].0, &[name.1], self.now, see);
+        let (space, mut got) = (self.spaces[name.0].0, None);
+        if name.1.is_multiple_of(2) {
+            got = self.store.get(space, &[name.1], self.now, see);
+        } else {
+            // Far enough down the list to be in its second group. No entry has the others.
+            let keys: Vec<Vec<u8>> =
+                (0..=130).map(|n| if n == 130 { vec![name.1] } else { vec![n; 2] }).collect();
+            self.store.get_many(space, &keys, self.now, |index, hit| {
+                got = (index == 130).then(|| see(hit))
+            });
+            // A batch leaves a dead entry to the sweep, where a single read drops it.
+            self.store.peek(space, &[name.1], self.now, |_, _| ());
+        }
         let row = self.take_live(name);
         assert_eq!(got, row.clone().map(|row| (row.value, row.life, !row.claimed)));
         self.rows.extend(row.map(|row| {

@@ -1,89 +1,20 @@
 //! SQLite's dialect.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+mod connection;
+
+use std::path::Path;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
-use sqlx::{ConnectOptions, Row, TypeInfo, ValueRef};
 
+use self::connection::file_identity;
+pub(super) use self::connection::{Connection, SqliteRow};
 use super::{
-    Cell, Column, DbError, Dialect, Fault, Identity, Name, Relation, Session, Source, TextRow,
-    UniqueKey, ValueKind,
+    Column, DbError, Dialect, Identity, Name, Relation, Session, Source, TextRow, UniqueKey,
+    ValueKind,
 };
 use crate::key::{Comparison, KeyKind};
 
 pub struct Sqlite;
-
-pub(super) struct Connection {
-    link: SqliteConnection,
-    path: PathBuf,
-    file: Option<(u64, u64)>,
-    timeout: Duration,
-    deadline: Arc<Mutex<Instant>>,
-}
-
-impl Connection {
-    pub async fn open(url: &str, timeout: Duration, write: bool) -> Result<Connection, DbError> {
-        let options = SqliteConnectOptions::from_str(url)?;
-        let path = options.get_filename().to_owned();
-        let file = file_identity(&path);
-        if file.is_none() {
-            return Err(DbError::new(Fault::Login, format!("there is no file {}", path.display())));
-        }
-        let options = options.read_only(!write).busy_timeout(timeout).row_buffer_size(1024);
-        let mut link = options.disable_statement_logging().connect().await?;
-        let deadline = Arc::new(Mutex::new(Instant::now()));
-        let watched = deadline.clone();
-        link.lock_handle()
-            .await?
-            .set_progress_handler(10_000, move || Instant::now() < *watched.lock());
-        Ok(Connection { link, path, file, timeout, deadline })
-    }
-
-    /// Starts the next statement's clock.
-    pub fn ready(&mut self) -> Result<&mut SqliteConnection, DbError> {
-        // An open connection would go on reading the old file for ever.
-        if file_identity(&self.path) != self.file {
-            return Err(DbError::new(Fault::Unreachable, "the database file was replaced"));
-        }
-        *self.deadline.lock() = Instant::now() + self.timeout;
-        Ok(&mut self.link)
-    }
-}
-
-fn file_identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().map(|file| (file.dev(), file.ino()))
-}
-
-pub(super) fn cell(row: &SqliteRow, index: usize) -> Cell<'_> {
-    let Some(value) = row.try_get_raw(index).ok().filter(|value| !value.is_null()) else {
-        return Cell::Null;
-    };
-    let cell = match value.type_info().name() {
-        "INTEGER" => row.try_get_unchecked(index).map(Cell::Integer),
-        "REAL" => row.try_get_unchecked(index).map(Cell::Real),
-        "BLOB" => row.try_get_unchecked(index).map(Cell::Blob),
-        _ => row.try_get_unchecked(index).map(Cell::Typed),
-    };
-    cell.unwrap_or(Cell::Null)
-}
-
-pub(super) fn fault(code: &str, message: &str) -> Fault {
-    match code.parse::<u32>().unwrap_or_default() & 0xff {
-        5 | 6 | 9 => Fault::Slow,
-        3 | 8 | 23 => Fault::Denied,
-        26 => Fault::Login,
-        1 if message.contains("malformed JSON") || message.contains("overflow") => Fault::Data,
-        1 | 17 => Fault::Schema,
-        18 | 20 => Fault::Data,
-        _ => Fault::Unreachable,
-    }
-}
 
 impl Sqlite {
     /// Each unique index's columns as `(index, column, primary, partial, collation, index's SQL)`.

@@ -1,0 +1,192 @@
+//! A SQLite connection whose statements run off the serving threads.
+//!
+//! Rows cross back in chunks. sqlx sends each on its own, which made a warm-up several times slower.
+
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rusqlite::fallible_iterator::FallibleIterator;
+use rusqlite::types::ValueRef;
+use rusqlite::{Batch, ErrorCode, OpenFlags};
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+
+use crate::db::{Cell, DbError, Fault};
+
+const CHUNK_CELLS: usize = 8192;
+const CHUNK_BYTES: usize = 256 << 10;
+
+pub struct Connection {
+    link: Arc<Mutex<rusqlite::Connection>>,
+    path: PathBuf,
+    file: Option<(u64, u64)>,
+    timeout: Duration,
+}
+
+#[derive(Default)]
+struct Chunk {
+    /// The number of statements that ended before each row, and its cells.
+    rows: Vec<(usize, Range<usize>)>,
+    cells: Vec<Stored>,
+    bytes: Vec<u8>,
+}
+
+enum Stored {
+    Null,
+    Integer(i64),
+    Real(f64),
+    Text(Range<usize>),
+    Blob(Range<usize>),
+}
+
+pub struct SqliteRow<'a> {
+    cells: &'a [Stored],
+    bytes: &'a [u8],
+}
+
+impl Connection {
+    pub async fn open(url: &str, timeout: Duration, write: bool) -> Result<Connection, DbError> {
+        let path = url.trim_start_matches("sqlite:");
+        let path = path.strip_prefix("//").unwrap_or(path).split('?').next().unwrap_or_default();
+        let path = PathBuf::from(&*percent_encoding::percent_decode_str(path).decode_utf8_lossy());
+        let file = file_identity(&path);
+        if file.is_none() {
+            return Err(DbError::new(Fault::Login, format!("there is no file {}", path.display())));
+        }
+        let access = if write {
+            OpenFlags::SQLITE_OPEN_READ_WRITE
+        } else {
+            OpenFlags::SQLITE_OPEN_READ_ONLY
+        };
+        let link =
+            rusqlite::Connection::open_with_flags(&path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        link.busy_timeout(timeout)?;
+        Ok(Connection { link: Arc::new(Mutex::new(link)), path, file, timeout })
+    }
+
+    pub async fn run(
+        &self,
+        sql: String,
+        mut each: impl FnMut(usize, SqliteRow<'_>),
+    ) -> Result<(), DbError> {
+        // An open connection would go on reading the old file for ever.
+        if file_identity(&self.path) != self.file {
+            return Err(DbError::new(Fault::Unreachable, "the database file was replaced"));
+        }
+        let (link, deadline) = (self.link.clone(), Instant::now() + self.timeout);
+        let (sender, mut chunks) = mpsc::channel(4);
+        spawn_blocking(move || {
+            let last = execute(&mut link.lock(), &sql, deadline, |chunk| {
+                sender.blocking_send((Ok(chunk), false)).is_ok()
+            });
+            _ = sender.blocking_send((last, true));
+        });
+        while let Some((chunk, is_last)) = chunks.recv().await {
+            let Chunk { rows, cells, bytes } = chunk?;
+            rows.into_iter().for_each(|(ended, row)| {
+                each(ended, SqliteRow { cells: &cells[row], bytes: &bytes })
+            });
+            if is_last {
+                return Ok(());
+            }
+        }
+        Err(DbError::no_answer())
+    }
+}
+
+/// Hands full chunks to `send` for as long as it wants them, and returns the last.
+fn execute(
+    link: &mut rusqlite::Connection,
+    sql: &str,
+    deadline: Instant,
+    send: impl Fn(Chunk) -> bool,
+) -> rusqlite::Result<Chunk> {
+    link.progress_handler(10_000, Some(move || Instant::now() >= deadline))?;
+    let (mut statements, mut chunk, mut ended) = (Batch::new(link, sql), Chunk::default(), 0);
+    while let Some(mut statement) = statements.next()? {
+        let mut rows = statement.raw_query();
+        while let Some(row) = rows.next()? {
+            chunk.add(ended, row)?;
+            let is_full = chunk.cells.len() >= CHUNK_CELLS || chunk.bytes.len() >= CHUNK_BYTES;
+            if is_full && !send(std::mem::take(&mut chunk)) {
+                return Ok(chunk);
+            }
+        }
+        ended += 1;
+    }
+    Ok(chunk)
+}
+
+impl Chunk {
+    fn add(&mut self, ended: usize, row: &rusqlite::Row<'_>) -> rusqlite::Result<()> {
+        let first = self.cells.len();
+        for index in 0..row.as_ref().column_count() {
+            let mut keep = |bytes: &[u8]| {
+                self.bytes.extend_from_slice(bytes);
+                self.bytes.len() - bytes.len()..self.bytes.len()
+            };
+            self.cells.push(match row.get_ref(index)? {
+                ValueRef::Null => Stored::Null,
+                ValueRef::Integer(integer) => Stored::Integer(integer),
+                ValueRef::Real(real) => Stored::Real(real),
+                ValueRef::Text(text) => Stored::Text(keep(text)),
+                ValueRef::Blob(blob) => Stored::Blob(keep(blob)),
+            });
+        }
+        self.rows.push((ended, first..self.cells.len()));
+        Ok(())
+    }
+}
+
+impl SqliteRow<'_> {
+    pub fn width(&self) -> usize {
+        self.cells.len()
+    }
+
+    #[inline]
+    pub fn cell(&self, index: usize) -> Cell<'_> {
+        match self.cells.get(index) {
+            None | Some(Stored::Null) => Cell::Null,
+            Some(Stored::Integer(integer)) => Cell::Integer(*integer),
+            Some(Stored::Real(real)) => Cell::Real(*real),
+            Some(Stored::Text(text)) => Cell::Typed(&self.bytes[text.clone()]),
+            Some(Stored::Blob(blob)) => Cell::Blob(&self.bytes[blob.clone()]),
+        }
+    }
+}
+
+pub fn file_identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+impl From<rusqlite::Error> for DbError {
+    fn from(error: rusqlite::Error) -> DbError {
+        let (code, message) = match error {
+            // Its `Display` would quote the statement, keys and all.
+            rusqlite::Error::SqlInputError { error, msg, .. } => (Some(error.code), msg),
+            other => (other.sqlite_error_code(), other.to_string()),
+        };
+        let fault = match code {
+            Some(
+                ErrorCode::DatabaseBusy
+                | ErrorCode::DatabaseLocked
+                | ErrorCode::OperationInterrupted,
+            ) => Fault::Slow,
+            Some(ErrorCode::PermissionDenied | ErrorCode::ReadOnly) => Fault::Denied,
+            Some(ErrorCode::NotADatabase | ErrorCode::CannotOpen) => Fault::Login,
+            Some(ErrorCode::TooBig | ErrorCode::TypeMismatch) => Fault::Data,
+            Some(ErrorCode::Unknown)
+                if message.contains("malformed JSON") || message.contains("overflow") =>
+            {
+                Fault::Data
+            }
+            Some(ErrorCode::Unknown | ErrorCode::SchemaChanged) => Fault::Schema,
+            _ => Fault::Unreachable,
+        };
+        DbError::new(fault, message)
+    }
+}
