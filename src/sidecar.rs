@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use hyper_util::service::TowerToHyperService;
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -33,7 +32,6 @@ const REPLAY_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Sidecar {
     admin: Arc<Admin>,
     addresses: Vec<Address>,
-    reloaded: Arc<Notify>,
     draining: CancellationToken,
     servers: JoinSet<()>,
     /// None of these ends by itself.
@@ -88,8 +86,8 @@ impl Sidecar {
         if reached && !replays {
             follower.begin().await;
         }
-        let (mut tasks, reloaded) = (JoinSet::new(), Arc::new(Notify::new()));
-        tasks.spawn(follower.run(reloaded.clone()));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(follower.run());
         if reached && replays {
             cache.barrier.wait(cache.started, REPLAY_PATIENCE).await;
         }
@@ -135,7 +133,7 @@ impl Sidecar {
                 draining.clone(),
             ));
         }
-        Ok(Sidecar { admin, addresses, reloaded, draining, servers, tasks })
+        Ok(Sidecar { admin, addresses, draining, servers, tasks })
     }
 
     pub fn address(&self) -> &Address {
@@ -197,7 +195,8 @@ impl Sidecar {
         let evict = move || shrinking.store.set_limits(limits.max_bytes, limits.max_entries);
         tokio::task::spawn_blocking(evict).await?;
         cache.guard.reconfigure(Arc::new(settings));
-        self.reloaded.notify_one();
+        // The feed's next round lists the tables.
+        cache.barrier.wait(cache.clock.now(), Duration::from_secs(10)).await;
         Ok(())
     }
 

@@ -33,7 +33,7 @@ pub enum Found {
     Failed(Failure),
 }
 
-/// A row for [`Cache::warm`], with its fields as in [`Found::Row`].
+/// A row on its way into the store, with its fields as in [`Found::Row`].
 pub struct Offer<'a> {
     pub key: &'a Key,
     pub row: &'a [u8],
@@ -134,8 +134,7 @@ impl Cache {
             answers.push((waiters, loaded));
         }
         let now = self.clock.now();
-        table.landed.raise(now);
-        landed.iter().for_each(|key| self.landings.record(self.hash(table, key), now));
+        landed.iter().for_each(|key| self.note_landing(table, key, now));
         drop(flights);
         for (waiters, loaded) in answers {
             for waiter in waiters {
@@ -183,25 +182,64 @@ impl Cache {
         [key].into_iter().chain(own)
     }
 
+    /// Stores a page of rows. They are too many for the history, so the table notes one time for all.
+    pub fn warm_page<'a>(
+        &self,
+        table: &Arc<Table>,
+        offers: impl Iterator<Item = Offer<'a>>,
+        began: Time,
+    ) -> Filled {
+        self.warm(table, offers, began, Origin::Warm, |_, now| table.warmed.raise(now))
+    }
+
+    /// Stores rows that were asked for by key, and drops stale copies of those that are gone.
+    pub fn warm_keys(
+        &self,
+        table: &Arc<Table>,
+        results: &[(Key, Found)],
+        began: Time,
+        origin: Origin,
+    ) -> Filled {
+        for (key, _) in results.iter().filter(|(_, found)| matches!(found, Found::Absent { .. })) {
+            let _fills = table.flights.lock();
+            if !self.landed_since(table, key, began) {
+                self.store.remove(table.space(), key);
+            }
+        }
+        let offers = results.iter().filter_map(|(key, found)| match found {
+            Found::Row { own, row, life, as_of, .. } => {
+                Some(Offer { key: own.as_ref().unwrap_or(key), row, life: *life, as_of: (*as_of)? })
+            }
+            _ => None,
+        });
+        self.warm(table, offers, began, origin, |key, now| self.note_landing(table, key, now))
+    }
+
+    fn note_landing(&self, table: &Table, key: &Key, now: Time) {
+        table.landed.raise(now);
+        self.landings.record(self.hash(table, key), now);
+    }
+
     /// Stores rows that nobody is waiting for. Keys that a reader has in hand are left to it.
-    pub fn warm<'a>(
+    fn warm<'a>(
         &self,
         table: &Arc<Table>,
         offers: impl Iterator<Item = Offer<'a>>,
         began: Time,
         origin: Origin,
+        note: impl Fn(&Key, Time),
     ) -> Filled {
         let (mut filled, mut offers) = (Filled::default(), offers.peekable());
         while offers.peek().is_some() {
             let flights = table.flights.lock();
             let view = self.view(table);
-            table.warmed.raise(view.now);
             for offer in offers.by_ref().take(SLICE) {
                 let key = offer.key;
                 if flights.has(key) || self.landed_since(table, key, began) {
                     filled.rows += usize::from(view.is_fresh(key));
                     continue;
                 }
+                note(key, view.now);
                 self.note_presence(&view, table, key);
                 match self.fill(&view, table, offer, origin) {
                     Some(Kept::Yes) => filled.rows += 1,
@@ -211,14 +249,6 @@ impl Cache {
             }
         }
         filled
-    }
-
-    /// Drops a stale copy whose row a warm-up found to be gone.
-    pub fn forget(&self, table: &Arc<Table>, key: &Key, began: Time) {
-        let _fills = table.flights.lock();
-        if !self.landed_since(table, key, began) {
-            self.store.remove(table.space(), key);
-        }
     }
 
     /// Stores a snapshot's rows, before serving begins.

@@ -49,13 +49,18 @@ fn parse(text: &str, key: &[String]) -> anyhow::Result<Vec<(u64, Value)>> {
         (found.unwrap_or(0), (0..key.len()).collect())
     });
 
-    let mut ids = Vec::new();
+    let (mut ids, mut line, mut counted) = (Vec::new(), 1, 0);
+    let line_end = if text.contains('\n') { '\n' } else { '\r' };
     let filled = records(text, delimiter).filter(|record| {
         !record.as_ref().is_ok_and(|record| !record.iter().any(|field| is_content(&field)))
     });
     for record in filled.skip(has_header.into()) {
         let record = record?;
-        let line = record.position().map_or(0, csv::Position::line);
+        // A record's position is where the blank lines before it begin.
+        let start = record.position().map_or(0, |position| position.byte() as usize);
+        let start = text.len() - text[start..].trim_start_matches(['\r', '\n']).len();
+        line +=
+            text[std::mem::replace(&mut counted, start)..start].matches(line_end).count() as u64;
         let parts: Vec<_> = places.iter().filter_map(|place| record.get(*place)).collect();
         if parts.len() != key.len()
             || (!has_header && record.iter().skip(key.len()).any(|field| !field.is_empty()))
@@ -116,7 +121,9 @@ mod tests {
     #[test]
     fn a_line_of_the_wrong_width_is_named() {
         assert!(
-            ids("1,a\n2,b,c\n", &["n", "code"]).unwrap_err().starts_with("line 2 has 3 fields")
+            ids("1,a\r\n\r\n2,b,c\r\n", &["n", "code"])
+                .unwrap_err()
+                .starts_with("line 3 has 3 fields")
         );
         assert_eq!(ids(" \n", &["id"]), Err("it holds no ids".into()));
     }

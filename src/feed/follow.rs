@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::{Link, Polled, Unfit};
@@ -26,6 +25,8 @@ const SURVEY_EACH: Duration = Duration::from_secs(2);
 pub struct Follower {
     cache: Arc<Cache>,
     link: Option<Link>,
+    /// The settings that the tables were listed by. A reload replaces the guard's.
+    listed: Arc<Settings>,
     described: HashMap<String, Instant>,
     surveyed: Instant,
     /// Tables that the feed called redefined, until they have been described again.
@@ -58,6 +59,7 @@ impl Follower {
     pub fn new(cache: Arc<Cache>) -> Follower {
         let (described, redefined) = Default::default();
         Follower {
+            listed: cache.guard.settings(),
             cache,
             link: None,
             described,
@@ -123,7 +125,7 @@ impl Follower {
         self.pristine = false;
     }
 
-    pub async fn run(mut self, reloaded: Arc<Notify>) {
+    pub async fn run(mut self) {
         let pace = Rate::new(ROUNDS_PER_SECOND);
         loop {
             pace.take(1).await;
@@ -139,12 +141,8 @@ impl Follower {
                 tokio::time::sleep(RETRY).await;
             }
             tokio::select! {
-                () = tokio::time::sleep_until(began + rest) => {}
-                () = self.cache.barrier.wanted() => {}
-                () = reloaded.notified() => {
-                    self.cache.list_tables();
-                    self.link = None;
-                }
+            () = tokio::time::sleep_until(began + rest) => {}
+            () = self.cache.barrier.wanted() => {}
             }
         }
     }
@@ -152,6 +150,11 @@ impl Follower {
     async fn round(&mut self) -> bool {
         let began = self.cache.clock.now();
         self.cache.barrier.begin_round(began);
+        let settings = self.cache.guard.settings();
+        if !Arc::ptr_eq(&std::mem::replace(&mut self.listed, settings), &self.listed) {
+            self.cache.list_tables();
+            self.link = None;
+        }
         let mut result = self.catch_up().await;
         // A connection that was cut says nothing yet about the server.
         if self.trouble.is_none()

@@ -153,7 +153,7 @@ impl Warmer<'_> {
             let row = fetched.row(record).ok()?;
             Some(Offer { key: &record.key, row, life: rules.life(row, *began), as_of: *began })
         });
-        self.count(cache.warm(table, offers, *began, Origin::Warm));
+        self.count(cache.warm_page(table, offers, *began));
         Ok(())
     }
 
@@ -237,16 +237,7 @@ impl Warmer<'_> {
 
     fn keep(&mut self, results: &[(Key, Found)], began: Time, origin: Origin) {
         let Background { cache, table, .. } = self.background;
-        let offers = results.iter().filter_map(|(key, found)| match found {
-            Found::Row { own, row, life, as_of, .. } => {
-                Some(Offer { key: own.as_ref().unwrap_or(key), row, life: *life, as_of: (*as_of)? })
-            }
-            _ => None,
-        });
-        self.count(cache.warm(table, offers, began, origin));
-        for (key, _) in results.iter().filter(|(_, found)| matches!(found, Found::Absent { .. })) {
-            cache.forget(table, key, began);
-        }
+        self.count(cache.warm_keys(table, results, began, origin));
     }
 
     fn count(&mut self, filled: Filled) {

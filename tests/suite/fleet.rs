@@ -134,7 +134,7 @@ postgres!(
         let mut fleet = Fleet::on(
             &db,
             &redis,
-            "[tables.goods]\nsource = 'listed'\nkey = ['id']\nttl = '1h'",
+            "[tables.goods]\nsource = 'listed'\nkey = ['id']\nttl = '1h'\nfilter = 'off'",
             2,
         )
         .await;

@@ -126,7 +126,8 @@ sqlite!(
 
     async fn a_token_in_a_file_is_rotated_by_a_reload(engine: Engine) {
         let db = Database::with_goods(engine, 1).await;
-        let mut rig = Rig::with_feed(&db, "token_file = 'token'").await;
+        let mut rig = Rig::with_feed(&db, "").await;
+        rig.configure("token_file = 'token'");
         fs::write(rig.folder().join("token"), "first-secret\n").unwrap();
         rig.serve_binary().await;
         rig.goods(1).header("authorization", "Bearer first-secret").await.assert_name("item 1");
