@@ -83,6 +83,7 @@ pub type Waiters = SmallVec<[Waiter; 1]>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Load {
     id: u64,
+    lane: Lane,
     pub began: Time,
 }
 
@@ -131,7 +132,8 @@ impl Flights {
         !self.by_key.is_empty() && self.by_key.contains_key(key)
     }
 
-    /// `usable` says whether a load that began at that time would do. Gives whether the key
+    /// `usable` says whether a load that began at that time would do; one from the shared tier does
+    /// only for those who ask for that lane. Gives whether the key
     /// already had a load coming.
     pub fn join(
         &mut self,
@@ -161,8 +163,15 @@ impl Flights {
                 queue.push_back(key.clone());
                 true
             }
-            State::Running { load, .. } if usable(load.began) => true,
-            State::Running { .. } if flight.may_restart => {
+            State::Running { load, .. }
+                if usable(load.began) && (load.lane != Lane::Shared || lane == Lane::Shared) =>
+            {
+                true
+            }
+            State::Running { load, .. } if flight.may_restart => {
+                // Those who wait already may need the database itself.
+                let lane = if lane == Lane::Shared { lane.max(load.lane) } else { lane };
+                let queue = &mut self.queues[lane as usize].keys;
                 (flight.state, flight.may_restart) = (State::Queued(lane), false);
                 queue.push_back(key.clone());
                 false
@@ -182,7 +191,7 @@ impl Flights {
     /// Starts a load of up to `limit` keys, passing over those whose callers have all hung up.
     pub fn take(&mut self, lane: Lane, limit: usize, now: Time) -> (Load, Vec<Key>) {
         self.loads += 1;
-        let load = Load { id: self.loads, began: now };
+        let load = Load { id: self.loads, lane, began: now };
         let queue = &mut self.queues[lane as usize].keys;
         let mut keys = Vec::with_capacity(limit.min(queue.len()));
         while keys.len() < limit
@@ -269,6 +278,21 @@ mod tests {
         let (third, _) = flights.take(Lane::Database, 10, Time(4));
         assert_eq!(indexes(flights.finish(&key, third)), Some(vec![3]));
         assert!(!flights.has(&key));
+    }
+
+    #[test]
+    fn whoever_needs_the_database_is_never_left_to_the_shared_tier() {
+        let (mut flights, key) = (Flights::default(), Key::from(&b"k"[..]));
+        flights.join(&key, None, Lane::Shared, |_| true).unwrap();
+        let (shared, _) = flights.take(Lane::Shared, 10, Time(1));
+        assert_eq!(flights.join(&key, None, Lane::Database, |_| true), Ok(false));
+        assert!(flights.finish(&key, shared).is_none());
+
+        let mut flights = Flights::default();
+        flights.join(&key, None, Lane::Database, |_| true).unwrap();
+        flights.take(Lane::Database, 10, Time(1));
+        flights.join(&key, None, Lane::Shared, |_| false).unwrap();
+        assert_eq!(flights.take(Lane::Database, 10, Time(2)).1, [key]);
     }
 
     #[test]

@@ -16,6 +16,7 @@ use crate::clock::Time;
 use crate::http::ids::{self, Ids};
 use crate::http::{Kind, Problem};
 use crate::key::Key;
+use crate::read::{Terms, read};
 
 /// What the path names. It is split before it is decoded, so that `%2F` stays within its part.
 pub struct Target {
@@ -127,9 +128,28 @@ pub async fn set_expiry(
     params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "`scope` is whom it reached.", body = Dropped)))]
 pub async fn drop_key(State(admin): Shared, Target { table, key }: Target) -> Json<Dropped> {
-    let own = admin.loader.cache.view(&table).own_key(&key);
-    admin.loader.cache.drop_key(&table, &key);
-    announce(&admin, &table, Some(&own.unwrap_or(key))).await
+    let (cache, own) = (&admin.loader.cache, own_spelling(&admin, &table, &key).await);
+    match own {
+        Some(_) => cache.drop_key(&table, &key),
+        None => cache.apply(&table, Change::Rows),
+    }
+    announce(&admin, &table, own.as_ref()).await
+}
+
+/// How the key's row spells it. `None` if only the database could say, and it has no such row now.
+async fn own_spelling(admin: &Admin, table: &Arc<Table>, key: &Key) -> Option<Key> {
+    let cache = &admin.loader.cache;
+    let known = || {
+        let view = cache.view(table);
+        let is_own = || table.shape.key.is_exact() || view.peek(key, |_, _, _| ()).is_some();
+        view.own_key(key).or_else(|| is_own().then(|| key.clone()))
+    };
+    if known().is_none() {
+        let deadline = tokio::time::Instant::now() + cache.guard.timeout();
+        let terms = Terms { strict: true, arrived: cache.clock.now(), deadline };
+        _ = read(&admin.loader, table, std::slice::from_ref(key), terms).await;
+    }
+    known()
 }
 
 /// Drops all of a table's entries, and rebuilds its filter.

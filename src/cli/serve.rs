@@ -27,6 +27,7 @@ pub async fn run(
     tracing::info!(reads = %sidecar.address(), admin = %sidecar.admin_address(), probes, "listening");
     let (ready, mut when_ready) = (sidecar.ready(), Some(when_ready));
     tokio::pin!(ready);
+    let mut each_second = tokio::time::interval(std::time::Duration::from_secs(1));
     loop {
         tokio::select! {
             () = &mut ready, if when_ready.is_some() => {
@@ -37,6 +38,8 @@ pub async fn run(
                 Ok(()) => tracing::info!("reloaded the settings"),
                 Err(error) => tracing::error!("the old settings stay: {error:#}"),
             },
+            // The allocator gives freed pages back only when it is next busy.
+            _ = each_second.tick() => mimalloc::collect(true),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             () = sidecar.broken() => anyhow::bail!("a background task crashed, so answers could no longer be trusted"),

@@ -229,7 +229,7 @@ fn warm(table: &mut Section<'_>) -> Warm {
     Warm::Chosen(WarmChoice {
         order_by: section.text("order_by"),
         condition: section.text("where"),
-        limit: section.number("limit", 1..=100_000_000),
+        limit: section.number("limit", 1..=2_000_000),
     })
 }
 

@@ -52,8 +52,9 @@ impl From<sqlx::Error> for DbError {
         let fault = match &error {
             sqlx::Error::Database(server) => {
                 let code = server.code().unwrap_or_default();
-                let fault =
-                    server.try_downcast_ref().map_or_else(|| postgres::fault(&code), mysql::fault);
+                let fault = server
+                    .try_downcast_ref()
+                    .map_or_else(|| postgres::fault(&code, server.message()), mysql::fault);
                 return match fault {
                     // The server's words would quote the key or the value.
                     Fault::Input | Fault::Data => {

@@ -5,9 +5,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 
-use super::{Cell, DbError, Fault, Purpose, Query, Row, Session};
+use super::{Cell, Cursor, DbError, Fault, Purpose, Query, Row, Session};
 use crate::config::Engine;
-use crate::key::Key;
+use crate::key::{Comparison, Key, KeyKind};
 
 /// Why one row can't be served, though the query worked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,7 +35,7 @@ pub struct Fetched {
     /// Rows that only an uncommitted transaction holds, or holds differently.
     pub uncommitted: Vec<Record>,
     /// Where the next page starts, if there is one.
-    pub next: Option<Key>,
+    pub next: Option<Cursor>,
     /// The rows that the database sent, with any whose key can't be asked for.
     pub count: usize,
     data: Bytes,
@@ -60,6 +60,8 @@ struct ResultSet {
     records: Vec<Record>,
     data: Vec<u8>,
     count: usize,
+    /// The last row's key, if the page is full.
+    end: Option<Cursor>,
 }
 
 impl Query<'_> {
@@ -81,14 +83,11 @@ impl Query<'_> {
             session.run(&self.select, |_, row| self.add(&mut clean, &row)).await?;
         }
 
-        let full =
-            self.limit.is_some_and(|limit| clean.count.max(dirty.count) >= limit && limit > 0);
-        let mut next = clean.records.last().filter(|_| full).map(|record| record.key.clone());
-        let mut uncommitted = Vec::new();
+        let (mut next, mut uncommitted) = (clean.end.take(), Vec::new());
+        if paired && dirty.end != next {
+            next = Some(Cursor::at_key(self.plan, last_in_both(&clean, &dirty)?));
+        }
         if paired && (dirty.records != clean.records || dirty.data != clean.data) {
-            if full {
-                next = Some(last_in_both(&clean, &dirty)?);
-            }
             uncommitted = clean.settle(dirty);
         }
         Ok(Fetched {
@@ -102,6 +101,10 @@ impl Query<'_> {
 
     fn add(&self, result: &mut ResultSet, row: &Row<'_>) {
         result.count += 1;
+        if Some(result.count) == self.limit {
+            result.end =
+                Some(Cursor::at_cells(self.plan, self.key_at.iter().map(|at| row.cell(*at))));
+        }
         let Some(key) = self.plan.key_of(|part| row.cell(self.key_at[part])) else { return };
         let start = result.data.len();
         let stored = if self.purpose == Purpose::Scan { &[] } else { self.plan.stored.as_slice() };
@@ -125,6 +128,14 @@ impl super::Plan {
     pub fn key_of<'a>(&self, cell: impl Fn(usize) -> Cell<'a>) -> Option<Key> {
         let mut key = Key::default();
         for (part, (column, kind)) in self.key.iter().zip(&self.shape.key.0).enumerate() {
+            // In SQLite any column may hold a blob, which no look-up by text would find, or the reverse.
+            match (cell(part), kind) {
+                (Cell::Blob(_), KeyKind::Binary | KeyKind::Text(Comparison::Database)) => {}
+                (Cell::Blob(_), _) | (Cell::Typed(_) | Cell::Integer(_), KeyKind::Binary) => {
+                    return None;
+                }
+                _ => {}
+            }
             key.push(kind, column.value.read(cell(part), false).ok()?.as_str()?).ok()?;
         }
         Some(key)
@@ -155,9 +166,9 @@ impl ResultSet {
 }
 
 /// The two pages of a pair may end at different keys. Both are complete up to one that they share.
-fn last_in_both(clean: &ResultSet, dirty: &ResultSet) -> Result<Key, DbError> {
+fn last_in_both<'a>(clean: &'a ResultSet, dirty: &ResultSet) -> Result<&'a Key, DbError> {
     let seen: HashSet<_> = dirty.records.iter().map(|record| &record.key).collect();
     let shared = clean.records.iter().rev().find(|record| seen.contains(&record.key));
     let busy = || DbError::new(Fault::Data, "an open transaction has changed a whole page of keys");
-    shared.map(|record| record.key.clone()).ok_or_else(busy)
+    shared.map(|record| &record.key).ok_or_else(busy)
 }

@@ -21,7 +21,7 @@ pub use self::error::{DbError, Fault};
 pub use self::fetch::{Fetched, Record, Unreadable};
 pub use self::plan::{Plan, settings_digest};
 pub use self::pool::Pool;
-pub use self::query::{Purpose, Query};
+pub use self::query::{Cursor, Purpose, Query};
 pub use self::schema::{
     Cascade, Column, Coverage, Following, Identity, Name, Relation, Shape, Source, UniqueKey,
 };

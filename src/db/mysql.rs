@@ -149,7 +149,7 @@ impl Dialect for MySql {
     }
 
     fn text(&self, text: &str) -> String {
-        if text.contains(['\'', '\\']) {
+        if text.contains(['\'', '\\', '\0']) {
             format!("_utf8mb4 x'{}'", hex::encode(text))
         } else {
             format!("'{text}'")
@@ -229,7 +229,7 @@ impl Dialect for MySql {
             name: name.clone(),
             is_view: table.flag(0),
             columns: columns.iter().map(|row| self.column(row, &definition)).collect(),
-            unique: UniqueKey::group(&session.rows(&unique).await?),
+            unique: UniqueKey::group(&session.rows(&unique).await?, |_| None),
             reader: table.text(1).into(),
         })
     }

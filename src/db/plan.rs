@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
-use super::{Column, Coverage, Following, Relation, Shape};
+use super::{Column, Coverage, Following, Relation, Shape, UniqueKey};
 use crate::config::{BigNumbers, Consistency, Engine, TableSettings};
 use crate::key::KeyFormat;
 
@@ -38,7 +38,7 @@ impl Plan {
         };
         let primary = relation.unique.first().filter(|key| key.primary).map(|key| &key.columns);
         let key_names = settings.key.as_ref().or(primary);
-        let key = resolve("key", &mut key_names.into_iter().flatten());
+        let mut key = resolve("key", &mut key_names.into_iter().flatten());
         let served = match &settings.columns {
             Some(names) => resolve("columns", &mut names.iter()),
             None => relation.columns.clone(),
@@ -51,7 +51,7 @@ impl Plan {
         match key_names {
             None => problems.push("has no primary key: set key = [\"column\"]".into()),
             Some(names) if names.len() == key.len() => {
-                problems.extend(key_problems(&relation, &key, settings));
+                problems.extend(fit_key(&relation, &mut key, settings));
             }
             Some(_) => {}
         }
@@ -94,7 +94,7 @@ pub fn settings_digest(settings: &TableSettings) -> u64 {
 }
 
 fn digest(value: &impl serde::Serialize) -> u64 {
-    xxh3_64(&serde_json::to_vec(value).expect("tuples of strings serialise"))
+    XxHash3_64::oneshot(&serde_json::to_vec(value).expect("tuples of strings serialise"))
 }
 
 fn distinct(columns: impl IntoIterator<Item = Column>) -> Vec<Column> {
@@ -114,24 +114,35 @@ fn find(relation: &Relation, name: &str) -> Result<Column, String> {
     }
 }
 
-fn key_problems(relation: &Relation, key: &[Column], settings: &TableSettings) -> Vec<String> {
+/// Finds the unique index behind the key, and takes on its way of comparing. Gives any problems.
+fn fit_key(relation: &Relation, key: &mut [Column], settings: &TableSettings) -> Vec<String> {
     let unfit = key.iter().filter(|column| column.key.is_none());
     let mut problems: Vec<_> = unfit
         .map(|column| {
             format!("key: {} is of type {}, which can't be a key", column.name, column.type_name)
         })
         .collect();
-    let names: Vec<_> = key.iter().map(|column| column.name.as_str()).collect();
-    let indexed = relation.unique.iter().any(|unique| {
-        unique.columns.iter().all(|column| names.contains(&column.as_str()))
+    let names: Vec<_> = key.iter().map(|column| column.name.clone()).collect();
+    let covers = |unique: &&UniqueKey| {
+        unique.columns.iter().all(|column| names.contains(column))
             && (!unique.partial || settings.condition.is_some())
-    });
-    if !indexed && !relation.is_view {
-        let names = names.join(", ");
-        problems.push(format!(
-            "key: no unique index covers ({names}), so each miss could scan the table: create one, \
-             or set `where` to a partial index's condition"
-        ));
+    };
+    match relation.unique.iter().find(covers) {
+        Some(index) => {
+            for column in key {
+                if let Some(collated) =
+                    index.collated.iter().find(|collated| collated.name == column.name)
+                {
+                    column.clone_from(collated);
+                }
+            }
+        }
+        None if relation.is_view => {}
+        None => problems.push(format!(
+            "key: no unique index covers ({}), so each miss could scan the table: create one, \
+             or set `where` to a partial index's condition",
+            names.join(", "),
+        )),
     }
     problems
 }
@@ -139,9 +150,13 @@ fn key_problems(relation: &Relation, key: &[Column], settings: &TableSettings) -
 /// Lowers the table's coverage to what this key and this condition can have.
 fn narrow(following: Following, key: &[Column], settings: &TableSettings) -> Following {
     static OUTSIDE_THE_ROW: LazyLock<Regex> = LazyLock::new(|| {
-        let words = "select|exists|current_\\w+|localtime\\w*|utc_(date|time\\w*)";
-        let calls = "now|sysdate|cur(date|time)|\\w+_timestamp|age|unixepoch|rand(om)?";
-        Regex::new(&format!(r"(?i)\b({words})\b|\b({calls})\s*\(|'(now|today|yesterday|tomorrow)'"))
+        let words = "select|exists|(current|utc)_(date|time|timestamp)|localtime(stamp)?";
+        let calls =
+            r"now|sysdate|cur(date|time)|\w+_timestamp|timeofday|age|current_setting|rand(om)?";
+        // SQLite's date functions read the clock when they are given no time.
+        let bare =
+            r"(date|time|datetime|julianday|unixepoch)\s*\(\s*\)|strftime\s*\(\s*'[^']*'\s*\)";
+        Regex::new(&format!(r"(?i)\b({words})\b|\b({calls})\s*\(|\b({bare})|'(now|today|yesterday|tomorrow|subsec(ond)?)'"))
             .expect("valid")
     });
     if following.coverage == Coverage::None {

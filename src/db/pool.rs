@@ -92,7 +92,7 @@ impl Pool {
                 Err(error) if was_idle && error.fault == Fault::Unreachable => {
                     self.idle.lock().clear()
                 }
-                Err(error) if matches!(error.fault, Fault::Unreachable | Fault::NoAnswer) => {
+                Err(error) if !session.survives(&error) => {
                     return Err(error);
                 }
                 result => {

@@ -41,9 +41,13 @@ pub(super) async fn prelude(session: &mut Session, timeout: Duration) -> Result<
     Ok(format!("{fixes}SET LOCAL statement_timeout = {};", timeout.as_millis()))
 }
 
-pub(super) fn fault(code: &str) -> Fault {
+pub(super) fn fault(code: &str, message: &str) -> Fault {
     match (code.get(..2).unwrap_or_default(), code) {
         (_, "57014" | "55P03") | ("40", _) => Fault::Slow,
+        // ltree calls a bad value a syntax error, or too long a name.
+        (_, "42601" | "42622") if message.contains("ltree") || message.contains("label") => {
+            Fault::Input
+        }
         (_, "42501") => Fault::Denied,
         (_, "22P02" | "22P05" | "22007" | "22008") => Fault::Input,
         ("28" | "3D", _) => Fault::Login,
@@ -195,7 +199,7 @@ impl Dialect for Postgres {
             name: name.clone(),
             is_view: about.flag(0),
             columns: session.rows(&columns).await?.iter().map(|row| self.column(row)).collect(),
-            unique: UniqueKey::group(&session.rows(&unique).await?),
+            unique: UniqueKey::group(&session.rows(&unique).await?, |_| None),
             reader: about.text(1).into(),
         })
     }

@@ -1,8 +1,9 @@
 //! The three queries that read a user's table.
 
-use super::{Column, Dialect, Plan, dialect};
-use crate::config::WarmChoice;
+use super::{Cell, Column, Dialect, Plan, ValueKind, dialect};
+use crate::config::{Engine, WarmChoice};
 use crate::key::{Key, KeyKind};
+use crate::row::Value;
 
 /// Named in a comment on each query, for whoever reads the database's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -15,6 +16,39 @@ pub enum Purpose {
     Scan,
     /// No rows: it tries the SQL and the rights.
     Check,
+}
+
+/// Where a page ended, as literals. A row can end one even if no caller could ask for its key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cursor(Vec<String>);
+
+impl Cursor {
+    pub(super) fn at_key(plan: &Plan, key: &Key) -> Cursor {
+        Cursor(literals(plan, key).collect())
+    }
+
+    pub(super) fn at_cells<'a>(plan: &Plan, cells: impl Iterator<Item = Cell<'a>>) -> Cursor {
+        let sql = dialect(plan.engine);
+        let literal =
+            |(column, cell): (&Column, Cell<'_>)| match (cell, column.value.read(cell, false)) {
+                (Cell::Real(real), _) if real.is_infinite() => {
+                    format!("{}9e999", if real < 0.0 { "-" } else { "" })
+                }
+                (_, Ok(Value::Json(number))) => number.into(),
+                (Cell::Blob(bytes), _) => sql.binary(&hex::encode(bytes)),
+                (Cell::Text(bytes), _) if column.value == ValueKind::Binary => {
+                    sql.binary(&hex::encode(bytes))
+                }
+                (Cell::Text(bytes) | Cell::Typed(bytes), _) => match str::from_utf8(bytes) {
+                    Ok(text) if !text.contains('\0') || plan.engine == Engine::MySql => {
+                        sql.text(text)
+                    }
+                    _ => format!("CAST({} AS TEXT)", sql.binary(&hex::encode(bytes))),
+                },
+                _ => "NULL".into(),
+            };
+        Cursor(plan.key.iter().zip(cells).map(literal).collect())
+    }
 }
 
 pub struct Query<'a> {
@@ -59,13 +93,17 @@ impl<'a> Query<'a> {
     }
 
     /// The next `limit` rows in key order.
-    pub fn page(plan: &'a Plan, purpose: Purpose, after: Option<&Key>, limit: usize) -> Query<'a> {
+    pub fn page(
+        plan: &'a Plan,
+        purpose: Purpose,
+        after: Option<&Cursor>,
+        limit: usize,
+    ) -> Query<'a> {
         let (mut query, columns) = Query::start(plan, purpose);
         let order: Vec<_> = plan.key.iter().map(|column| column.order.as_str()).collect();
         let mut conditions: Vec<_> = order.iter().map(|key| format!("{key} IS NOT NULL")).collect();
-        if let Some(key) = after {
-            conditions
-                .push(query.dialect().after(&order, &literals(plan, key).collect::<Vec<_>>()));
+        if let Some(Cursor(literals)) = after {
+            conditions.push(query.dialect().after(&order, literals));
         }
         query.limit = Some(limit);
         let table = query.table();

@@ -117,17 +117,27 @@ pub struct UniqueKey {
     pub primary: bool,
     /// Unique only among the rows that meet the index's own condition.
     pub partial: bool,
+    /// Its columns as this index compares them, where that may differ from the table's way.
+    pub collated: Vec<Column>,
 }
 
 impl UniqueKey {
     /// Groups `(index, column, primary, partial)` rows, which come sorted by index.
     /// An index with an expression in it, which has no column name, is left out.
-    pub(super) fn group(rows: &[super::TextRow]) -> Vec<UniqueKey> {
+    pub(super) fn group(
+        rows: &[super::TextRow],
+        collate: impl Fn(&super::TextRow) -> Option<Column>,
+    ) -> Vec<UniqueKey> {
         let indexes = rows.chunk_by(|a, b| a.text(0) == b.text(0));
         let key = |rows: &[super::TextRow]| {
             let columns =
                 rows.iter().map(|row| row.get(1).map(String::from)).collect::<Option<_>>()?;
-            Some(UniqueKey { columns, primary: rows[0].flag(2), partial: rows[0].flag(3) })
+            Some(UniqueKey {
+                columns,
+                primary: rows[0].flag(2),
+                partial: rows[0].flag(3),
+                collated: rows.iter().filter_map(&collate).collect(),
+            })
         };
         let mut keys: Vec<_> = indexes.filter_map(key).collect();
         keys.sort_by_key(|key| !key.primary);

@@ -9,10 +9,10 @@ use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Either, Executor, Row as _};
 
-use super::{DbError, Dialect, mysql, postgres, sqlite};
+use super::{DbError, Dialect, Fault, mysql, postgres, sqlite};
 use crate::config::{DatabaseUrl, Engine};
 
-/// A session whose query was dropped or got no answer is in no known state: drop it too.
+/// A session whose query was dropped is in no known state: drop it too.
 pub struct Session {
     driver: Driver,
     /// Goes before each query, and lasts for that message only.
@@ -145,6 +145,13 @@ impl Session {
             Driver::MySql(_) => Engine::MySql,
             Driver::Sqlite(_) => Engine::Sqlite,
         }
+    }
+
+    /// Whether it may be used again. A MySQL message that failed part-way may have left its one-off
+    /// isolation level to the next.
+    pub fn survives(&self, error: &DbError) -> bool {
+        self.engine() != Engine::MySql
+            && !matches!(error.fault, Fault::Unreachable | Fault::NoAnswer)
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {

@@ -165,7 +165,7 @@ fn logged_places(plan: &Plan) -> impl Iterator<Item = usize> {
 
 /// Names a table and its logged columns in a trigger log.
 fn tag(name: &Name, columns: &[String]) -> u32 {
-    xxhash_rust::xxh3::xxh3_64(format!("{name}\0{}", columns.join("\0")).as_bytes()) as u32 >> 1
+    twox_hash::XxHash3_64::oneshot(format!("{name}\0{}", columns.join("\0")).as_bytes()) as u32 >> 1
 }
 
 fn plans_tagged<'a>(

@@ -212,11 +212,20 @@ fn apply(entry: &Row<'_>, tag: &str, plans: &[Arc<Plan>], sink: Sink<'_>) {
 
 const OURS: &str = "type = 'trigger' AND name GLOB 'seawall_*' AND tbl_name <> 'seawall_log'";
 
+const EVENTS: [&str; 5] =
+    ["AFTER INSERT", "AFTER UPDATE", "AFTER DELETE", "BEFORE INSERT", "BEFORE UPDATE"];
+
+fn trigger_name(name: &Name, event: &str) -> String {
+    format!("seawall_{}_{}", name.table, event.to_lowercase().replace(' ', "_"))
+}
+
+/// With any that took its names along when an earlier table of this name was renamed.
 async fn triggers_on(session: &mut Session, name: &Name) -> Result<Vec<TextRow>, DbError> {
+    let names = EVENTS.map(|event| Sqlite.text(&trigger_name(name, event))).join(", ");
     let table = Sqlite.text(&name.table);
     session
         .rows(&format!(
-            "SELECT name, sql FROM sqlite_master WHERE {OURS} AND tbl_name = {table} COLLATE NOCASE"
+            "SELECT name, sql FROM sqlite_master WHERE {OURS} AND (tbl_name = {table} COLLATE NOCASE OR name IN ({names}))"
         ))
         .await
 }
@@ -258,24 +267,16 @@ async fn triggers(
         .iter()
         .map(|condition| log(1, "", &format!(" FROM {table} WHERE {condition}")))
         .collect();
-    let bodies = [
-        ("AFTER INSERT", log(1, "NEW.", "")),
-        ("AFTER UPDATE", log(0, "OLD.", &moved) + &log(1, "NEW.", "")),
-        ("AFTER DELETE", log(0, "OLD.", "")),
-        // REPLACE fires no delete trigger for the rows that it displaces.
-        ("BEFORE INSERT", displaced.clone()),
-        ("BEFORE UPDATE", displaced),
-    ];
+    let after =
+        [log(1, "NEW.", ""), log(0, "OLD.", &moved) + &log(1, "NEW.", ""), log(0, "OLD.", "")];
+    // REPLACE fires no delete trigger for the rows that it displaces, so they are logged before.
+    let bodies = EVENTS.into_iter().zip(after.into_iter().chain([displaced.clone(), displaced]));
     let list = serde_json::Value::from(columns);
     let create = |(event, body): (&str, String)| {
-        let trigger = Sqlite.identifier(&format!(
-            "seawall_{}_{}",
-            name.table,
-            event.to_lowercase().replace(' ', "_")
-        ));
+        let trigger = Sqlite.identifier(&trigger_name(name, event));
         format!("CREATE TRIGGER {trigger} {event} ON {table} BEGIN {HEADER}{list}\n{body}END")
     };
-    Ok(Some(bodies.into_iter().filter(|(_, body)| !body.is_empty()).map(create).collect()))
+    Ok(Some(bodies.filter(|(_, body)| !body.is_empty()).map(create).collect()))
 }
 
 /// For each way that a new row can collide with one that has other logged values, the condition

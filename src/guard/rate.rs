@@ -11,7 +11,11 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 /// A waiter looks this often for a new rate.
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
-pub struct Rate(ArcSwap<Limiter>);
+pub struct Rate {
+    limiter: ArcSwap<Limiter>,
+    /// First come, first served, or those who ask for little would starve the rest.
+    turn: tokio::sync::Mutex<()>,
+}
 
 struct Limiter {
     per_second: f64,
@@ -31,16 +35,16 @@ impl Limiter {
 
 impl Rate {
     pub fn new(per_second: f64) -> Rate {
-        Rate(ArcSwap::from_pointee(Limiter::new(per_second)))
+        Rate { limiter: ArcSwap::from_pointee(Limiter::new(per_second)), turn: Default::default() }
     }
 
     pub fn per_second(&self) -> f64 {
-        self.0.load().per_second
+        self.limiter.load().per_second
     }
 
-    /// The most that [`Rate::take`] charges at once.
+    /// The most that [`Rate::take`] grants without waiting.
     pub fn burst(&self) -> usize {
-        self.0.load().burst.get() as usize
+        self.limiter.load().burst.get() as usize
     }
 
     pub fn set(&self, per_second: f64) {
@@ -48,19 +52,25 @@ impl Rate {
             let limiter = Limiter::new(per_second);
             // It starts empty, or each change would grant another burst.
             _ = limiter.inner.check_n(limiter.burst);
-            self.0.store(Arc::new(limiter));
+            self.limiter.store(Arc::new(limiter));
         }
     }
 
-    pub async fn take(&self, amount: usize) {
-        let Some(amount) = NonZeroU32::new(amount.try_into().unwrap_or(u32::MAX)) else { return };
-        while let Some(wait) = self.try_take(amount) {
-            tokio::time::sleep(wait.min(LONGEST_NAP)).await;
+    pub async fn take(&self, mut amount: usize) {
+        if amount == 0 {
+            return;
+        }
+        let _turn = self.turn.lock().await;
+        while let Some(part) = NonZeroU32::new(amount.min(self.burst()) as u32) {
+            match self.try_take(part) {
+                Some(wait) => tokio::time::sleep(wait.min(LONGEST_NAP)).await,
+                None => amount -= part.get() as usize,
+            }
         }
     }
 
     fn try_take(&self, amount: NonZeroU32) -> Option<Duration> {
-        let limiter = self.0.load();
+        let limiter = self.limiter.load();
         let too_early = limiter.inner.check_n(amount.min(limiter.burst)).ok()?.err()?;
         Some(too_early.wait_time_from(limiter.inner.clock().now()))
     }

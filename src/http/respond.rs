@@ -7,7 +7,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use http_body_util::Full;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::{Problem, Response};
 use crate::clock::Time;
@@ -69,7 +69,7 @@ impl Provenance {
 /// A 200 with this JSON, or a 304. It takes over the request's header map, to save an allocation.
 #[inline]
 pub fn json(request: &mut Parts, Json { body, provenance, now }: Json) -> Response {
-    let (length, hash) = (body.len(), xxh3_64(&body));
+    let (length, hash) = (body.len(), XxHash3_64::oneshot(&body));
     let mut tag = [b'"'; 18];
     for (place, digit) in tag[1..17].iter_mut().enumerate() {
         *digit = b"0123456789abcdef"[(hash >> (4 * place)) as usize & 15];

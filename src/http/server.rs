@@ -11,11 +11,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto::Builder;
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio_util::either::Either;
@@ -42,16 +44,28 @@ enum Socket {
 
 type Stream = Either<TcpStream, UnixStream>;
 
-/// Gives an HTTP/2 stream a task of its own only if it has to wait, which a hit doesn't.
-#[derive(Clone, Copy)]
-struct Eager;
+/// Runs a connection's new HTTP/2 streams once it has read all that it can, so that their answers
+/// leave in one write. A stream gets a task of its own only if it has to wait, which a hit doesn't.
+#[derive(Clone, Default)]
+struct Streams(Arc<Mutex<Vec<BoxFuture<'static, ()>>>>);
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Eager {
-    fn execute(&self, future: F) {
-        let mut future = Box::pin(future);
-        if future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            tokio::spawn(future);
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
+    fn execute(&self, stream: F) {
+        self.0.lock().push(Box::pin(stream));
+    }
+}
+
+impl Streams {
+    /// False if there were none.
+    fn run(&self) -> bool {
+        let streams = std::mem::take(&mut *self.0.lock());
+        let any = !streams.is_empty();
+        for mut stream in streams {
+            if stream.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+                tokio::spawn(stream);
+            }
         }
+        any
     }
 }
 
@@ -194,7 +208,8 @@ where
         + Send
         + 'static,
 {
-    let mut builder = Builder::new(Eager);
+    let streams = Streams::default();
+    let mut builder = Builder::new(streams.clone());
     builder.http1().pipeline_flush(true).max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None);
     builder.http2().max_header_list_size(MAX_HEAD_BYTES as u32).max_concurrent_streams(1024);
     let mut connection = pin!(
@@ -209,7 +224,12 @@ where
         if activity.closing.load(Relaxed) && !std::mem::replace(&mut closing, true) {
             connection.as_mut().graceful_shutdown();
         }
-        connection.as_mut().poll(cx)
+        loop {
+            let polled = connection.as_mut().poll(cx);
+            if polled.is_ready() || !streams.run() {
+                return polled;
+            }
+        }
     });
     _ = served.await;
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use arc_swap::ArcSwapOption;
 use redis::{FromRedisValue, Pipeline};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use self::link::{Link, Target};
 pub use self::rows::Claim;
@@ -67,7 +67,7 @@ impl Shared {
     /// one database by many, and many databases by `localhost`.
     fn digest(&self, of: impl Fn(&Identity) -> String) -> Option<u64> {
         let identity = self.cache.identity.load();
-        Some(xxh3_64_with_seed(of(identity.as_ref()?).as_bytes(), self.realm))
+        Some(XxHash3_64::oneshot_with_seed(self.realm, of(identity.as_ref()?).as_bytes()))
     }
 
     /// As of the last reload.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::link::Link;
 use super::{BUCKETS, Shared};
@@ -209,5 +209,5 @@ impl Shared {
 }
 
 fn bucket(key: &Key) -> usize {
-    xxh3_64(key) as usize % BUCKETS
+    XxHash3_64::oneshot(key) as usize % BUCKETS
 }

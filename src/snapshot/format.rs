@@ -8,7 +8,7 @@
 use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use crate::absent::SavedFilter;
 use crate::cache::Position;
@@ -93,7 +93,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn block(&mut self, payload: &[u8]) -> io::Result<()> {
-        self.checksum = xxh3_64_with_seed(payload, self.checksum);
+        self.checksum = XxHash3_64::oneshot_with_seed(self.checksum, payload);
         self.out.write_all(
             [payload.len() as u64, self.checksum].map(u64::to_le_bytes).as_flattened(),
         )?;
@@ -140,7 +140,7 @@ impl<R: Read> Reader<R> {
         // The length is unchecked yet, so the buffer grows only with what is really there.
         self.payload.clear();
         self.input.by_ref().take(length.min(u32::MAX.into())).read_to_end(&mut self.payload)?;
-        self.checksum = xxh3_64_with_seed(&self.payload, self.checksum);
+        self.checksum = XxHash3_64::oneshot_with_seed(self.checksum, &self.payload);
         if self.checksum != checksum || self.payload.len() as u64 != length {
             return Err(io::Error::other("a block is cut or corrupt"));
         }

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use self::format::{Header, SavedRow, SavedTable, Writer};
 pub use self::restore::{Restored, restore};
@@ -34,7 +34,7 @@ fn path(settings: &Settings) -> PathBuf {
 }
 
 fn database_digest(settings: &Settings) -> u64 {
-    xxh3_64(settings.database.url.to_string().as_bytes())
+    XxHash3_64::oneshot(settings.database.url.to_string().as_bytes())
 }
 
 /// Logs how it went.

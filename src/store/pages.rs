@@ -1,12 +1,12 @@
 //! A shard's memory: pages of one size, packed with no holes into large blocks.
 //!
-//! Freeing a page moves the last one into its place, so whole blocks go back to the allocator.
-//! Scattered free pages could not be reused for the index, which grows as rows get smaller.
+//! Freeing a page moves the last one into its place, so whole blocks go back to the kernel.
+//! They are mapped directly: an allocator would keep freed ones, and fit others between them.
+
+use memmap2::MmapMut;
 
 pub const PAGE: usize = 16 << 10;
-/// Makes a block too large for the allocator to pool with others of its size, and leaves room for
-/// the allocator's own header within 256 KiB.
-const PAGES_A_BLOCK: usize = 15;
+const PAGES_A_BLOCK: usize = 16;
 /// An empty block is kept until this many more pages are free, lest it come and go.
 const SLACK_PAGES: usize = 4;
 pub const BLOCK: usize = PAGES_A_BLOCK * PAGE;
@@ -39,7 +39,7 @@ pub type Address = (u32, usize);
 
 #[derive(Default)]
 pub struct Pages {
-    blocks: Vec<Box<[u8]>>,
+    blocks: Vec<MmapMut>,
     /// Each page's frame: its place in the blocks, taken end to end.
     frames: Numbered<u32>,
     /// Each frame's page.
@@ -56,7 +56,7 @@ impl Pages {
     /// Returns the number of a page with any contents.
     pub fn add(&mut self) -> u32 {
         if self.tenants.len() == self.blocks.len() * PAGES_A_BLOCK {
-            self.blocks.push(vec![0; BLOCK].into());
+            self.blocks.push(MmapMut::map_anon(BLOCK).expect("memory for a block"));
         }
         let page = self.frames.add(self.tenants.len() as u32);
         self.tenants.push(page);

@@ -24,7 +24,9 @@ use crate::key::{Key, KeyList};
 use crate::shared::{Claim, Shared};
 use crate::store::Origin;
 
-/// An entry's least cost, which bounds how many rows a choice with no `limit` could need.
+/// A choice's keys come in one query, so it has a limit even if none is given.
+const DEFAULT_CHOICE: u64 = 100_000;
+/// An entry's least cost, which bounds how many rows can fit.
 const LEAST_ENTRY_BYTES: usize = 64;
 
 /// Which of a table's rows to load.
@@ -159,13 +161,13 @@ impl Warmer<'_> {
 
     async fn choose(&self, choice: &WarmChoice) -> Result<KeyList, Stopped> {
         let limits = self.background.cache.guard.settings().cache;
-        let room = (limits.max_bytes / LEAST_ENTRY_BYTES)
-            .min(limits.max_entries.unwrap_or(usize::MAX)) as u64;
-        let limit = choice.limit.unwrap_or(room).min(room);
-        let page = self
-            .background
-            .fetch(0, |plan, _| Query::chosen(plan, Purpose::Scan, choice, limit))
-            .await?;
+        let room =
+            (limits.max_bytes / LEAST_ENTRY_BYTES).min(limits.max_entries.unwrap_or(usize::MAX));
+        let limit = choice.limit.unwrap_or(DEFAULT_CHOICE).min(room as u64);
+        let page = self.background.fetch(limit as usize, |plan, slow| {
+            Query::chosen(plan, Purpose::Scan, choice, (limit >> (3 * slow)).max(1))
+        });
+        let page = page.await?;
         Ok(page.fetched.records.into_iter().map(|record| record.key).collect())
     }
 

@@ -6,9 +6,8 @@ use std::time::Duration;
 use crate::batch;
 use crate::cache::{Cache, Table};
 use crate::clock::Time;
-use crate::db::{self, DbError, Fault, Fetched, Plan, Purpose, Query};
+use crate::db::{self, Cursor, DbError, Fault, Fetched, Plan, Purpose, Query};
 use crate::guard::{Demand, Permit};
-use crate::key::Key;
 
 const PAUSE: Duration = Duration::from_millis(200);
 const PAGE_BYTES: usize = 1 << 20;
@@ -83,7 +82,7 @@ impl<'a> Background<'a> {
         rows.min(PAGE_ROWS).min(self.cache.guard.rows.burst())
     }
 
-    pub async fn page(&self, purpose: Purpose, after: Option<&Key>) -> Result<Page, Stopped> {
+    pub async fn page(&self, purpose: Purpose, after: Option<&Cursor>) -> Result<Page, Stopped> {
         let rows = self.page_size(purpose);
         self.fetch(rows, |plan, slow| {
             Query::page(plan, purpose, after, (rows >> (3 * slow)).max(1))

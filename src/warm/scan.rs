@@ -13,9 +13,8 @@ use crate::absent::filter_bytes;
 use crate::cache::{Cache, Table};
 use crate::clock::Time;
 use crate::config::FilterMode;
-use crate::db::{Fetched, Purpose};
+use crate::db::{Cursor, Fetched, Purpose};
 use crate::guard::Demand;
-use crate::key::Key;
 
 const LEAST_CAPACITY: usize = 2048;
 /// With no feed to tell of new keys, a filter that only sorts is rebuilt this often.
@@ -32,7 +31,7 @@ pub struct Scan<'a> {
 }
 
 enum Progress {
-    After(Option<Key>),
+    After(Option<Cursor>),
     Complete,
     /// A flush came between, so the keys read so far prove nothing.
     Abandoned,

@@ -15,6 +15,7 @@ mod commands;
 mod expiry;
 mod flights;
 mod keys;
+mod odd_tables;
 mod reads;
 mod tls;
 mod values;

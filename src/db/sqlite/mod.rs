@@ -34,12 +34,10 @@ impl Sqlite {
         session.rows(&sql).await
     }
 
-    fn column(&self, row: &TextRow, indexes: &[TextRow]) -> Column {
+    fn column(&self, row: &TextRow, collation: Option<&str>) -> Column {
         let (name, declared) = (row.text(0), row.text(2).to_ascii_uppercase());
         let (quoted, asked) = (self.identifier(name), Column::ASKED);
         let mut column = Column::plain(name, &quoted, row.number(1), row.text(2).into());
-        let collation =
-            indexes.iter().find(|index| index.get(1) == Some(name)).map(|index| index.text(4));
         if let Some(collation) = collation {
             column.order = format!("{quoted} COLLATE {}", self.identifier(collation));
             column.lookup = format!("{} = {asked}", column.order);
@@ -127,18 +125,26 @@ impl Dialect for Sqlite {
             format!("SELECT type <> 'table' FROM pragma_table_list({table}) WHERE schema = 'main'");
         let columns = session.rows(&columns).await?;
         let indexes = self.unique_indexes(session, name).await?;
-        let mut unique = UniqueKey::group(&indexes);
+        let mut unique = UniqueKey::group(&indexes, |part| {
+            let column = columns.iter().find(|column| column.get(0) == part.get(1))?;
+            Some(self.column(column, part.get(4)))
+        });
         let rowid = columns.iter().find(|column| column.flag(3));
         if let Some(rowid) = rowid.filter(|_| !unique.iter().any(|key| key.primary)) {
             unique.insert(
                 0,
-                UniqueKey { columns: vec![rowid.text(0).into()], primary: true, partial: false },
+                UniqueKey {
+                    columns: vec![rowid.text(0).into()],
+                    primary: true,
+                    partial: false,
+                    collated: Vec::new(),
+                },
             );
         }
         Ok(Relation {
             name: name.clone(),
             is_view: session.row(&kind).await?.flag(0),
-            columns: columns.iter().map(|row| self.column(row, &indexes)).collect(),
+            columns: columns.iter().map(|row| self.column(row, None)).collect(),
             unique,
             reader: String::new(),
         })

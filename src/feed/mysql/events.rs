@@ -1,5 +1,6 @@
 //! What each binlog event means for the served tables. What can't be understood flushes them.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 
 use mysql_async::binlog::events::{Event, EventData, RowsEventData, TableMapEvent};
@@ -119,8 +120,10 @@ impl<'a> Reader<'a> {
             .iter()
             .flat_map(|bits| bits.iter_ones().take_while(|at| *at < width))
             .collect();
-        for images in event.rows(table) {
-            let Ok((before, after)) = images else {
+        let mut rows = event.rows(table);
+        // The library's arithmetic overflows on some values, such as a negative TIME(1).
+        while let Some(images) = catch_unwind(AssertUnwindSafe(|| rows.next())).transpose() {
+            let Ok(Ok((before, after))) = images else {
                 return self.flush(false, |name| is(table, name));
             };
             let before = before.map(|row| Image { row, columns: &before_columns });

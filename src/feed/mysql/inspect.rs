@@ -40,7 +40,8 @@ pub(super) async fn replication(
     match shown.await {
         // MariaDB wants a further right for that, and shows this much to anyone.
         Err(error) if error.fault == Fault::Denied && server.is_mariadb => {
-            let sql = "SELECT /* seawall:feed */ variable_value, @@gtid_slave_pos <> ''
+            let sql =
+                "SELECT /* seawall:feed */ variable_value, @@gtid_slave_pos <> '' AND @@read_only
                        FROM information_schema.global_status WHERE variable_name = 'SLAVE_RUNNING'";
             let row = session.row(sql).await?;
             Ok(match (row.flag(0), row.flag(1)) {

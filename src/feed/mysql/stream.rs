@@ -11,7 +11,7 @@ use mysql_async::{BinlogStream, BinlogStreamRequest, ClientIdentity, Conn, OptsB
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::Server;
 use super::events::Reader;
@@ -124,7 +124,8 @@ impl Stream {
 
     pub fn position(&self) -> Position {
         let file = format!("{} {} {}", self.server, self.place.file, self.file_began);
-        let mark = Mark { lineage: xxh3_64(file.as_bytes()), sequence: self.place.offset };
+        let mark =
+            Mark { lineage: XxHash3_64::oneshot(file.as_bytes()), sequence: self.place.offset };
         Position { mark, cursor: serde_json::to_string(&self.place).unwrap_or_default() }
     }
 

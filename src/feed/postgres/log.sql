@@ -3,7 +3,8 @@
 -- Writers keep the log bounded themselves, with no DELETE (it could fail a SERIALIZABLE commit)
 -- and no nextval (it would change the application's lastval). Each segment has a lap counter, whose
 -- remainder by 3 is its phase: 0 open to writers, 1 sealed (they have all ended), 2 emptied.
--- The counters are sequences, so that they move outside any transaction.
+-- The counters are sequences, so that they move outside any transaction. One that was never set, as
+-- after a restore of the schema alone, has its first value.
 
 SELECT pg_advisory_xact_lock(1936024951, -2);
 CREATE SCHEMA IF NOT EXISTS seawall;
@@ -13,13 +14,11 @@ DO $install$
 BEGIN
   IF to_regproc('seawall.installation') IS NULL THEN
     CREATE SEQUENCE seawall.head MINVALUE 0;
-    PERFORM setval('seawall.head', 0);
     FOR n IN 0..3 LOOP
       EXECUTE format('CREATE TABLE seawall.log_%s (xid bigint NOT NULL, at timestamptz NOT NULL,
                       tag int NOT NULL, old text, new text) WITH (autovacuum_enabled = off)', n);
       EXECUTE format('CREATE INDEX ON seawall.log_%s (xid)', n);
       EXECUTE format('CREATE SEQUENCE seawall.lap_%s MINVALUE 0', n);
-      PERFORM setval('seawall.lap_' || n, CASE n WHEN 0 THEN 0 ELSE 2 END);
     END LOOP;
     -- A first entry, so that a reader always has one to recognise this log by.
     INSERT INTO seawall.log_0 VALUES (pg_current_xact_id()::text::bigint, now(), -1);
@@ -29,10 +28,13 @@ BEGIN
 END
 $install$;
 
+CREATE OR REPLACE FUNCTION seawall.head() RETURNS int LANGUAGE sql
+AS $$ SELECT coalesce(pg_catalog.pg_sequence_last_value('seawall.head'), 0)::int $$;
+
 CREATE OR REPLACE FUNCTION seawall.laps() RETURNS bigint[] LANGUAGE plpgsql AS $$
 BEGIN
-  RETURN ARRAY[pg_sequence_last_value('seawall.lap_0'), pg_sequence_last_value('seawall.lap_1'),
-               pg_sequence_last_value('seawall.lap_2'), pg_sequence_last_value('seawall.lap_3')];
+  RETURN ARRAY[coalesce(pg_sequence_last_value('seawall.lap_0'), 0), coalesce(pg_sequence_last_value('seawall.lap_1'), 2),
+               coalesce(pg_sequence_last_value('seawall.lap_2'), 2), coalesce(pg_sequence_last_value('seawall.lap_3'), 2)];
 END
 $$;
 
@@ -40,22 +42,22 @@ $$;
 CREATE OR REPLACE FUNCTION seawall.tidy() RETURNS void LANGUAGE plpgsql SET lock_timeout = 5 AS $$
 DECLARE
   full_size constant bigint := 8 * 1024 * 1024;
-  head int; size bigint; laps bigint[]; written bigint[]; emptying oid[]; n int; victim int;
+  head int; size bigint; laps bigint[]; written oid[]; emptying oid[]; n int; victim int;
 BEGIN
   -- This block is rolled back on purpose, which frees its locks and keeps what setval did.
   BEGIN
     IF pg_try_advisory_xact_lock(1936024951, -1) THEN
-      head := pg_sequence_last_value('seawall.head');
+      head := seawall.head();
       size := pg_relation_size('seawall.log_' || head);
       laps := seawall.laps();
       IF size >= full_size OR (SELECT count(*) FROM unnest(laps) lap WHERE lap % 3 = 0) > 1 THEN
-        SELECT coalesce(array_agg(objid::bigint) FILTER (WHERE classid = 1936024951), '{}'),
-               coalesce(array_agg(relation) FILTER (WHERE relation IS NOT NULL AND mode = 'AccessExclusiveLock'), '{}')
+        SELECT coalesce(array_agg(relation) FILTER (WHERE mode = 'RowExclusiveLock'), '{}'),
+               coalesce(array_agg(relation) FILTER (WHERE mode = 'AccessExclusiveLock'), '{}')
           INTO written, emptying FROM pg_locks
-         WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database());
+         WHERE locktype = 'relation' AND database = (SELECT oid FROM pg_database WHERE datname = current_database());
         FOR step IN 1..3 LOOP
           n := (head + step) % 4;
-          IF laps[n + 1] % 3 = 0 AND n <> ALL (written) THEN
+          IF laps[n + 1] % 3 = 0 AND ('seawall.log_' || n)::regclass::oid <> ALL (written) THEN
             PERFORM setval('seawall.lap_' || n, laps[n + 1] + 1);
           END IF;
         END LOOP;
@@ -69,6 +71,7 @@ BEGIN
             EXIT WHEN size < 2 * full_size;
             CONTINUE;
           END IF;
+          CONTINUE WHEN ('seawall.log_' || n)::regclass::oid = ANY (written);
           IF laps[n + 1] % 3 = 1 THEN
             PERFORM setval('seawall.lap_' || n, laps[n + 1] + 1);
           ELSE
@@ -99,30 +102,38 @@ BEGIN
 END
 $$;
 
--- An entry with neither key stands for a change to the whole table.
-CREATE OR REPLACE FUNCTION seawall.append(tag int, old text, new text) RETURNS boolean
+-- The rare part of a trigger's work, after it wrote an entry to `segment`.
+--
+-- An insert's lock tells tidy() that its segment has a writer, but only if that was still the head
+-- once the lock was held. If not, the segment may have been sealed, and the entry is written again.
+CREATE OR REPLACE FUNCTION seawall.follow_up(segment int, tag int, old text, new text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-  head int; place tid; thousands int;
+  thousands int := coalesce(nullif(current_setting('seawall.thousands', true), ''), '0')::int + 1;
 BEGIN
-  -- The shared lock tells tidy() that this segment has a writer. Nothing takes it exclusively.
-  FOR attempt IN 1..100 LOOP
-    head := pg_sequence_last_value('seawall.head');
-    EXIT WHEN pg_try_advisory_xact_lock_shared(1936024951, head) AND head = pg_sequence_last_value('seawall.head');
-  END LOOP;
-  CASE head
-    WHEN {n} THEN INSERT INTO seawall.log_{n} VALUES (pg_current_xact_id()::text::bigint, now(), tag, old, new) RETURNING ctid INTO place;
-  END CASE;
-  IF hashtid(place) & 1023 = 0 THEN
-    PERFORM seawall.tidy();
+  PERFORM seawall.tidy(), set_config('seawall.thousands', thousands::text, true);
+  IF thousands >= 100 THEN
     -- Past some 100,000 rows, a transaction logs one entry for the whole table and no more.
-    thousands := coalesce(nullif(current_setting('seawall.thousands', true), ''), '0')::int + 1;
-    PERFORM set_config('seawall.thousands', thousands::text, true);
-    IF thousands >= 100 AND coalesce(old, new) IS NOT NULL THEN
-      PERFORM set_config('seawall.bulk_' || tag, 'on', true), seawall.append(tag, NULL, NULL);
-    END IF;
+    PERFORM set_config('seawall.bulk_' || tag, 'on', true);
+    segment := NULL; old := NULL; new := NULL;
   END IF;
-  RETURN true;
+  WHILE segment IS DISTINCT FROM seawall.head() LOOP
+    segment := seawall.head();
+    EXECUTE format('INSERT INTO seawall.log_%s VALUES (pg_current_xact_id()::text::bigint, now(), $1, $2, $3)', segment)
+      USING tag, old, new;
+  END LOOP;
+END
+$$;
+
+-- Changes with the labels and fields of a type, and of all that it is made of.
+CREATE OR REPLACE FUNCTION seawall.type_version(type oid) RETURNS numeric LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (
+    SELECT coalesce((SELECT sum(e.xmin::text::bigint) FROM pg_enum e WHERE e.enumtypid = t.oid), 0)
+         + coalesce((SELECT sum(a.xmin::text::bigint + seawall.type_version(a.atttypid))
+                       FROM pg_attribute a WHERE a.attrelid = t.typrelid AND a.attnum > 0 AND NOT a.attisdropped), 0)
+         + CASE WHEN greatest(t.typelem, t.typbasetype) >= 16384 THEN seawall.type_version(greatest(t.typelem, t.typbasetype)) ELSE 0 END
+      FROM pg_type t WHERE t.oid = type);
 END
 $$;
 
@@ -140,8 +151,7 @@ BEGIN
              c.oid::regclass, c.relfilenode, family.joined, t.xmin, p.xmin, pg_is_in_recovery(),
              CASE c.relpersistence WHEN 'u' THEN extract(epoch FROM pg_postmaster_start_time()) END,
              (SELECT sum(indexrelid::bigint) FROM pg_index WHERE indrelid = c.oid AND indisunique AND indisvalid),
-             (SELECT sum(a.xmin::text::bigint + CASE WHEN a.atttypid < 16384 THEN 0 ELSE
-                       (SELECT coalesce(sum(e.xmin::text::bigint), 0) FROM pg_enum e WHERE e.enumtypid = a.atttypid) END)
+             (SELECT sum(a.xmin::text::bigint + CASE WHEN a.atttypid < 16384 THEN 0 ELSE seawall.type_version(a.atttypid) END)
                 FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0)), 0))
       FROM family JOIN pg_class c ON c.oid = family.oid
       LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND t.tgname = 'seawall_row'
@@ -169,7 +179,7 @@ END
 $$;
 
 -- Gives what was committed since the position `previous`, as rows of these kinds:
---   change     a tag, and the old and the new key
+--   change     a tag, and the old and the new key; with neither, the whole table has changed
 --   redefined  the place in `tables` of one that is no longer as `definitions` says
 --   gap        entries may have been missed
 --   replica    whether it is receiving and replaying, and how far it has got with each
@@ -192,7 +202,7 @@ DECLARE
   boot text := extract(epoch FROM pg_postmaster_start_time());
   gap boolean := previous->>'log' IS DISTINCT FROM seawall.installation() OR high < low;
   pending bigint[] := '{}'; late bigint[] := '{}'; tags int[] := '{}';
-  unread bigint; newest bigint; entry record;
+  unread bigint; newest bigint[];
 BEGIN
   IF pg_is_in_recovery() THEN
     -- A replica's snapshots don't list what is running.
@@ -232,23 +242,17 @@ BEGIN
     IF n = last_seen[1] AND unread = laps_before[n + 1] THEN
       gap := seawall.witness(n, last_seen[2]) IS DISTINCT FROM last_seen;
     END IF;
-    newest := NULL;
-    FOR entry IN SELECT * FROM seawall.entries(n, low, high, late) LOOP
-      newest := greatest(newest, entry.xid);
-      IF entry.tag = ANY (tags) THEN
-        kind := 'change'; number := entry.tag; first := entry.old; second := entry.new;
-        RETURN NEXT;
-      END IF;
-    END LOOP;
-    IF newest >= coalesce(witness[2], 0) THEN
-      witness := seawall.witness(n, newest);
+    RETURN QUERY SELECT 'change', tag, old, new FROM seawall.entries(n, low, high, late) WHERE tag = ANY (tags);
+    newest := seawall.witness(n, high - 1);
+    IF newest[2] >= coalesce(witness[2], 0) THEN
+      witness := newest;
     END IF;
     gap := gap OR (seawall.laps())[n + 1] >= unread + 2;
   END LOOP;
 
   IF gap THEN
     RETURN QUERY SELECT 'gap', 0, NULL, NULL;
-    witness := seawall.witness(pg_sequence_last_value('seawall.head')::int, high - 1);
+    witness := seawall.witness(seawall.head(), high - 1);
   END IF;
   kind := 'position'; number := 0; second := (high - cardinality(pending)) || ' ' || boot || seawall.installation();
   first := json_build_object('log', seawall.installation(), 'boot', boot, 'next', high,
@@ -257,5 +261,5 @@ BEGIN
 END
 $$;
 
-REVOKE ALL ON FUNCTION seawall.laps, seawall.tidy, seawall.append, seawall.witness, seawall.entries FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION seawall.installation, seawall.definition, seawall.poll TO PUBLIC;
+REVOKE ALL ON FUNCTION seawall.laps, seawall.head, seawall.tidy, seawall.follow_up, seawall.witness, seawall.entries FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION seawall.installation, seawall.type_version, seawall.definition, seawall.poll TO PUBLIC;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use serde_json::value::RawValue;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::{
     Feed, INSTALL_ADVICE, Logged, Polled, Sink, Step, Wanted, logged_places, plans_tagged, report,
@@ -115,7 +115,7 @@ impl Feed for TriggerLog {
                 "position" => {
                     let (sequence, run) = row.text(3).split_once(' ').unwrap_or_default();
                     let mark = Mark {
-                        lineage: xxh3_64(run.as_bytes()),
+                        lineage: XxHash3_64::oneshot(run.as_bytes()),
                         sequence: sequence.parse().unwrap_or_default(),
                     };
                     polled.position = Some(Position { mark, cursor: row.text(2).into() });

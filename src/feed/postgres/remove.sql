@@ -12,8 +12,8 @@ BEGIN
     EXECUTE format('DROP FUNCTION %s', unused);
   END LOOP;
   IF NOT EXISTS (SELECT FROM pg_proc WHERE pronamespace = 'seawall'::regnamespace AND proname ~ '^changed_\d+$') THEN
-    DROP FUNCTION IF EXISTS seawall.poll, seawall.entries, seawall.witness, seawall.definition,
-                            seawall.append, seawall.tidy, seawall.laps, seawall.installation;
+    DROP FUNCTION IF EXISTS seawall.poll, seawall.entries, seawall.witness, seawall.definition, seawall.type_version,
+                            seawall.follow_up, seawall.tidy, seawall.laps, seawall.head, seawall.installation;
     DROP TABLE IF EXISTS seawall.log_{n};
     DROP SEQUENCE IF EXISTS seawall.lap_{n};
     DROP SEQUENCE IF EXISTS seawall.head;
