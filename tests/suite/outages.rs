@@ -58,8 +58,8 @@ async fn ride_out(engine: Engine, outage: Outage) {
     let mut db = Database::with_goods(engine, 100).await;
     let rig = Rig::start(&db, IMPATIENT).await;
     rig.cache("goods", 1..=50).await;
-    db.rename(50, "new").await;
     let reload = rig.proxy().hold_requests(Traffic::Rows);
+    db.rename(50, "new").await;
     rig.wait_for("tables/goods/feed/changes", 1).await;
 
     let mut taken = Vec::new();
