@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use crate::batch::sort_out;
 use crate::cache::{Cache, Chore, Found, Table};
 use crate::db::{Purpose, Query};
+use crate::fetch::{Background, sort_out};
 use crate::key::Key;
-use crate::warm::Background;
 
 /// One query a table at most this often.
 const PACE: Duration = Duration::from_secs(1);

@@ -1,17 +1,15 @@
 //! Turns queued keys into queries: whatever queued during the last one goes out as the next.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use hashbrown::HashMap;
 use parking_lot::MutexGuard;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use crate::cache::{Cache, Chore, Found, Mark, Table};
-use crate::clock::Time;
-use crate::db::{DbError, Fault, Fetched, Plan, Purpose, Query, Unreadable};
+use crate::db::{DbError, Fault, Plan, Purpose, Query, Unreadable};
+use crate::fetch::{fetch, sort_out};
 use crate::flight::{Failure, Flights, Lane, Load};
 use crate::guard::{Demand, Permit};
 use crate::key::{Key, KeyKind};
@@ -227,30 +225,6 @@ impl Loader {
     }
 }
 
-/// Every read of a user's table goes through here.
-pub async fn fetch(
-    cache: &Cache,
-    table: &Table,
-    permit: Permit,
-    query: &Query<'_>,
-) -> Result<Fetched, DbError> {
-    table.stats().queries.fetch_add(1, Relaxed);
-    let result = cache.guard.run(permit, &table.listing.gate, cache.guard.pool.fetch(query)).await;
-    match &result {
-        Ok(fetched) if query.purpose != Purpose::Scan => table.note_rows(fetched),
-        Ok(_) => {}
-        Err(error) => {
-            tracing::debug!(table = table.name(), %error, "a query failed");
-            if error.fault == Fault::Schema {
-                // If the table has changed, the waiters will ask again of its successor.
-                table.in_doubt.store(true, Relaxed);
-                cache.barrier.wait(cache.clock.now(), cache.guard.timeout() / 4).await;
-            }
-        }
-    }
-    result
-}
-
 fn failure(plan: &Plan, error: &DbError) -> Failure {
     // The sidecar checks these kinds in full, so with them the fault lies in a row.
     let checked = |kind: &KeyKind| matches!(kind, KeyKind::Integer { .. } | KeyKind::Uuid);
@@ -258,42 +232,7 @@ fn failure(plan: &Plan, error: &DbError) -> Failure {
         Fault::Input if !plan.shape.key.0.iter().all(checked) => Failure::BadKey,
         Fault::Input | Fault::Data => Unreadable::Value.into(),
         Fault::Slow | Fault::NoAnswer => Failure::Timeout,
+        Fault::Denied => Failure::Denied,
         _ => Failure::Query,
     }
-}
-
-/// Matches a result's rows to the keys that were asked, in their order.
-pub fn sort_out(
-    table: &Table,
-    keys: Vec<Key>,
-    fetched: &Fetched,
-    began: Time,
-) -> Vec<(Key, Found)> {
-    let rules = table.rules();
-    let places: HashMap<&Key, usize> = keys.iter().zip(0..).collect();
-    let place = |record: &crate::db::Record| {
-        record.asked.map(|asked| asked as usize).or_else(|| places.get(&record.key).copied())
-    };
-    let mut found = vec![Found::Absent { settled: true }; keys.len()];
-    for record in &fetched.records {
-        let Some(index) = place(record).filter(|index| *index < keys.len()) else { continue };
-        found[index] = match (&found[index], fetched.shared_row(record)) {
-            (Found::Absent { .. }, Ok(row)) => Found::Row {
-                own: (record.key != keys[index]).then(|| record.key.clone()),
-                life: rules.life(&row, began),
-                row,
-                as_of: record.settled.then_some(began),
-                shared: false,
-            },
-            (Found::Absent { .. }, Err(unreadable)) => Found::Failed(unreadable.into()),
-            _ => Found::Failed(Unreadable::Duplicate.into()),
-        };
-    }
-    for index in fetched.uncommitted.iter().filter_map(place) {
-        if let Some(Found::Absent { settled }) = found.get_mut(index) {
-            *settled = false;
-        }
-    }
-    drop(places);
-    keys.into_iter().zip(found).collect()
 }

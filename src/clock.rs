@@ -11,6 +11,8 @@ pub struct Time(pub u64);
 
 impl Time {
     pub const ZERO: Time = Time(0);
+    /// Before anything that happens, and after `ZERO`, which stands for "not yet".
+    pub const LONG_AGO: Time = Time(1);
     pub const NEVER: Time = Time(u64::MAX);
 
     /// The time from `earlier` to this moment, or zero.

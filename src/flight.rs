@@ -41,6 +41,8 @@ pub enum Loaded {
 pub enum Failure {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error("the database denies the sidecar's user this table")]
+    Denied,
     #[error("the query failed")]
     Query,
     #[error("the database did not answer in time")]

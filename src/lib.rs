@@ -11,13 +11,13 @@
 //! | `read` | Waits for the feed or a load; falls back to stale, fallback, 503 |
 //! | `flight` | One load a key |
 //! | `shared` | The fleet's tier on Redis, if there is one |
-//! | `batch` | Many keys, one query |
+//! | `batch` | Many keys, one query, which `fetch` runs |
 //! | `guard` | Budget, concurrency, breakers, levels and the switch |
 //! | `db` | One dialect a file |
 //!
 //! Beside it, `feed` drops what has changed, `warm` loads rows and builds filters ahead of demand,
 //! `audit` checks a sample of hits, and `snapshot` carries the cache across a restart. `admin`,
-//! `drill` and `cli` are for operators, and `sidecar` and `upkeep` put it all together.
+//! `drill` and `cli` are for operators, and `sidecar`, `state` and `upkeep` put it all together.
 
 mod absent;
 mod admin;
@@ -31,6 +31,7 @@ mod db;
 mod disk;
 mod drill;
 pub mod feed;
+mod fetch;
 mod flight;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
@@ -42,6 +43,7 @@ mod row;
 mod shared;
 mod sidecar;
 mod snapshot;
+mod state;
 mod stats;
 pub mod store;
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! A read that memory can't answer at once: waits for the feed or a load, and falls back in order.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,11 +10,10 @@ use tokio::time::Instant;
 use crate::batch::Loader;
 use crate::cache::{Cache, Table, View};
 use crate::clock::Time;
-use crate::config::Mode;
 use crate::flight::{Failure, Lane, Loaded, Waiter};
 use crate::guard::Demand;
 use crate::key::Key;
-use crate::stats::{Outcome, TableStats};
+use crate::stats::{Counted, Outcome};
 
 /// The most row data that one request may gather.
 pub const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -74,7 +72,7 @@ pub async fn read(
         table,
         keys,
         terms,
-        bypass: table.listing.gate.mode() == Mode::Bypass,
+        bypass: table.is_bypassed(),
         feed_tried: false,
         slots: vec![Slot::default(); keys.len()],
         bytes: 0,
@@ -84,6 +82,9 @@ pub async fn read(
             Answer::new(Outcome::Refused, Content::Failed(Failure::Replica));
             keys.len()
         ]);
+    }
+    if loader.cache.needs_rousing(table) {
+        loader.cache.barrier.rouse(terms.arrived).await;
     }
     while read.slots.iter().any(|slot| slot.answer.is_none()) {
         let needs = read.look()?;
@@ -249,7 +250,7 @@ impl Read<'_> {
     }
 
     async fn collect(&mut self, mut loads: Loads) -> Result<(), Interrupted> {
-        let _waiting = Waiting::begin(self.table.stats());
+        let _waiting = Counted::by(&self.table.stats().waiting);
         let mut shed = false;
         // The channel closes when the last waiter has been answered.
         while let Ok(Some((index, loaded))) =
@@ -337,20 +338,5 @@ impl Read<'_> {
         } else {
             Ok(())
         }
-    }
-}
-
-struct Waiting<'a>(&'a TableStats);
-
-impl Waiting<'_> {
-    fn begin(stats: &TableStats) -> Waiting<'_> {
-        stats.waiting.fetch_add(1, Relaxed);
-        Waiting(stats)
-    }
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.waiting.fetch_sub(1, Relaxed);
     }
 }

@@ -9,16 +9,16 @@ use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::admin::{self, Admin};
+use crate::admin;
 use crate::batch::Loader;
 use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::config::{Address, Problems, Settings};
-use crate::db::Session;
-use crate::feed::{Follower, Link, Startup};
+use crate::feed::{self, Follower, Startup};
 use crate::guard::{Guard, Switch};
 use crate::http::{Reads, Server};
 use crate::shared::Shared;
+use crate::state::Running;
 use crate::{audit, disk, snapshot, upkeep, warm};
 
 /// For the admin and probe listeners.
@@ -30,7 +30,7 @@ const REPLAY_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A running sidecar. Dropping it ends it at once; [`Sidecar::stop`] does so gracefully.
 pub struct Sidecar {
-    admin: Arc<Admin>,
+    state: Arc<Running>,
     addresses: Vec<Address>,
     draining: CancellationToken,
     servers: JoinSet<()>,
@@ -97,7 +97,7 @@ impl Sidecar {
         }
 
         let loader = Arc::new(Loader { cache: cache.clone(), shared });
-        let admin = Arc::new(Admin {
+        let state = Arc::new(Running {
             loader: loader.clone(),
             ready: Arc::<AtomicBool>::default(),
             jobs: warm::Jobs::default(),
@@ -107,7 +107,7 @@ impl Sidecar {
         tasks.spawn(admin::webhook::run(cache.clone(), level_changes));
         tasks.spawn(upkeep::tidy(cache.clone()));
         tasks.spawn(upkeep::write_snapshots(cache.clone()));
-        tasks.spawn(upkeep::warm_then_keep_filters(admin.clone(), restored, reached));
+        tasks.spawn(upkeep::warm_then_keep_filters(state.clone(), restored, reached));
 
         let addresses = [&reads, &operators]
             .into_iter()
@@ -115,16 +115,16 @@ impl Sidecar {
             .map(|server| server.address().clone())
             .collect();
         let (mut servers, draining) = (JoinSet::new(), CancellationToken::new());
-        let service = Reads::new(loader, admin.ready.clone());
+        let service = Reads::new(loader, state.ready.clone());
         servers.spawn(reads.serve(
             service,
             settings.max_client_connections,
             move || cache.guard.timeout(),
             draining.clone(),
         ));
-        let probes = probes.map(|server| (server, admin::probe_router(admin.clone())));
+        let probes = probes.map(|server| (server, admin::probe_router(state.clone())));
         for (server, router) in
-            [(operators, admin::router(admin.clone()))].into_iter().chain(probes)
+            [(operators, admin::router(state.clone()))].into_iter().chain(probes)
         {
             servers.spawn(server.serve(
                 TowerToHyperService::new(router),
@@ -133,7 +133,7 @@ impl Sidecar {
                 draining.clone(),
             ));
         }
-        Ok(Sidecar { admin, addresses, draining, servers, tasks })
+        Ok(Sidecar { state, addresses, draining, servers, tasks })
     }
 
     pub fn address(&self) -> &Address {
@@ -149,12 +149,12 @@ impl Sidecar {
     }
 
     pub(crate) fn loader(&self) -> &Arc<Loader> {
-        &self.admin.loader
+        &self.state.loader
     }
 
     /// Resolves when start-up warm-up has ended.
     pub fn ready(&self) -> impl Future<Output = ()> + use<> {
-        let ready = self.admin.ready.clone();
+        let ready = self.state.ready.clone();
         async move {
             while !ready.load(Relaxed) {
                 tokio::time::sleep(Duration::from_millis(10)).await;
@@ -172,23 +172,14 @@ impl Sidecar {
 
     /// Takes on new settings and keeps the cache, or changes nothing and says why.
     pub async fn reload(&self, settings: Settings) -> anyhow::Result<()> {
-        let cache = &self.admin.loader.cache;
+        let cache = &self.state.loader.cache;
         let fixed = needing_restart(&cache.guard.settings(), &settings);
         if !fixed.is_empty() {
             bail!("{} can't change without a restart", fixed.join(", "));
         }
         settings.shared.as_ref().map(Shared::check).transpose()?;
-        let examined = match Session::open(&settings.database.url, settings.database.timeout).await
-        {
-            Ok(session) => {
-                Follower::examine(&mut Link::new(session, &settings.database.url), &settings)
-                    .await
-                    .map(drop)
-            }
-            Err(error) => Err(Startup::from_connect(error, &settings)),
-        };
         // An outage must not hold up a rotated token or a lowered budget.
-        if let Err(Startup::Refused(problems)) = examined {
+        if let Err(Startup::Refused(problems)) = feed::examine(&settings).await {
             bail!(Problems(problems));
         }
         let (limits, shrinking) = (settings.cache, cache.clone());
@@ -202,9 +193,9 @@ impl Sidecar {
 
     /// Answers the requests under way, writes the snapshot, and leaves the fleet.
     pub async fn stop(mut self) {
-        let loader = self.admin.loader.clone();
-        self.admin.ready.store(false, Relaxed);
-        self.admin.jobs.cancel_all();
+        let loader = self.state.loader.clone();
+        self.state.ready.store(false, Relaxed);
+        self.state.jobs.cancel_all();
         self.draining.cancel();
         while self.servers.join_next().await.is_some() {}
         // So that the snapshot's position is as late as can be, and the next start has least to replay.
@@ -219,7 +210,7 @@ impl Sidecar {
 
 impl Drop for Sidecar {
     fn drop(&mut self) {
-        self.admin.jobs.cancel_all();
+        self.state.jobs.cancel_all();
     }
 }
 

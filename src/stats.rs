@@ -68,8 +68,28 @@ impl TableStats {
         self.reads[outcome as usize].fetch_add(keys, Relaxed)
     }
 
+    pub fn all_reads(&self) -> u64 {
+        self.reads.iter().map(|count| count.load(Relaxed)).sum()
+    }
+
     pub fn reads(&self, outcome: Outcome) -> u64 {
         self.reads[outcome as usize].load(Relaxed)
+    }
+}
+
+/// Adds one to a gauge for as long as it lives.
+pub struct Counted<'a>(&'a AtomicU64);
+
+impl Counted<'_> {
+    pub fn by(gauge: &AtomicU64) -> Counted<'_> {
+        gauge.fetch_add(1, Relaxed);
+        Counted(gauge)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
     }
 }
 

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
-use crate::admin::Admin;
 use crate::cache::Cache;
 use crate::guard::{Demand, Refusal};
 use crate::snapshot::{self, Restored};
+use crate::state::Running;
 use crate::warm;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -24,7 +24,7 @@ pub async fn tidy(cache: Arc<Cache>) {
             cache.guard.review();
             cache.guard.pool.close_long_idle();
             cache.negative.tidy();
-            warm::reserve(&cache).await;
+            cache.reserve_for_filters().await;
             let until = Instant::now() + TICK / 4;
             while cache.store.sweep(cache.clock.now()) && Instant::now() < until {
                 tokio::task::yield_now().await;
@@ -49,14 +49,14 @@ pub async fn write_snapshots(cache: Arc<Cache>) {
 
 /// The start-up warm-up. While the database can't be read, the sidecar is ready without it, and
 /// it waits its turn.
-pub async fn warm_then_keep_filters(admin: Arc<Admin>, restored: Restored, reached: bool) {
-    let cache = &admin.loader.cache;
+pub async fn warm_then_keep_filters(state: Arc<Running>, restored: Restored, reached: bool) {
+    let cache = &state.loader.cache;
     let warmed = async {
         while is_shut_out(cache) || cache.barrier.confirmed() < cache.started {
             tokio::time::sleep(TICK / 4).await;
         }
-        if let Some(job) = admin.jobs.open(None) {
-            warm::run_first(&admin.loader, &job, restored.into_sources(cache)).await;
+        if let Some(job) = state.jobs.open(None) {
+            warm::run_first(&state.loader, &job, restored.into_sources(cache)).await;
         }
     };
     let gave_up = async {
@@ -68,7 +68,7 @@ pub async fn warm_then_keep_filters(admin: Arc<Admin>, restored: Restored, reach
     let ended = CancellationToken::new();
     let filters = async {
         ended.run_until_cancelled(gave_up).await;
-        admin.ready.store(true, Relaxed);
+        state.ready.store(true, Relaxed);
         warm::keep_filters(cache.clone()).await;
     };
     tokio::join!(warmed.map(|()| ended.cancel()), filters);

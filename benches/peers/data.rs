@@ -1,6 +1,7 @@
 //! Generated tables whose rows are shaped like the Chinook sample database's.
 
 use crate::support::database::{Database, Engine};
+use crate::support::process::{as_server, program, run};
 use crate::support::sql::series;
 
 pub const MILLION: u64 = 1_000_000;
@@ -14,7 +15,13 @@ pub async fn database(engine: Engine) -> Database {
         &[],
     );
     database.options.extend(options.iter().map(ToString::to_string));
-    database.restart().await;
+    database.stop().await;
+    if engine == Engine::Postgres {
+        // The tests' segments are small, so as to be quick to copy, and each new one stalls writers.
+        let reset = program("initdb").canonicalize().unwrap().with_file_name("pg_resetwal");
+        run(as_server(reset, database.folder()).args(["--wal-segsize=16", "data"]));
+    }
+    database.resume().await;
     database
 }
 

@@ -11,36 +11,56 @@ use crate::support::services::Service;
 use crate::support::{millis, seconds};
 
 const SIDECARS: usize = 10;
+/// Long enough with no read for a feed to slow down.
+const DOZING: std::time::Duration = seconds(4);
 
 pub async fn polling_cost() {
     let columns = [
         "Database",
         "Idle sidecar",
-        "Idle database, for each sidecar",
-        "Database at 500 writes a second, for each sidecar",
+        "Database, for each idle sidecar",
+        "For each in use",
+        "The same at 500 writes a second",
     ];
     heading("Following a database, in per cent of a core", &columns);
     for (engine, name) in ENGINES {
         let database = data::with_tracks(engine, ROWS).await;
         let mut sidecars = vec![Seawall::unpinned(&database, "[tables.track]").await];
-        let idle = cpu_share(sidecars[0].server.process.id(), seconds(20)).await;
+        tokio::time::sleep(DOZING).await;
+        let idle = cpu_share(sidecars[0].server.process.id(), seconds(10)).await;
         if engine == Engine::Sqlite {
-            row(name, &[idle, f64::NAN, f64::NAN]);
+            row(name, &[idle, f64::NAN, f64::NAN, f64::NAN]);
             continue;
         }
-        let with_one = server_shares(&database).await;
+        let with_one = server_shares(&database, &sidecars).await;
         for _ in 0..SIDECARS {
             sidecars.push(Seawall::unpinned(&database, "[tables.track]\nwarm = 'none'").await);
         }
-        let with_more = server_shares(&database).await;
+        let with_more = server_shares(&database, &sidecars).await;
         let each = |case: usize| (with_more[case] - with_one[case]) / SIDECARS as f64;
-        row(name, &[idle, each(0), each(1)]);
+        row(name, &[idle, each(0), each(1), each(2)]);
     }
 }
 
-/// The server's CPU when idle, and under a steady trickle of writes.
-async fn server_shares(database: &Database) -> [f64; 2] {
-    let idle = cpu_share(database.server().id(), seconds(8)).await;
+/// Reads a row from each now and then, so that their feeds poll at the full rate.
+pub async fn keep_awake<Never>(sidecars: &[Seawall]) -> Never {
+    loop {
+        for sidecar in sidecars {
+            sidecar.client.get("track/1").await.assert_success();
+        }
+        tokio::time::sleep(seconds(1)).await;
+    }
+}
+
+/// The server's CPU with the sidecars idle, in use, and in use under a steady trickle of writes.
+async fn server_shares(database: &Database, sidecars: &[Seawall]) -> [f64; 3] {
+    let share = || cpu_share(database.server().id(), seconds(5));
+    tokio::time::sleep(DOZING).await;
+    let idle = share().await;
+    let in_use = tokio::select! {
+        in_use = share() => in_use,
+        never = keep_awake(sidecars) => never,
+    };
     let mut connection = database.connect().await;
     let writes = async {
         let mut pace = tokio::time::interval(millis(2));
@@ -55,7 +75,8 @@ async fn server_shares(database: &Database) -> [f64; 2] {
         }
     };
     tokio::select! {
-        busy = cpu_share(database.server().id(), seconds(8)) => [idle, busy],
+        busy = share() => [idle, in_use, busy],
+        never = keep_awake(sidecars) => never,
         never = writes => never,
     }
 }

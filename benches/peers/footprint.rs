@@ -171,6 +171,7 @@ pub async fn ten_million() {
             Requests::new((0..MILLION).map(|_| track_path(&random.u64(1..held * 9 / 10))));
         let [cpu] =
             in_turn(&[()], async |()| [requests.wrk(&seawall.server).await.cpu_us]).await[0];
+        tokio::time::sleep(seconds(4)).await;
         let (process, mib) = (&seawall.server.process, |bytes| bytes as f64 / f64::from(1 << 20));
         row(
             memory,

@@ -85,7 +85,12 @@ async fn flood(seawall: &Seawall) -> (f64, f64, f64) {
 pub async fn write_cost() {
     heading(
         "Saturating single-row durable updates",
-        &["Database", "A second, with no feed", "With the feed and a sidecar", "Loss, %"],
+        &[
+            "Database",
+            "A second, with no feed",
+            "Loss to the feed, %",
+            "With a sidecar on the same cores",
+        ],
     );
     for (engine, name) in ENGINES {
         let mut database = data::with_tracks(engine, 10 * ROWS).await;
@@ -102,16 +107,28 @@ pub async fn write_cost() {
         database.restart().await;
         let settings = format!("database.url = {:?}\n[tables.track]", database.url(ADMIN));
         let settings = seawall::config::Settings::from_toml(&settings).unwrap();
-        let medians = in_turn(&[true, false], async |followed| {
-            if *followed {
-                let _seawall = Seawall::unpinned(&database, "[tables.track]").await;
+        // Whether the feed is installed, and whether a sidecar follows it.
+        let cases = [(false, false), (true, false), (true, true)];
+        saturate(&database).await;
+        let medians = in_turn(&cases, async |&(installed, followed)| {
+            match installed {
+                true => seawall::feed::install(&settings).await.unwrap(),
+                false => seawall::feed::uninstall(&settings).await.unwrap(),
+            }
+            if !followed {
                 return [saturate(&database).await];
             }
-            seawall::feed::uninstall(&settings).await.unwrap();
-            [saturate(&database).await]
+            let seawall = Seawall::unpinned(&database, "[tables.track]").await;
+            tokio::select! {
+                rate = saturate(&database) => [rate],
+                never = crate::fleet::keep_awake(std::slice::from_ref(&seawall)) => never,
+            }
         });
-        let [[with], [without]] = medians.await[..] else { unreachable!() };
-        row(name, &[without, with, 100.0 * (1.0 - with / without)]);
+        let [[without], [installed], [followed]] = medians.await[..] else { unreachable!() };
+        row(
+            name,
+            &[without, 100.0 * (1.0 - installed / without), 100.0 * (1.0 - followed / without)],
+        );
     }
 }
 

@@ -9,7 +9,7 @@ use axum::http::header::{
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
-use super::Admin;
+use super::Running;
 use crate::http::Problem;
 
 /// Nothing from elsewhere, nothing inline, and no framing.
@@ -73,7 +73,7 @@ pub fn locked(problem: &Problem) -> Response {
 }
 
 /// They hold no data, so they need no token.
-pub fn assets() -> Router<Arc<Admin>> {
+pub fn assets() -> Router<Arc<Running>> {
     ASSETS.iter().fold(Router::new(), |router, &(name, media_type, text)| {
         router.route(&format!("/console/{name}"), get(async move || file(media_type, text)))
     })

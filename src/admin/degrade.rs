@@ -5,7 +5,7 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Admin, JsonBody, Scope, Shared};
+use super::{JsonBody, Running, Scope, Shared};
 use crate::config::{Mode, Ttl};
 use crate::guard::{Level, Setting, Switch};
 use crate::http::{Kind, Problem};
@@ -21,20 +21,20 @@ pub struct Move {
     expires_in: Option<String>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Degrade {
     /// Of the table that was set, or else of all.
     mode: Mode,
     table: Option<String>,
     level: Level,
-    scope: Scope,
+    pub scope: Scope,
     /// False if the position couldn't be written to `data_dir`, and so won't survive a restart.
-    saved: bool,
-    switch: Switch,
+    pub saved: bool,
+    pub switch: Switch,
 }
 
-fn describe(admin: &Admin, table: Option<String>, scope: Scope, saved: bool) -> Json<Degrade> {
-    let guard = &admin.loader.cache.guard;
+fn describe(sidecar: &Running, table: Option<String>, scope: Scope, saved: bool) -> Json<Degrade> {
+    let guard = &sidecar.loader.cache.guard;
     let switch = guard.switch();
     let mode = table.as_deref().map_or(switch.all.mode, |table| switch.mode(table));
     Json(Degrade { mode, table, level: guard.verdict().level, scope, saved, switch })
@@ -43,20 +43,20 @@ fn describe(admin: &Admin, table: Option<String>, scope: Scope, saved: bool) -> 
 /// The switch's position.
 #[utoipa::path(get, path = "/admin/degrade", tag = "admin", operation_id = "show_switch",
     responses((status = 200, description = "`scope` is whom a move would reach.", body = Degrade)))]
-pub async fn show(State(admin): Shared) -> Json<Degrade> {
-    let in_fleet = admin.loader.shared.as_ref().is_some_and(|shared| shared.is_connected());
-    describe(&admin, None, Scope::of(in_fleet), true)
+pub async fn show(State(sidecar): Shared) -> Json<Degrade> {
+    let in_fleet = sidecar.loader.shared.as_ref().is_some_and(|shared| shared.is_connected());
+    describe(&sidecar, None, Scope::of(in_fleet), true)
 }
 
 /// Moves the switch, for every table or for one.
 #[utoipa::path(put, path = "/admin/degrade", tag = "admin", operation_id = "move_switch", request_body = Move,
     responses((status = 200, description = "`scope` is whom it reached.", body = Degrade)))]
 pub async fn set(
-    State(admin): Shared,
+    State(sidecar): Shared,
     JsonBody(order): JsonBody<Move>,
 ) -> Result<Json<Degrade>, Problem> {
-    let cache = &admin.loader.cache;
-    order.table.as_deref().map(|table| admin.entry(table)).transpose()?;
+    let cache = &sidecar.loader.cache;
+    order.table.as_deref().map(|table| sidecar.entry(table)).transpose()?;
     let lasts = order.expires_in.as_deref().map_or(Ok(Ttl::NEVER), str::parse);
     let lasts =
         lasts.map_err(|why| Problem::new(Kind::BadRequest, format!("expires_in: {why}")))?;
@@ -66,7 +66,7 @@ pub async fn set(
     let setting = Setting { mode: order.mode, expires_at_ms };
 
     // Before, so as not to undo another member's latest move; after, to tell the others of this one.
-    let beat = async || match &admin.loader.shared {
+    let beat = async || match &sidecar.loader.shared {
         Some(shared) => shared.beat().await,
         None => false,
     };
@@ -77,5 +77,5 @@ pub async fn set(
         .guard
         .move_switch(|switch| switch.set(order.table.as_deref(), setting, calendar.now_ms()))
         .await;
-    Ok(describe(&admin, order.table.clone(), Scope::of(beat().await), saved))
+    Ok(describe(&sidecar, order.table.clone(), Scope::of(beat().await), saved))
 }

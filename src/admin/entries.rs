@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::{Admin, JsonBody, Scope, Shared};
+use super::{JsonBody, Running, Scope, Shared};
 use crate::cache::{Change, Table};
 use crate::clock::Time;
 use crate::http::ids::{self, Ids};
@@ -24,15 +24,15 @@ pub struct Target {
     key: Key,
 }
 
-impl FromRequestParts<Arc<Admin>> for Target {
+impl FromRequestParts<Arc<Running>> for Target {
     type Rejection = Problem;
 
     async fn from_request_parts(
         request: &mut Parts,
-        admin: &Arc<Admin>,
+        sidecar: &Arc<Running>,
     ) -> Result<Target, Problem> {
         let mut segments = request.uri.path().splitn(5, '/').skip(3);
-        let table = admin.table(&ids::decode(segments.next().unwrap_or_default())?)?;
+        let table = sidecar.table(&ids::decode(segments.next().unwrap_or_default())?)?;
         let ids = Ids { format: &table.shape.key, settings: &table.rules().settings };
         let key = segments.next().map(|id| ids.in_path(id)).transpose()?.unwrap_or_default();
         Ok(Target { table, key })
@@ -75,10 +75,10 @@ fn not_cached() -> Problem {
     params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "It is in memory.", body = CacheEntry)))]
 pub async fn show(
-    State(admin): Shared,
+    State(sidecar): Shared,
     Target { table, key }: Target,
 ) -> Result<Json<CacheEntry>, Problem> {
-    let cache = &admin.loader.cache;
+    let cache = &sidecar.loader.cache;
     let (view, mut json) = (cache.view(&table), Vec::new());
     let found = view.peek(&key, |row, life, until| {
         table.layout.render(row, &mut json);
@@ -100,11 +100,11 @@ pub async fn show(
     params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "The entry as it is now.", body = CacheEntry)))]
 pub async fn set_expiry(
-    State(admin): Shared,
+    State(sidecar): Shared,
     target: Target,
     JsonBody(expiry): JsonBody<Expiry>,
 ) -> Result<Json<CacheEntry>, Problem> {
-    let (cache, Target { table, key }) = (&admin.loader.cache, &target);
+    let (cache, Target { table, key }) = (&sidecar.loader.cache, &target);
     let now = cache.clock.now();
     let expires = match expiry {
         Expiry::TtlMs(ttl) => now + Duration::from_millis(ttl as u64),
@@ -120,25 +120,25 @@ pub async fn set_expiry(
     if !cache.set_expiry(table, key, expires) {
         return Err(not_cached());
     }
-    show(State(admin.clone()), target).await
+    show(State(sidecar.clone()), target).await
 }
 
 /// Drops an entry, or the memory of its absence.
 #[utoipa::path(delete, path = "/admin/cache/{table}/{id}", tag = "admin",
     params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "`scope` is whom it reached.", body = Dropped)))]
-pub async fn drop_key(State(admin): Shared, Target { table, key }: Target) -> Json<Dropped> {
-    let (cache, own) = (&admin.loader.cache, own_spelling(&admin, &table, &key).await);
+pub async fn drop_key(State(sidecar): Shared, Target { table, key }: Target) -> Json<Dropped> {
+    let (cache, own) = (&sidecar.loader.cache, own_spelling(&sidecar, &table, &key).await);
     match own {
         Some(_) => cache.drop_key(&table, &key),
         None => cache.apply(&table, Change::Rows),
     }
-    announce(&admin, &table, own.as_ref()).await
+    announce(&sidecar, &table, own.as_ref()).await
 }
 
 /// How the key's row spells it. `None` if only the database could say, and it has no such row now.
-async fn own_spelling(admin: &Admin, table: &Arc<Table>, key: &Key) -> Option<Key> {
-    let cache = &admin.loader.cache;
+async fn own_spelling(sidecar: &Running, table: &Arc<Table>, key: &Key) -> Option<Key> {
+    let cache = &sidecar.loader.cache;
     let known = || {
         let view = cache.view(table);
         let is_own = || table.shape.key.is_exact() || view.peek(key, |_, _, _| ()).is_some();
@@ -147,7 +147,7 @@ async fn own_spelling(admin: &Admin, table: &Arc<Table>, key: &Key) -> Option<Ke
     if known().is_none() {
         let deadline = tokio::time::Instant::now() + cache.guard.timeout();
         let terms = Terms { strict: true, arrived: cache.clock.now(), deadline };
-        _ = read(&admin.loader, table, std::slice::from_ref(key), terms).await;
+        _ = read(&sidecar.loader, table, std::slice::from_ref(key), terms).await;
     }
     known()
 }
@@ -155,14 +155,14 @@ async fn own_spelling(admin: &Admin, table: &Arc<Table>, key: &Key) -> Option<Ke
 /// Drops all of a table's entries, and rebuilds its filter.
 #[utoipa::path(delete, path = "/admin/cache/{table}", tag = "admin", params(("table" = String, Path)),
     responses((status = 200, description = "`scope` is whom it reached.", body = Dropped)))]
-pub async fn drop_table(State(admin): Shared, Target { table, .. }: Target) -> Json<Dropped> {
+pub async fn drop_table(State(sidecar): Shared, Target { table, .. }: Target) -> Json<Dropped> {
     tracing::info!(table = table.name(), "an operator dropped the table's entries");
-    admin.loader.cache.apply(&table, Change::Everything);
-    announce(&admin, &table, None).await
+    sidecar.loader.cache.apply(&table, Change::Everything);
+    announce(&sidecar, &table, None).await
 }
 
-async fn announce(admin: &Admin, table: &Table, key: Option<&Key>) -> Json<Dropped> {
-    let reached = match &admin.loader.shared {
+async fn announce(sidecar: &Running, table: &Table, key: Option<&Key>) -> Json<Dropped> {
+    let reached = match &sidecar.loader.shared {
         Some(shared) => shared.announce(table, key).await,
         None => false,
     };

@@ -15,7 +15,11 @@ pub fn render(status: &Status) -> String {
     let mut all = Families::default();
     let Status { database, memory, .. } = status;
     let flag = |set: bool| f64::from(u8::from(set));
-    all.add("build_info", "The running version.", [(vec![("version", status.version)], 1.0)]);
+    all.add(
+        "build_info",
+        "The running version.",
+        [(vec![("version", status.version.as_str())], 1.0)],
+    );
     all.one("ready", "Whether start-up warm-up has ended.", flag(status.ready));
     all.one(
         "level",
@@ -70,7 +74,7 @@ pub fn render(status: &Status) -> String {
 
     let reads = status.tables.iter().flat_map(|(name, table)| {
         table.reads.iter().map(|(outcome, count)| {
-            (vec![("table", name.as_str()), ("outcome", *outcome)], *count as f64)
+            (vec![("table", name.as_str()), ("outcome", outcome.as_str())], *count as f64)
         })
     });
     all.add("reads_total", "Keys answered, by where the answer came from.", reads);

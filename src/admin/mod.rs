@@ -5,12 +5,11 @@ mod degrade;
 mod entries;
 mod metrics;
 mod openapi;
-mod status;
+pub mod status;
 mod warmup;
 pub mod webhook;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use axum::body::Body;
 use axum::extract::{FromRequest, Request, State};
@@ -23,28 +22,22 @@ use axum::{Json, Router};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::degrade::Degrade;
 use self::status::Status;
-use crate::batch::Loader;
 use crate::cache::{Entry, Table};
 use crate::http::{self, Kind, Problem, access};
 use crate::snapshot::{self, Written};
-use crate::warm::Jobs;
+use crate::state::Running;
 
 /// Enough for a warm-up of a million long ids.
 const MAX_BODY_BYTES: usize = 64 << 20;
 
-pub struct Admin {
-    pub loader: Arc<Loader>,
-    pub ready: Arc<AtomicBool>,
-    pub jobs: Jobs,
-}
-
-type Shared = State<Arc<Admin>>;
+type Shared = State<Arc<Running>>;
 
 /// Whom an operator's order reached.
-#[derive(Clone, Copy, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Serialize, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum Scope {
+pub enum Scope {
     Sidecar,
     Fleet,
 }
@@ -55,7 +48,7 @@ impl Scope {
     }
 }
 
-pub fn router(admin: Arc<Admin>) -> Router {
+pub fn router(sidecar: Arc<Running>) -> Router {
     let guarded = Router::new()
         .route("/admin/status", get(status))
         .route("/admin/warmup", post(warmup::start))
@@ -70,15 +63,15 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/metrics", get(metrics))
         .route("/openapi.json", get(openapi::serve))
         .route("/", get(console::page))
-        .layer(middleware::from_fn_with_state(admin.clone(), guard));
-    finish(guarded.merge(console::assets()), admin)
+        .layer(middleware::from_fn_with_state(sidecar.clone(), guard));
+    finish(guarded.merge(console::assets()), sidecar)
 }
 
-pub fn probe_router(admin: Arc<Admin>) -> Router {
-    finish(Router::new().route("/metrics", get(metrics)), admin)
+pub fn probe_router(sidecar: Arc<Running>) -> Router {
+    finish(Router::new().route("/metrics", get(metrics)), sidecar)
 }
 
-fn finish(router: Router<Arc<Admin>>, admin: Arc<Admin>) -> Router {
+fn finish(router: Router<Arc<Running>>, sidecar: Arc<Running>) -> Router {
     router
         .route("/healthz", get(health))
         .route("/readyz", get(health))
@@ -86,11 +79,11 @@ fn finish(router: Router<Arc<Admin>>, admin: Arc<Admin>) -> Router {
             Problem::new(Kind::MethodNotAllowed, "see the Allow header")
         })
         .fallback(async || Problem::new(Kind::NotFound, "see /openapi.json on the admin listener"))
-        .with_state(admin)
+        .with_state(sidecar)
 }
 
-async fn guard(State(admin): Shared, request: Request, next: Next) -> Response {
-    let settings = admin.loader.cache.guard.settings();
+async fn guard(State(sidecar): Shared, request: Request, next: Next) -> Response {
+    let settings = sidecar.loader.cache.guard.settings();
     match access::check(&settings.admin, request.uri(), request.headers()) {
         Ok(()) => next.run(request).await,
         // A browser can't send a token with a page. This one holds no data, and asks for it.
@@ -101,35 +94,40 @@ async fn guard(State(admin): Shared, request: Request, next: Next) -> Response {
     }
 }
 
-async fn health(State(admin): Shared, uri: Uri) -> Response {
-    http::health(uri.path(), &admin.ready).unwrap_or_default().map(Body::new)
+async fn health(State(sidecar): Shared, uri: Uri) -> Response {
+    http::health(uri.path(), &sidecar.ready).unwrap_or_default().map(Body::new)
 }
 
 /// The sidecar's state.
 #[utoipa::path(get, path = "/admin/status", tag = "admin", responses((status = 200, description = "The state now.", body = Status)))]
-async fn status(State(admin): Shared) -> Json<Status> {
-    Json(Status::of(&admin))
+async fn status(State(sidecar): Shared) -> Json<Status> {
+    Json(Status::of(&sidecar))
 }
 
 /// Prometheus metrics.
 #[utoipa::path(get, path = "/metrics", tag = "admin", responses((status = 200, description = "The text format.", body = String, content_type = "text/plain")))]
-async fn metrics(State(admin): Shared) -> impl IntoResponse {
+async fn metrics(State(sidecar): Shared) -> impl IntoResponse {
     (
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        metrics::render(&Status::of(&admin)),
+        metrics::render(&Status::of(&sidecar)),
     )
 }
 
 /// Writes a snapshot, and answers when it is on disk.
 #[utoipa::path(post, path = "/admin/snapshot", tag = "admin", responses((status = 200, description = "It is on disk.", body = Written)))]
-async fn write_snapshot(State(admin): Shared) -> Result<Json<Written>, Problem> {
-    let written = snapshot::write(&admin.loader.cache).await;
+async fn write_snapshot(State(sidecar): Shared) -> Result<Json<Written>, Problem> {
+    let written = snapshot::write(&sidecar.loader.cache).await;
     written.map(Json).map_err(|error| Problem::new(Kind::SnapshotFailed, error.to_string()))
 }
 
-impl Admin {
+impl Running {
     fn entry(&self, name: &str) -> Result<Entry, Problem> {
-        self.loader.cache.catalog().get(name).cloned().ok_or_else(|| Problem::unknown_table(name))
+        self.loader
+            .cache
+            .catalog()
+            .get(name)
+            .cloned()
+            .ok_or_else(|| Problem::unknown_table(name, &self.loader.cache.catalog()))
     }
 
     fn table(&self, name: &str) -> Result<Arc<Table>, Problem> {

@@ -85,8 +85,8 @@ const PROBLEMS: [(&str, &str); 7] = [
     ("503", "No answer can be given now; see Retry-After."),
 ];
 
-pub async fn serve(State(admin): Shared) -> Json<utoipa::openapi::OpenApi> {
-    Json(describe(&admin.loader.cache.guard.settings()))
+pub async fn serve(State(sidecar): Shared) -> Json<utoipa::openapi::OpenApi> {
+    Json(describe(&sidecar.loader.cache.guard.settings()))
 }
 
 fn describe(settings: &Settings) -> utoipa::openapi::OpenApi {

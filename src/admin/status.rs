@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 use utoipa::ToSchema;
 
-use super::Admin;
+use super::Running;
 use crate::cache::{Barrier, Cache, Entry, Table};
 use crate::config::Mode;
 use crate::db::Coverage;
@@ -15,14 +15,14 @@ use crate::guard::{Level, Switch};
 use crate::stats::{Histogram, Outcome};
 use crate::warm::JobReport;
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Status {
-    pub version: &'static str,
+    pub version: String,
     pub ready: bool,
     pub uptime_seconds: f64,
     pub level: Level,
     /// Why the level is what it is.
-    pub reason: &'static str,
+    pub reason: String,
     pub level_changes: u64,
     /// The switch's position for all tables.
     pub mode: Mode,
@@ -36,7 +36,7 @@ pub struct Status {
     pub warmups: Vec<JobReport>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct DatabaseStatus {
     /// With no password.
     pub url: String,
@@ -50,14 +50,15 @@ pub struct DatabaseStatus {
     pub latency: Latency,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum BreakerState {
     Closed,
     Open,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Latency {
     pub sum_seconds: f64,
     /// Upper bounds in seconds. `counts` has one more, for all that took longer.
@@ -65,7 +66,7 @@ pub struct Latency {
     pub counts: Vec<u64>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct MemoryStatus {
     pub policy: String,
     /// Rows and filters, with their overhead.
@@ -76,14 +77,14 @@ pub struct MemoryStatus {
     pub expirations: u64,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct SharedStatus {
     pub connected: bool,
     pub members: usize,
     pub failures: u64,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct TableStatus {
     /// Why it can't be served, if it can't.
     pub problem: Option<String>,
@@ -97,41 +98,45 @@ pub struct TableStatus {
     pub queries: u64,
     pub rows_loaded: u64,
     /// Keys answered, by outcome.
-    pub reads: BTreeMap<&'static str, u64>,
+    pub reads: BTreeMap<String, u64>,
     pub feed: FeedStatus,
     pub filter: FilterStatus,
     pub audit: AuditStatus,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct FeedStatus {
     pub coverage: Coverage,
     pub state: FeedState,
     /// The age of the last moment up to which every change has been applied.
     pub lag_ms: Option<u64>,
+    /// Nobody has read for a while, so it polls seldom. The next read waits for one poll.
+    pub dozing: bool,
     pub changes: u64,
     pub flushes: u64,
     /// How to get changes followed by key, where they aren't.
     pub advice: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum FeedState {
     Live,
     Silent,
     Off,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct FilterStatus {
     pub state: FilterState,
     pub keys: usize,
     pub bytes: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum FilterState {
     Ready,
     Building,
@@ -140,7 +145,7 @@ pub enum FilterState {
     Off,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct AuditStatus {
     pub checked: u64,
     pub mismatches: u64,
@@ -165,17 +170,17 @@ impl From<&Histogram> for Latency {
 }
 
 impl Status {
-    pub fn of(admin: &Admin) -> Status {
-        let cache = &admin.loader.cache;
+    pub fn of(sidecar: &Running) -> Status {
+        let cache = &sidecar.loader.cache;
         let (guard, store) = (&cache.guard, cache.store.stats());
         let (settings, verdict, switch) = (guard.settings(), guard.verdict(), guard.switch());
         let (running, concurrency_limit) = guard.concurrency();
         Status {
-            version: env!("CARGO_PKG_VERSION"),
-            ready: admin.ready.load(Relaxed),
+            version: env!("CARGO_PKG_VERSION").into(),
+            ready: sidecar.ready.load(Relaxed),
             uptime_seconds: cache.clock.now().since(cache.started).as_secs_f64(),
             level: verdict.level,
-            reason: verdict.reason,
+            reason: verdict.reason.into(),
             level_changes: count(&guard.counters.level_changes),
             mode: switch.all.mode,
             switch,
@@ -198,7 +203,7 @@ impl Status {
                 expirations: store.expirations,
             },
             latency: (&cache.latency).into(),
-            shared: admin.loader.shared.as_ref().map(|shared| SharedStatus {
+            shared: sidecar.loader.shared.as_ref().map(|shared| SharedStatus {
                 connected: shared.is_connected(),
                 members: shared.members.load(Relaxed),
                 failures: count(&shared.failures),
@@ -208,7 +213,7 @@ impl Status {
                 .iter()
                 .map(|entry| (entry.listing.name.clone(), table(cache, entry)))
                 .collect(),
-            warmups: admin.jobs.reports(),
+            warmups: sidecar.jobs.reports(),
         }
     }
 }
@@ -240,7 +245,9 @@ fn table(cache: &Cache, entry: &Entry) -> TableStatus {
         waiting: count(&stats.waiting),
         queries: count(&stats.queries),
         rows_loaded: count(&stats.rows_loaded),
-        reads: Outcome::iter().map(|outcome| (outcome.into(), stats.reads(outcome))).collect(),
+        reads: Outcome::iter()
+            .map(|outcome| (<&str>::from(outcome).into(), stats.reads(outcome)))
+            .collect(),
         feed: FeedStatus {
             coverage,
             state,
@@ -248,6 +255,7 @@ fn table(cache: &Cache, entry: &Entry) -> TableStatus {
                 now.since(if confirmed.0 == 0 { cache.started } else { confirmed }).as_millis()
                     as u64
             }),
+            dozing: table.is_some_and(|table| cache.needs_rousing(table)),
             changes: count(&stats.changes),
             flushes: count(&stats.flushes),
             advice: plan.map(|plan| plan.following.advice.clone()),
@@ -262,7 +270,9 @@ fn filter(table: &Table) -> FilterStatus {
     let state = match built {
         _ if table.rules().settings.filter == crate::config::FilterMode::Off => FilterState::Off,
         Some(_) => FilterState::Ready,
-        None if !table.can_filter() || table.filter_aside.load(Relaxed) => FilterState::Aside,
+        None if table.shape.unfilterable().is_some() || table.filter_aside.load(Relaxed) => {
+            FilterState::Aside
+        }
         None => FilterState::Building,
     };
     FilterStatus { state, keys: built.map_or(0, |built| built.keys), bytes: table.filter.bytes() }

@@ -10,11 +10,13 @@ use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Admin, JsonBody, Shared};
+use super::{JsonBody, Running, Shared};
+use crate::cache::Entry;
 use crate::config::Warm;
+use crate::guard::Demand;
 use crate::http::ids::Ids;
 use crate::http::{Kind, Problem};
-use crate::warm::{self, Job, JobReport, MAX_RUNNING, Source};
+use crate::warm::{self, Job, JobReport, JobState, MAX_RUNNING, Source};
 
 #[derive(Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -30,22 +32,22 @@ pub struct Warmup {
 #[utoipa::path(post, path = "/admin/warmup", tag = "admin", operation_id = "start_warmup", request_body = Warmup,
     responses((status = 202, description = "It has begun.", body = JobReport, headers(("Location" = String, description = "The job's address.")))))]
 pub async fn start(
-    State(admin): Shared,
+    State(sidecar): Shared,
     JsonBody(Warmup { table, ids }): JsonBody<Warmup>,
 ) -> Result<impl IntoResponse, Problem> {
-    let entries = admin.loader.cache.entries();
+    let entries = sidecar.loader.cache.entries();
     let only = if let [only] = entries.as_slice() { Some(only.listing.name.clone()) } else { None };
     let sources = match (table.as_ref(), ids) {
         (None, None) => {
             let wanted =
                 entries.iter().filter(|entry| entry.settings.warm != Warm::None || only.is_some());
             wanted
-                .map(|entry| Ok((admin.table(&entry.listing.name)?, Source::Settings)))
+                .map(|entry| Ok((sidecar.table(&entry.listing.name)?, Source::Settings)))
                 .collect::<Result<_, Problem>>()?
         }
-        (Some(name), None) => vec![(admin.table(name)?, Source::Settings)],
+        (Some(name), None) => vec![(sidecar.table(name)?, Source::Settings)],
         (name, Some(ids)) => {
-            let table = admin.table(name.or(only.as_ref()).ok_or_else(|| {
+            let table = sidecar.table(name.or(only.as_ref()).ok_or_else(|| {
                 Problem::new(Kind::BadRequest, "say which table the ids are of")
             })?)?;
             let parser = Ids { format: &table.shape.key, settings: &table.rules().settings };
@@ -57,32 +59,42 @@ pub async fn start(
             vec![(table, Source::Named(keys))]
         }
     };
-    let job = admin.jobs.open(table).ok_or_else(|| {
+    let job = sidecar.jobs.open(table).ok_or_else(|| {
         Problem::new(Kind::Unavailable, format!("{MAX_RUNNING} warm-ups are running already"))
     })?;
     let report = job.report();
-    tokio::spawn(warm::run(admin.loader.clone(), job, sources));
+    tokio::spawn(warm::run(sidecar.loader.clone(), job, sources));
     Ok((StatusCode::ACCEPTED, [(LOCATION, format!("/admin/warmup/{}", report.id))], Json(report)))
 }
 
-fn job(admin: &Admin, uri: &Uri) -> Result<Arc<Job>, Problem> {
+fn job(sidecar: &Running, uri: &Uri) -> Result<Arc<Job>, Problem> {
     let id = uri.path().rsplit('/').next().and_then(|id| id.parse().ok());
-    id.and_then(|id| admin.jobs.get(id))
+    id.and_then(|id| sidecar.jobs.get(id))
         .ok_or_else(|| Problem::new(Kind::NotFound, "there is no such warm-up, or it is forgotten"))
 }
 
 /// A warm-up's progress.
 #[utoipa::path(get, path = "/admin/warmup/{job}", tag = "admin", operation_id = "show_warmup", params(("job" = u64, Path)),
     responses((status = 200, description = "Its progress.", body = JobReport)))]
-pub async fn show(State(admin): Shared, uri: Uri) -> Result<Json<JobReport>, Problem> {
-    Ok(Json(job(&admin, &uri)?.report()))
+pub async fn show(State(sidecar): Shared, uri: Uri) -> Result<Json<JobReport>, Problem> {
+    let (mut report, cache) = (job(&sidecar, &uri)?.report(), &sidecar.loader.cache);
+    let mut entries = cache.entries();
+    entries.retain(|entry| report.table.as_ref().is_none_or(|table| *table == entry.listing.name));
+    let refusal = |entry: &Entry| {
+        cache.guard.check(&entry.listing.gate, entry.settings.priority, Demand::Background).err()
+    };
+    if report.state == JobState::Running {
+        report.detail =
+            entries.iter().find_map(refusal).map(|refusal| format!("paused: {refusal}"));
+    }
+    Ok(Json(report))
 }
 
 /// Cancels a warm-up. The rows that it stored stay.
 #[utoipa::path(delete, path = "/admin/warmup/{job}", tag = "admin", operation_id = "cancel_warmup", params(("job" = u64, Path)),
     responses((status = 200, description = "How it ended. The job can still be read.", body = JobReport)))]
-pub async fn cancel(State(admin): Shared, uri: Uri) -> Result<Json<JobReport>, Problem> {
-    let job = job(&admin, &uri)?;
+pub async fn cancel(State(sidecar): Shared, uri: Uri) -> Result<Json<JobReport>, Problem> {
+    let job = job(&sidecar, &uri)?;
     job.cancel();
     Ok(Json(job.report()))
 }

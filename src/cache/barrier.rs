@@ -1,6 +1,6 @@
 //! How far the change feed has got, and a way to wait until it has caught up to now.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
@@ -9,6 +9,8 @@ use crate::clock::{Time, Watermark};
 
 /// A feed that has confirmed nothing for this long is silent, whether it is dead or behind.
 const SILENT_AFTER: Duration = Duration::from_secs(2);
+
+const ROUSING_PATIENCE: Duration = Duration::from_millis(25);
 
 #[derive(Default)]
 pub struct Barrier {
@@ -21,6 +23,7 @@ pub struct Barrier {
     /// The latest time that anyone has waited for.
     wanted: Watermark,
     bell: Notify,
+    dozing: AtomicBool,
 }
 
 impl Barrier {
@@ -45,6 +48,22 @@ impl Barrier {
         self.wanted.raise(time);
         self.bell.notify_one();
         _ = tokio::time::timeout(patience, finished.wait_for(|began| *began >= time)).await;
+    }
+
+    /// Whether the feed is polling seldom, because nobody has read for a while.
+    #[inline]
+    pub fn is_dozing(&self) -> bool {
+        self.dozing.load(Relaxed)
+    }
+
+    pub fn set_dozing(&self, dozing: bool) {
+        self.dozing.store(dozing, Relaxed);
+    }
+
+    /// Ends a doze with a round, so that the first read after it is as fresh as any.
+    pub async fn rouse(&self, now: Time) {
+        self.wait(now, ROUSING_PATIENCE).await;
+        self.set_dozing(false);
     }
 
     /// For the feed: resolves when somebody waits whom the last round didn't serve.

@@ -7,7 +7,6 @@ use bytes::Bytes;
 
 use super::{Cache, Table, View};
 use crate::clock::Time;
-use crate::config::Mode;
 use crate::flight::{Failure, Load, Loaded};
 use crate::key::Key;
 use crate::store::{Kept, Life, Origin};
@@ -49,7 +48,8 @@ pub struct Filled {
 }
 
 impl Cache {
-    /// The one function that stores a row. The caller holds the table's lock. `None` if fenced.
+    /// The one function that stores a row. Once serving has begun, the caller holds the table's lock.
+    /// `None` if fenced.
     fn fill(
         &self,
         view: &View<'_>,
@@ -58,7 +58,7 @@ impl Cache {
         origin: Origin,
     ) -> Option<Kept> {
         let Offer { key, row, life, as_of } = offer;
-        if self.changed_since(table, key, as_of) || table.listing.gate.mode() == Mode::Bypass {
+        if self.changed_since(table, key, as_of) || table.is_bypassed() {
             return None;
         }
         Some(self.store.insert(view.state.rows, key, row, life, origin, view.now))
@@ -172,10 +172,7 @@ impl Cache {
         if table.filter.rejects(&key).is_none() {
             table.filter.wear();
         }
-        if settled
-            && !self.may_have_changed(table, &key, began)
-            && table.listing.gate.mode() != Mode::Bypass
-        {
+        if settled && !self.may_have_changed(table, &key, began) && !table.is_bypassed() {
             table.has_negatives.store(true, Relaxed);
             self.negative.insert(view.state.rows, key.clone(), began);
         }

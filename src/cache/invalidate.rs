@@ -70,7 +70,7 @@ impl Cache {
     pub fn holds_older(&self, table: &Arc<Table>, key: Option<&Key>, time: Time) -> bool {
         match key {
             Some(key) => self.view(table).peek(key, |_, life, _| life.loaded < time) == Some(true),
-            None => (Time(1)..time).contains(&table.restored.get()),
+            None => (Time::LONG_AGO..time).contains(&table.restored.get()),
         }
     }
 

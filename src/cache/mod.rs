@@ -6,6 +6,7 @@
 mod barrier;
 mod catalog;
 mod fill;
+mod filters;
 mod history;
 mod invalidate;
 mod rules;
@@ -27,7 +28,7 @@ pub use self::invalidate::Change;
 pub use self::rules::Rules;
 pub use self::table::{Listing, Table};
 pub use self::trail::{Mark, Position, Trail};
-pub use self::view::View;
+pub use self::view::{SILENT_TTL, View};
 use crate::absent::NegativeCache;
 use crate::clock::{Clock, Time};
 use crate::db::Identity;
@@ -95,7 +96,18 @@ impl Cache {
         (Arc::new(cache), Chores { refreshes: refresh_queue, audits: audit_queue })
     }
 
-    /// The fence's one question.
+    /// Whether a fresh row may be served with no more ado.
+    #[inline]
+    pub fn may_hit(&self, table: &Table) -> bool {
+        !(table.is_bypassed() || self.needs_rousing(table))
+    }
+
+    #[inline]
+    pub fn needs_rousing(&self, table: &Table) -> bool {
+        self.barrier.is_dozing() && table.shape.is_followed()
+    }
+
+    /// The fence: a load that began at `time` may be kept only if this is false.
     pub fn changed_since(&self, table: &Table, key: &[u8], time: Time) -> bool {
         table.changed.get() >= time
             && (table.flushed_since(time) || self.changes.since(self.hash(table, key), time))

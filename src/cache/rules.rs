@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use crate::clock::Time;
 use crate::config::{TableSettings, Ttl};
-use crate::db::{Coverage, Shape};
+use crate::db::{Coverage, Shape, find_name};
 use crate::row::{self, Field, Value};
 use crate::store::Life;
 
@@ -34,9 +34,7 @@ impl Rules {
             if shape.coverage == Coverage::Keys { (3600, 60) } else { (60, 1) };
         let ttl = settings.ttl.unwrap_or(Ttl(Duration::from_secs(ttl)));
         let rule = |rule: &crate::config::TtlRule| {
-            let alike = |name: &String| name.to_lowercase() == rule.column.to_lowercase();
-            let exact = shape.columns.iter().position(|name| *name == rule.column);
-            let field = exact.or_else(|| shape.columns.iter().position(alike))?;
+            let field = find_name(shape.columns.iter(), &rule.column)?;
             let mut text = Vec::new();
             Value::Text(rule.equals.as_str().unwrap_or_default().into()).append_to(&mut text);
             Some(Rule { field, equals: rule.equals.clone(), text, ttl: rule.ttl })

@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 use super::Rules;
 use crate::absent::Filter;
 use crate::clock::{Time, Watermark};
-use crate::config::{FilterMode, Priority, TableSettings};
-use crate::db::{Coverage, Fetched, Plan, Shape};
+use crate::config::{FilterMode, Mode, Priority, TableSettings};
+use crate::db::{Fetched, Plan, Shape};
 use crate::flight::Flights;
 use crate::guard::Gate;
 use crate::row::Layout;
@@ -131,6 +131,11 @@ impl Table {
         self.state.load().rows
     }
 
+    #[inline]
+    pub fn is_bypassed(&self) -> bool {
+        self.listing.gate.mode() == Mode::Bypass
+    }
+
     pub fn is_retired(&self) -> bool {
         self.retired.load(Ordering::Acquire)
     }
@@ -147,13 +152,9 @@ impl Table {
         self.unproven.store(unproven, Ordering::Release);
     }
 
-    /// A filter needs keys that the sidecar can compare, and is pointless if each write drops it.
-    pub fn can_filter(&self) -> bool {
-        self.shape.key.is_exact() && self.shape.coverage != Coverage::Table
-    }
-
     pub fn wants_filter(&self) -> bool {
-        self.can_filter() && self.state.load().rules.settings.filter != FilterMode::Off
+        self.shape.unfilterable().is_none()
+            && self.state.load().rules.settings.filter != FilterMode::Off
     }
 
     /// How many rows come to about `bytes`, going by those read so far.

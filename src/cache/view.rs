@@ -13,7 +13,7 @@ use crate::stats::Outcome;
 use crate::store::{Hit, Life};
 
 /// While its feed is silent, an entry is fresh for at most this long after it was last confirmed.
-const SILENT_TTL: Duration = Duration::from_secs(10);
+pub const SILENT_TTL: Duration = Duration::from_secs(10);
 /// A hit in the last fifth of an entry's life reloads it in the background.
 const REFRESH_AHEAD: u64 = 5;
 

@@ -1,26 +1,21 @@
 //! `seawall check`: what `serve` would make of the settings and the database.
 
-use std::time::Duration;
-
-use anyhow::{Context, bail};
+use anyhow::anyhow;
 
 use super::say;
-use crate::cache::Rules;
+use crate::cache::{Rules, SILENT_TTL};
 use crate::config::{Consistency, FilterMode, Problems, Settings, Ttl};
-use crate::db::{Coverage, Plan, Session};
-use crate::feed::{Follower, Link, Startup};
+use crate::db::{Coverage, Plan};
+use crate::feed::{self, Startup};
 use crate::shared::Shared;
 
 pub async fn run(settings: &Settings) -> anyhow::Result<()> {
     let url = &settings.database.url;
     settings.shared.as_ref().map(Shared::check).transpose()?;
-    let session = Session::open(url, settings.database.timeout.max(Duration::from_secs(3))).await;
-    let mut link = Link::new(session.with_context(|| format!("can't connect to {url}"))?, url);
-    let plans = match Follower::examine(&mut link, settings).await {
-        Ok(plans) => plans,
-        Err(Startup::Unreachable(error)) => bail!("lost {url}: {error}"),
-        Err(Startup::Refused(problems)) => bail!(Problems(problems)),
-    };
+    let (mut link, plans) = feed::examine(settings).await.map_err(|startup| match startup {
+        Startup::Unreachable(error) => anyhow!("can't reach {url}: {error}"),
+        Startup::Refused(problems) => anyhow!(Problems(problems)),
+    })?;
     let health = link.try_feed(plans.iter().map(|(_, plan)| plan)).await;
 
     say(format_args!("database  {url} ({})", url.engine))?;
@@ -66,20 +61,19 @@ fn describe(
         }
         true => format!(
             "about {poll} after a commit, and {} at most if the feed falls silent; a 404 is exact",
-            ttl.min(Ttl(Duration::from_secs(10)))
+            ttl.min(Ttl(SILENT_TTL))
         ),
         false if ttl == Ttl::NEVER => {
             format!("a row without limit, since its ttl is never; a 404 up to {negative}")
         }
         false => format!("a row up to {ttl}; a 404 up to {negative}"),
     };
-    let filter = match rules.settings.filter {
-        FilterMode::Off => "off",
-        _ if !shape.key.is_exact() => "stands aside: only the database can compare these keys",
-        _ if shape.coverage == Coverage::Table => "stands aside: every change would drop it",
-        _ if shape.coverage == Coverage::Keys => "gives 404s",
-        FilterMode::Rescan => "gives 404s while its scan is younger than negative_ttl",
-        FilterMode::Auto => "sends unlikely keys to a tenth of the budget",
+    let filter = match (rules.settings.filter, shape.unfilterable()) {
+        (FilterMode::Off, _) => "off".into(),
+        (_, Some(why)) => format!("stands aside: {why}"),
+        _ if shape.coverage == Coverage::Keys => "gives 404s".into(),
+        (FilterMode::Rescan, _) => "gives 404s while its scan is younger than negative_ttl".into(),
+        (FilterMode::Auto, _) => "sends unlikely keys to a tenth of the budget".into(),
     };
     let outage = format!(
         "rows are served, marked stale, for {} past their time",
@@ -89,7 +83,7 @@ fn describe(
         ("key", key.join(", ")),
         ("feed", feed),
         ("stale", stale),
-        ("filter", filter.into()),
+        ("filter", filter),
         ("outage", outage),
     ];
     if shape.replica {

@@ -1,21 +1,35 @@
 //! Lists of ids as people save them: one a line, or a table exported with its header.
 
-use std::io;
 use std::path::Path;
+use std::{fmt, io};
 
-use anyhow::{Context, anyhow, bail};
-use serde_json::Value;
+use anyhow::{Context, bail};
 
-/// Each id with its line. `key` names the table's key columns.
-pub fn read(path: &Path, key: &[String]) -> anyhow::Result<Vec<(u64, Value)>> {
-    let text =
-        if path == "-" { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };
-    text.map_err(anyhow::Error::from)
-        .and_then(|text| parse(&text, key))
-        .with_context(|| path.display().to_string())
+pub struct Id {
+    line: u64,
+    pub parts: Vec<String>,
 }
 
-fn parse(text: &str, key: &[String]) -> anyhow::Result<Vec<(u64, Value)>> {
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "line {} (\"{:.60}\")",
+            self.line,
+            self.parts.join(", ").escape_debug().to_string()
+        )
+    }
+}
+
+/// `key` names the table's key columns.
+pub fn read(path: &Path, key: &[String]) -> anyhow::Result<Vec<Id>> {
+    let text =
+        if path == "-" { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };
+    let text = text.with_context(|| format!("can't read {} as UTF-8 text", path.display()))?;
+    parse(&text, key).with_context(|| path.display().to_string())
+}
+
+fn parse(text: &str, key: &[String]) -> anyhow::Result<Vec<Id>> {
     let text = text.trim_start_matches('\u{feff}');
     let is_content = |line: &&str| !line.trim_matches([' ', '\t', ',', ';']).is_empty();
     let first = text.split(['\r', '\n']).find(is_content).context("it holds no ids")?;
@@ -61,41 +75,36 @@ fn parse(text: &str, key: &[String]) -> anyhow::Result<Vec<(u64, Value)>> {
         let start = text.len() - text[start..].trim_start_matches(['\r', '\n']).len();
         line +=
             text[std::mem::replace(&mut counted, start)..start].matches(line_end).count() as u64;
-        let parts: Vec<_> = places.iter().filter_map(|place| record.get(*place)).collect();
+        let parts: Vec<_> =
+            places.iter().filter_map(|place| record.get(*place)).map(String::from).collect();
         if parts.len() != key.len()
             || (!has_header && record.iter().skip(key.len()).any(|field| !field.is_empty()))
         {
             bail!(
-                "line {line} has {} fields, and the key is ({}); add a header line to pick its columns",
+                "line {line} has {} field(s), and the key is ({}); to pick its columns, make the first line a header that names them",
                 record.len(),
                 key.join(", ")
             );
         }
-        ids.push((line, parts.into()));
+        if parts.iter().any(|part| part.contains(['\r', '\n'])) {
+            bail!("line {line} opens a quote that it doesn't close");
+        }
+        ids.push(Id { line, parts });
     }
     anyhow::ensure!(!ids.is_empty(), "it holds a header and no ids");
     Ok(ids)
 }
 
-/// The sidecar says which id is wrong by its place in the request.
-pub fn name_the_line(error: anyhow::Error, lines: &[u64]) -> anyhow::Error {
-    let message = error.to_string();
-    let named = message.strip_prefix("ids[").and_then(|rest| rest.split_once("]: "));
-    let found =
-        named.and_then(|(index, why)| Some((lines.get(index.parse::<usize>().ok()?)?, why)));
-    found.map_or(error, |(line, why)| anyhow!("line {line} of the ids: {why}"))
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
     fn ids(text: &str, key: &[&str]) -> Result<Value, String> {
         let key: Vec<_> = key.iter().map(ToString::to_string).collect();
         parse(text, &key)
-            .map(|ids| ids.into_iter().map(|(_, id)| id).collect())
+            .map(|ids| ids.into_iter().map(|id| id.parts).collect())
             .map_err(|error| error.to_string())
     }
 
@@ -123,8 +132,9 @@ mod tests {
         assert!(
             ids("1,a\r\n\r\n2,b,c\r\n", &["n", "code"])
                 .unwrap_err()
-                .starts_with("line 3 has 3 fields")
+                .starts_with("line 3 has 3 field")
         );
+        assert!(ids("a\n\"b\nc\n", &["id"]).unwrap_err().starts_with("line 2 opens a quote"));
         assert_eq!(ids(" \n", &["id"]), Err("it holds no ids".into()));
     }
 }

@@ -3,10 +3,14 @@
 mod check;
 mod client;
 mod demo;
+mod drill;
+mod feed;
 mod id_list;
 mod init;
 mod serve;
+mod status;
 mod table;
+mod warm;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -15,8 +19,8 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
-use crate::config::{Mode, Settings, Sources};
-use crate::feed::{self, Action};
+use crate::config::{Mode, Sources, Ttl};
+use crate::feed::Action;
 
 /// A caching sidecar that serves rows by id and shields the database behind it.
 #[derive(Parser)]
@@ -55,7 +59,7 @@ enum Command {
         /// postgres://…, mysql://… or sqlite://PATH.
         #[arg(long, value_name = "URL", env = "DATABASE_URL", hide_env_values = true)]
         database_url: String,
-        /// A table to list. By default, all that have a key.
+        /// A table to list. By default, all.
         #[arg(long = "table", value_name = "NAME", num_args = 1..)]
         tables: Vec<String>,
         /// A new file to write, in place of standard output.
@@ -103,7 +107,7 @@ enum Command {
         table: Option<String>,
         /// Go back to auto after this long, such as 10m.
         #[arg(long = "for", visible_alias = "expires-in", value_name = "DURATION")]
-        expires_in: Option<String>,
+        expires_in: Option<Ttl>,
         #[command(flatten)]
         sidecar: Remote,
     },
@@ -248,15 +252,15 @@ async fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Check(given) => check::run(&given.sources().load()?).await,
         Command::Feed { action, print, given } => {
-            change_feed(&given.sources().load()?, action, print).await
+            feed::run(&given.sources().load()?, action, print).await
         }
         Command::Serve(given) => serve::run(given.sources(), |_| Ok(())).await,
-        Command::Status { json, sidecar } => sidecar.client()?.status(json).await,
-        Command::Warm { table, ids, sidecar } => sidecar.client()?.warm(table, ids).await,
+        Command::Status { json, sidecar } => status::run(sidecar.client()?, json).await,
+        Command::Warm { table, ids, sidecar } => warm::run(sidecar.client()?, table, ids).await,
         Command::Degrade { mode, table, expires_in, sidecar } => {
             sidecar.client()?.degrade(mode, table, expires_in).await
         }
-        Command::Drill { json, given } => drill(given.sources().load()?, json).await,
+        Command::Drill { json, given } => drill::run(given.sources().load()?, json).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "seawall", &mut script);
@@ -268,69 +272,4 @@ async fn run(command: Command) -> anyhow::Result<()> {
 /// Unlike `println!`, it doesn't panic when the reader has gone.
 fn say(text: impl std::fmt::Display) -> anyhow::Result<()> {
     Ok(writeln!(std::io::stdout(), "{text}")?)
-}
-
-async fn change_feed(settings: &Settings, action: Action, print: bool) -> anyhow::Result<()> {
-    let steps = feed::steps(settings, action).await?;
-    if steps.is_empty() {
-        return say(
-            "-- Nothing is needed in this database. `seawall check` says whether its tables are followed.",
-        );
-    }
-    if print {
-        return steps.iter().try_for_each(|step| {
-            say(format_args!("-- {}\n{}", step.about.escape_debug(), step.sql))
-        });
-    }
-    feed::apply(settings, &steps).await?;
-    let verb = if action == Action::Install { "installed" } else { "removed" };
-    steps.iter().try_for_each(|step| {
-        say(format_args!("{}: {}", if step.done { "in place" } else { verb }, step.about))
-    })
-}
-
-async fn drill(settings: Settings, json: bool) -> anyhow::Result<()> {
-    let progress = indicatif::ProgressBar::new_spinner();
-    progress.enable_steady_tick(std::time::Duration::from_millis(100));
-    let announce = |name: &str| match progress.is_hidden() {
-        true => eprintln!("rehearsing: {name}"),
-        false => progress.set_message(format!("rehearsing: {name}")),
-    };
-    let report = crate::drill::run(settings, announce).await;
-    progress.finish_and_clear();
-    let report = report?;
-    if json {
-        say(serde_json::to_string_pretty(&report)?)?;
-    } else {
-        let heads = [
-            "rehearsal",
-            "requests",
-            "fresh",
-            "stale",
-            "refused",
-            "p99 ms",
-            "peak queries/s",
-            "unprotected",
-            "promises",
-        ];
-        let rows = report.rehearsals.iter().map(|result| {
-            let counts = [result.requests, result.fresh, result.stale, result.refused]
-                .map(|count| count.to_string());
-            let load = [
-                format!("{:.1}", result.p99_ms),
-                result.peak_queries_per_second.to_string(),
-                result.unprotected_queries_per_second.to_string(),
-            ];
-            let verdict =
-                if result.broken.is_empty() { "kept".into() } else { result.broken.join("; ") };
-            [result.name.into()].into_iter().chain(counts).chain(load).chain([verdict]).collect()
-        });
-        say(table::render(&heads, rows))?;
-        say(format_args!(
-            "\nThe budget is {} queries a second. \"unprotected\" is one query for each read that found no fresh row.",
-            report.budget
-        ))?;
-    }
-    anyhow::ensure!(report.passed, "a promise was broken");
-    Ok(())
 }

@@ -61,8 +61,9 @@ impl Sources {
         let mut root = match &self.file {
             Some(path) => {
                 let name = path.display().to_string();
-                let text = std::fs::read_to_string(path)
-                    .map_err(|error| Problems(vec![format!("{name}: {error}")]))?;
+                let text = std::fs::read_to_string(path).map_err(|error| {
+                    Problems(vec![format!("can't read {name} as UTF-8 text: {error}")])
+                })?;
                 from_toml(&name, &text)?
             }
             None => Entries::new(),
@@ -81,6 +82,10 @@ impl Sources {
                 let path: Vec<_> = path.split("__").collect();
                 if path.len() > 1 || TOP_LEVEL.contains(&path[0]) {
                     set(&mut root, &path, name, value);
+                } else if let Some(meant) = misspelled(name) {
+                    return Err(Problems(vec![format!(
+                        "{name}: unknown variable; did you mean {meant}?"
+                    )]));
                 }
             }
         }
@@ -89,6 +94,15 @@ impl Sources {
         }
         Ok(root)
     }
+}
+
+/// The variable that this one would be with two underscores after its section.
+fn misspelled(variable: &str) -> Option<String> {
+    let sections = ["ADMIN", "DATABASE", "CACHE", "FEED", "WARM", "SNAPSHOT", "SHARED", "DEGRADE"];
+    let (section, setting) = variable.strip_prefix("SEAWALL_")?.split_once('_')?;
+    let from_kubernetes = setting.starts_with("PORT") || setting.starts_with("SERVICE_");
+    (sections.contains(&section) && !from_kubernetes)
+        .then(|| format!("SEAWALL_{section}__{setting}"))
 }
 
 /// A secret and its `_file` form are one setting: a higher layer's replaces both.

@@ -170,7 +170,7 @@ fn degrade(mut section: Section<'_>) -> DegradeSettings {
 fn tables(root: &mut Section<'_>) -> BTreeMap<String, Arc<TableSettings>> {
     let sections = root.section("tables").named_sections();
     if sections.is_empty() {
-        root.complain("tables", "list at least one, as [tables.NAME] or --table NAME");
+        root.complain("tables", "list at least one, as [tables.NAME] in the file that --config names, or as --table NAME");
     }
     let read = |(name, section): (String, _)| (name.clone(), Arc::new(table(name, section)));
     sections.into_iter().map(read).collect()

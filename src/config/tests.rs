@@ -55,6 +55,7 @@ fn a_variable_takes_the_type_that_its_setting_needs() {
         ("SEAWALL_TOKEN", "12345"),
         ("SEAWALL_DATABASE__MAX_CONNECTIONS", "3"),
         ("SEAWALL_TABLES__GOODS__COLUMNS", "id, name"),
+        ("SEAWALL_ADMIN_SERVICE_HOST", "set-by-kubernetes"),
         ("SEAWALL_PORT", "tcp://set-by-kubernetes:80"),
     ];
     let variables = variables.map(|(name, value)| (name.into(), value.into())).into();
@@ -63,4 +64,11 @@ fn a_variable_takes_the_type_that_its_setting_needs() {
     assert_eq!(settings.reads.token, Some(Secret::new("12345")));
     assert_eq!(settings.database.max_connections, 3);
     assert_eq!(settings.tables["Goods"].columns, Some(vec!["id".into(), "name".into()]));
+}
+
+#[test]
+fn a_variable_that_lacks_an_underscore_is_not_ignored() {
+    let variables = vec![("SEAWALL_ADMIN_TOKEN".into(), "hunter2".into())];
+    let said = Sources { variables, ..Sources::default() }.load().unwrap_err().to_string();
+    assert_eq!(said, "SEAWALL_ADMIN_TOKEN: unknown variable; did you mean SEAWALL_ADMIN__TOKEN?");
 }

@@ -24,9 +24,14 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// Whether the connection is gone, or as good as.
+    pub fn is_lost(self) -> bool {
+        matches!(self, Fault::Unreachable | Fault::NoAnswer)
+    }
+
     /// Whether waiting may cure it.
     pub fn is_outage(self) -> bool {
-        matches!(self, Fault::Unreachable | Fault::NoAnswer | Fault::Slow)
+        self.is_lost() || self == Fault::Slow
     }
 }
 

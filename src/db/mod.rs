@@ -20,10 +20,11 @@ use async_trait::async_trait;
 pub use self::error::{DbError, Fault};
 pub use self::fetch::{Fetched, Record, Unreadable};
 pub use self::plan::{Plan, settings_digest};
-pub use self::pool::Pool;
+pub use self::pool::{Injected, Pool};
 pub use self::query::{Cursor, Purpose, Query};
 pub use self::schema::{
     Cascade, Column, Coverage, Following, Identity, Name, Relation, Shape, Source, UniqueKey,
+    find_name,
 };
 pub use self::session::{Cell, Row, Session, TextRow};
 pub use self::value::ValueKind;
@@ -100,6 +101,11 @@ pub async fn locate(session: &mut Session, source: &str) -> Result<Name, DbError
     };
     let problem = match (found.iter().find(exact), found.as_slice()) {
         (Some(name), _) | (None, [name]) => return Ok(name.clone()),
+        (None, []) if session.engine() == Engine::MySql && wanted.schema.is_none() => {
+            format!(
+                "there is no table or view {source} that this user can see in the database that the URL names"
+            )
+        }
         (None, []) => format!("there is no table or view {source} that this user can see"),
         (None, [one, other, ..]) => format!("{source} could be {one} or {other}; spell it exactly"),
     };

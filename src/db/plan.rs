@@ -49,7 +49,9 @@ impl Plan {
         stored = distinct(stored.into_iter().chain(ruled));
 
         match key_names {
-            None => problems.push("has no primary key: set key = [\"column\"]".into()),
+            None => problems.push(
+                "has no primary key: set key = [\"…\"] to columns that have a unique index".into(),
+            ),
             Some(names) if names.len() == key.len() => {
                 problems.extend(fit_key(&relation, &mut key, settings));
             }
@@ -103,15 +105,10 @@ fn distinct(columns: impl IntoIterator<Item = Column>) -> Vec<Column> {
 }
 
 fn find(relation: &Relation, name: &str) -> Result<Column, String> {
-    let alike = |column: &&Column| column.name.to_lowercase() == name.to_lowercase();
-    let alike: Vec<_> = relation.columns.iter().filter(alike).collect();
-    match (alike.iter().find(|column| column.name == name), alike.as_slice()) {
-        (Some(column), _) | (None, [column]) => Ok((*column).clone()),
-        (None, _) => {
-            let all: Vec<_> = relation.columns.iter().map(|column| column.name.as_str()).collect();
-            Err(format!("{} has no column {name}; it has {}", relation.name, all.join(", ")))
-        }
-    }
+    let names = relation.columns.iter().map(|column| &column.name);
+    let found = super::find_name(names.clone(), name).map(|place| relation.columns[place].clone());
+    let all = || names.map(String::as_str).collect::<Vec<_>>().join(", ");
+    found.ok_or_else(|| format!("{} has no column {name}; it has {}", relation.name, all()))
 }
 
 /// Finds the unique index behind the key, and takes on its way of comparing. Gives any problems.

@@ -17,7 +17,13 @@ pub struct Pool {
     settings: ArcSwap<DatabaseSettings>,
     idle: Mutex<Vec<Idle>>,
     /// Drills stand in for a slow or dead database by delaying or failing work here.
-    injected: Mutex<Option<Result<Duration, DbError>>>,
+    injected: Mutex<Option<Injected>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Injected {
+    Delay(Duration),
+    Cut,
 }
 
 struct Idle {
@@ -40,21 +46,17 @@ impl Pool {
         self.idle.lock().clear();
     }
 
-    /// A session outside the pool, for the feed.
-    pub async fn open(&self) -> Result<Session, DbError> {
-        let settings = self.settings.load_full();
-        Session::open(&settings.url, settings.timeout.max(Duration::from_secs(3))).await
-    }
-
-    pub fn inject(&self, fault: Option<Result<Duration, DbError>>) {
+    pub fn inject(&self, fault: Option<Injected>) {
         *self.injected.lock() = fault;
     }
 
     /// Suffers whatever was injected.
     pub async fn reach(&self) -> Result<(), DbError> {
-        let injected = self.injected.lock().clone();
-        if let Some(fault) = injected {
-            tokio::time::sleep(fault?).await;
+        let injected = *self.injected.lock();
+        match injected {
+            Some(Injected::Cut) => return Err(DbError::new(Fault::Unreachable, "cut by a drill")),
+            Some(Injected::Delay(delay)) => tokio::time::sleep(delay).await,
+            None => {}
         }
         Ok(())
     }

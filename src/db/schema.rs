@@ -44,6 +44,17 @@ fn unquote(part: &str) -> String {
     inside("\"").or_else(|| inside("`")).unwrap_or_else(|| part.into())
 }
 
+/// The place of the one name that `wanted` means: spelled exactly, or else in any letter case.
+pub fn find_name<'a>(
+    names: impl Iterator<Item = &'a String> + Clone,
+    wanted: &str,
+) -> Option<usize> {
+    let lower = wanted.to_lowercase();
+    let mut alike = names.clone().enumerate().filter(|(_, name)| name.to_lowercase() == lower);
+    let only_alike = alike.next().filter(|_| alike.next().is_none()).map(|(place, _)| place);
+    names.into_iter().position(|name| name == wanted).or(only_alike)
+}
+
 /// A table's name as the catalog spells it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Name {
@@ -206,6 +217,15 @@ pub struct Shape {
 impl Shape {
     pub fn is_followed(&self) -> bool {
         self.coverage != Coverage::None
+    }
+
+    /// Why a Bloom filter can't serve this table, if it can't.
+    pub fn unfilterable(&self) -> Option<&'static str> {
+        match self.coverage {
+            _ if !self.key.is_exact() => Some("only the database can compare these keys"),
+            Coverage::Table => Some("every change would drop it"),
+            _ => None,
+        }
     }
 }
 

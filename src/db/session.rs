@@ -9,7 +9,7 @@ use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Either, Executor, Row as _};
 
-use super::{DbError, Dialect, Fault, mysql, postgres, sqlite};
+use super::{DbError, Dialect, mysql, postgres, sqlite};
 use crate::config::{DatabaseUrl, Engine};
 
 /// A session whose query was dropped is in no known state: drop it too.
@@ -150,8 +150,7 @@ impl Session {
     /// Whether it may be used again. A MySQL message that failed part-way may have left its one-off
     /// isolation level to the next.
     pub fn survives(&self, error: &DbError) -> bool {
-        self.engine() != Engine::MySql
-            && !matches!(error.fault, Fault::Unreachable | Fault::NoAnswer)
+        self.engine() != Engine::MySql && !error.fault.is_lost()
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {

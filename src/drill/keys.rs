@@ -6,9 +6,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::cache::{Cache, Table};
 use crate::db::{Purpose, Query};
+use crate::fetch::Background;
 use crate::http::ids::Ids;
 use crate::key::{Key, KeyKind};
-use crate::warm::Background;
 
 pub struct Known {
     pub table: Arc<Table>,

@@ -18,7 +18,7 @@ use crate::Sidecar;
 use crate::cache::{Cache, Change};
 use crate::clock::Clock;
 use crate::config::{Address, Consistency, Listener, Mode, Settings, TableSettings, Ttl, Warm};
-use crate::db::{DbError, Fault};
+use crate::db::Injected;
 use crate::guard::Level;
 
 const KEYS: usize = 2000;
@@ -78,8 +78,8 @@ pub async fn run(settings: Settings, announce: impl Fn(&str)) -> anyhow::Result<
     if let Some(shared) = &loader.shared {
         drill.lose_shared_tier(shared).await;
     }
-    drill.outage("slow database", Ok(cache.guard.timeout() * 2)).await;
-    drill.outage("dead database", Err(DbError::new(Fault::Unreachable, "cut by the drill"))).await;
+    drill.outage("slow database", Injected::Delay(cache.guard.timeout() * 2)).await;
+    drill.outage("dead database", Injected::Cut).await;
 
     let rehearsals = drill.results;
     Ok(Report {
@@ -160,10 +160,9 @@ impl Drill<'_> {
         let count = || table.stats().rows_loaded.load(std::sync::atomic::Ordering::Relaxed);
         let (before, since) = (count(), self.cache.clock.now());
         // The first load is held up, so that the whole crowd arrives while it runs.
-        self.cache
-            .guard
-            .pool
-            .inject(Some(Ok((self.cache.guard.timeout() / 10).min(Duration::from_millis(100)))));
+        self.cache.guard.pool.inject(Some(Injected::Delay(
+            (self.cache.guard.timeout() / 10).min(Duration::from_millis(100)),
+        )));
         self.rehearse("hot key", &vec![url; 1000], Pace { callers: 200, ..ONCE }).await;
         self.cache.guard.pool.inject(None);
         let rules = table.rules();
@@ -191,7 +190,7 @@ impl Drill<'_> {
         shared.sever(false);
     }
 
-    async fn outage(&mut self, name: &'static str, fault: Result<Duration, DbError>) {
+    async fn outage(&mut self, name: &'static str, fault: Injected) {
         let (cache, urls) = (self.cache, self.urls.clone());
         self.traffic.send(name, &urls, ONCE).await;
         cache.guard.pool.inject(Some(fault));

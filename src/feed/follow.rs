@@ -7,15 +7,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Link, Polled, Unfit};
+use super::{Link, Polled, Startup, Unfit, examine};
 use crate::cache::{Cache, Change, Entry, Mark, Position, Table};
 use crate::clock::Time;
-use crate::config::{Settings, Warm, WarmChoice};
-use crate::db::{Coverage, DbError, Fault, Plan, Purpose, Query};
+use crate::config::Settings;
+use crate::db::{Coverage, DbError, Fault, Plan};
 use crate::guard::Rate;
 
 /// However many readers wait at the barrier. With its burst, no second sees over 1,000.
 const ROUNDS_PER_SECOND: f64 = 950.0;
+/// With no read for this long, the feed polls seldom, until one rouses it.
+const DOZE_AFTER: Duration = Duration::from_secs(3);
+const DOZE: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_millis(200);
 /// No feed tells of a change to some tables' definitions, so one of them is described this often,
 const SURVEY: Duration = Duration::from_millis(500);
@@ -37,24 +40,6 @@ pub struct Follower {
     pristine: bool,
 }
 
-/// Why the tables could not be described.
-pub enum Startup {
-    Unreachable(DbError),
-    Refused(Vec<String>),
-}
-
-impl Startup {
-    pub fn from_connect(error: DbError, settings: &Settings) -> Startup {
-        match error.fault.is_outage() {
-            true => Startup::Unreachable(error),
-            false => Startup::Refused(vec![format!(
-                "can't connect to {}: {error}",
-                settings.database.url
-            )]),
-        }
-    }
-}
-
 impl Follower {
     pub fn new(cache: Arc<Cache>) -> Follower {
         let (described, redefined) = Default::default();
@@ -71,50 +56,11 @@ impl Follower {
         }
     }
 
-    /// Describes every table and tries its query. `serve`, `check` and a reload all judge by this.
-    pub async fn examine(
-        link: &mut Link,
-        settings: &Settings,
-    ) -> Result<Vec<(String, Plan)>, Startup> {
-        let (mut plans, mut problems) = (Vec::new(), Vec::new());
-        for (name, table) in &settings.tables {
-            let tried = async {
-                let plan = link.plan(table).await?;
-                let choice = if let Warm::Chosen(choice) = &table.warm {
-                    choice
-                } else {
-                    &WarmChoice::default()
-                };
-                match Query::chosen(&plan, Purpose::Check, choice, 0).run(&mut link.session).await {
-                    // A table that is merely locked is no reason to refuse.
-                    Err(error) if error.fault != Fault::Slow => Err(error.into()),
-                    _ => Ok(plan),
-                }
-            };
-            let found = match tried.await {
-                Ok(plan) => {
-                    plans.push((name.clone(), plan));
-                    continue;
-                }
-                Err(Unfit::Database(error)) if error.fault.is_outage() => {
-                    return Err(Startup::Unreachable(error));
-                }
-                Err(Unfit::Database(error)) => vec![error.to_string()],
-                Err(Unfit::Settings(found)) => found,
-            };
-            problems.extend(found.iter().map(|problem| format!("tables.{name}: {problem}")));
-        }
-        if problems.is_empty() { Ok(plans) } else { Err(Startup::Refused(problems)) }
-    }
-
     pub async fn start(&mut self) -> Result<(), Startup> {
-        let settings = self.cache.guard.settings();
-        let mut link =
-            connect(&self.cache).await.map_err(|error| Startup::from_connect(error, &settings))?;
-        for (name, plan) in Follower::examine(&mut link, &settings).await? {
-            self.adopt(name, plan);
-        }
-        self.link = Some(link);
+        let (mut link, plans) = examine(&self.cache.guard.settings()).await?;
+        plans.into_iter().for_each(|(name, plan)| self.adopt(name, plan));
+        // If this fails, the first round connects again.
+        self.link = identify(&self.cache, &mut link).await.ok().map(|()| link);
         Ok(())
     }
 
@@ -127,22 +73,34 @@ impl Follower {
 
     pub async fn run(mut self) {
         let pace = Rate::new(ROUNDS_PER_SECOND);
+        let mut last_use = (0, Instant::now());
         loop {
             pace.take(1).await;
             let began = Instant::now();
             let caught_up = self.round().await;
-            let idle = self.cache.trail.mark().is_none()
-                && !self.cache.tables().iter().any(|table| table.shape.is_followed());
-            let interval =
-                if idle { SURVEY } else { self.cache.guard.settings().feed.poll_interval };
+            let (cache, mut reads, mut followed) = (&self.cache, 0, false);
+            for Entry { listing, table, .. } in cache.catalog().values() {
+                reads += listing.stats.all_reads();
+                followed |= table.as_ref().is_ok_and(|table| table.shape.is_followed());
+            }
+            if reads != last_use.0 {
+                last_use = (reads, began);
+            }
+            let dozing = caught_up && began > last_use.1 + DOZE_AFTER;
+            cache.barrier.set_dozing(dozing);
+
+            let interval = if followed && !dozing {
+                self.listed.feed.poll_interval
+            } else {
+                DOZE.max(self.listed.feed.poll_interval)
+            };
             // Unasked, it keeps the database busy for a fraction of the time at most.
-            let rest = interval.max(began.elapsed() * 2).min(SURVEY.max(interval));
+            let rest = interval.max((began.elapsed() * 2).min(SURVEY));
             if !caught_up {
                 tokio::time::sleep(RETRY).await;
             }
-            tokio::select! {
-            () = tokio::time::sleep_until(began + rest) => {}
-            () = self.cache.barrier.wanted() => {}
+            if tokio::time::timeout_at(began + rest, cache.barrier.wanted()).await.is_ok() {
+                last_use.1 = Instant::now();
             }
         }
     }
@@ -175,10 +133,7 @@ impl Follower {
             (Some(_), None) => tracing::info!("in touch with the database's changes again"),
             _ => {}
         }
-        if result
-            .as_ref()
-            .is_err_and(|error| matches!(error.fault, Fault::Unreachable | Fault::NoAnswer))
-        {
+        if result.as_ref().is_err_and(|error| error.fault.is_lost()) {
             self.cache.guard.suspect();
         }
         self.trouble = trouble;
@@ -289,9 +244,7 @@ impl Follower {
         let name = &listing.name;
         let planned = link.plan(&settings).await;
         let problem = match planned {
-            Err(Unfit::Database(error))
-                if matches!(error.fault, Fault::Unreachable | Fault::NoAnswer) =>
-            {
+            Err(Unfit::Database(error)) if error.fault.is_lost() => {
                 return Err(error);
             }
             Ok(plan) => {
@@ -339,9 +292,13 @@ impl Follower {
 }
 
 async fn connect(cache: &Cache) -> Result<Link, DbError> {
-    let mut session = cache.guard.pool.open().await?;
-    cache.identity.store(Some(Arc::new(session.dialect().identity(&mut session).await?)));
-    Ok(Link::new(session, &cache.guard.settings().database.url))
+    let mut link = Link::open(&cache.guard.settings().database).await?;
+    identify(cache, &mut link).await.map(|()| link)
+}
+
+async fn identify(cache: &Cache, Link { session, .. }: &mut Link) -> Result<(), DbError> {
+    cache.identity.store(Some(Arc::new(session.dialect().identity(session).await?)));
+    Ok(())
 }
 
 fn followed(cache: &Cache) -> (Vec<Arc<Table>>, Vec<Arc<Plan>>) {
@@ -354,7 +311,7 @@ fn followed(cache: &Cache) -> (Vec<Arc<Table>>, Vec<Arc<Plan>>) {
 /// Reads the changes since `from` into the history, as if they came before this process began, so
 /// that values which other sidecars read back then can be judged. False if the log has a gap.
 pub async fn backfill(cache: &Cache, from: &Position) -> Result<bool, DbError> {
-    let (at_from, after_from) = (Time(1), Time(2));
+    let (at_from, after_from) = (Time::LONG_AGO, Time::LONG_AGO + Duration::from_nanos(1));
     let (tables, plans) = followed(cache);
     let mut link = connect(cache).await?;
     let mut sink =

@@ -1,14 +1,10 @@
 //! `seawall feed install` and `uninstall`: the only code that changes a user's database.
 
-use std::time::Duration;
-
 use anyhow::{Context, anyhow};
 
 use super::{Link, Unfit, Wanted};
 use crate::config::Settings;
 use crate::db::{self, Coverage, Fault, Session};
-
-const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Action {
@@ -42,12 +38,13 @@ pub async fn uninstall(settings: &Settings) -> anyhow::Result<()> {
 }
 
 pub async fn apply(settings: &Settings, steps: &[Step]) -> anyhow::Result<()> {
-    let mut session = Session::open_to_write(&settings.database.url, TIMEOUT).await?;
+    let mut session = Session::open_to_write(&settings.database.url, super::LEAST_TIMEOUT).await?;
     for Step { about, sql, .. } in steps.iter().filter(|step| !step.done) {
         session.run(sql, |_, _| {}).await.map_err(|error| match error.fault {
             Fault::Slow => {
                 anyhow!("{about}: {error}; it is busy, and was left as it was. Try again")
             }
+            Fault::Denied => anyhow!("{about}: {error}; use --database-url to run this as the tables' owner, with the right to create in the database"),
             _ => anyhow!("{about}: {error}"),
         })?;
     }
@@ -56,9 +53,8 @@ pub async fn apply(settings: &Settings, steps: &[Step]) -> anyhow::Result<()> {
 
 pub async fn steps(settings: &Settings, action: Action) -> anyhow::Result<Vec<Step>> {
     let url = &settings.database.url;
-    let session =
-        Session::open(url, TIMEOUT).await.with_context(|| format!("can't connect to {url}"))?;
-    let mut link = Link::new(session, url);
+    let mut link =
+        Link::open(&settings.database).await.with_context(|| format!("can't connect to {url}"))?;
     Ok(match action {
         Action::Install => {
             let wanted = wanted(&mut link, settings).await?;
@@ -83,10 +79,10 @@ pub async fn steps(settings: &Settings, action: Action) -> anyhow::Result<Vec<St
 async fn wanted(link: &mut Link, settings: &Settings) -> anyhow::Result<Vec<Wanted>> {
     let mut all = Vec::<Wanted>::new();
     for (name, table) in &settings.tables {
-        let plan = link.plan(table).await.map_err(|unfit| match unfit {
-            Unfit::Settings(problems) => anyhow!("tables.{name}: {}", problems.join("; ")),
-            Unfit::Database(error) => anyhow!("tables.{name}: {error}"),
-        })?;
+        let refuse = |unfit: Unfit| {
+            anyhow!("tables.{name}: {}", unfit.problems().collect::<Vec<_>>().join("; "))
+        };
+        let plan = link.plan(table).await.map_err(refuse)?;
         if plan.relation.is_view {
             continue;
         }

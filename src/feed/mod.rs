@@ -1,5 +1,6 @@
 //! Change feeds: what each database says has changed, behind one trait.
 
+mod examine;
 mod follow;
 mod install;
 mod mysql;
@@ -7,13 +8,16 @@ mod postgres;
 mod sqlite;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use self::follow::{Follower, Startup, backfill};
-pub use self::install::{Action, Step, apply, install, steps, uninstall};
+pub(crate) use self::examine::{Startup, examine};
+pub(crate) use self::follow::{Follower, backfill};
+pub(crate) use self::install::{Action, Step, apply, steps};
+pub use self::install::{install, uninstall};
 use crate::cache::{Change, Position};
-use crate::config::{DatabaseUrl, Engine, TableSettings};
+use crate::config::{DatabaseSettings, Engine, TableSettings};
 use crate::db::{self, DbError, Fault, Following, Name, Plan, Session};
 use crate::key::Key;
 
@@ -65,20 +69,31 @@ struct Wanted {
     done: bool,
 }
 
+/// A short `database.timeout` is for readers. Catalog queries and backlogs get this at least.
+const LEAST_TIMEOUT: Duration = Duration::from_secs(3);
 const STALLED: &str = "the replica has stopped replaying";
 const INSTALL_ADVICE: &str = "run `seawall feed install`";
 
 /// A session, and the feed's state on it.
-pub struct Link {
-    pub session: Session,
+pub(crate) struct Link {
+    session: Session,
     feed: Box<dyn Feed>,
 }
 
 /// Why a table has no plan.
 #[derive(Debug)]
-pub enum Unfit {
+enum Unfit {
     Settings(Vec<String>),
     Database(DbError),
+}
+
+impl Unfit {
+    fn problems(self) -> impl Iterator<Item = String> {
+        match self {
+            Unfit::Settings(problems) => problems.into_iter(),
+            Unfit::Database(error) => vec![error.to_string()].into_iter(),
+        }
+    }
 }
 
 impl From<DbError> for Unfit {
@@ -91,16 +106,19 @@ impl From<DbError> for Unfit {
 }
 
 impl Link {
-    pub fn new(session: Session, url: &DatabaseUrl) -> Link {
+    async fn open(
+        DatabaseSettings { url, timeout, .. }: &DatabaseSettings,
+    ) -> Result<Link, DbError> {
+        let session = Session::open(url, LEAST_TIMEOUT.max(*timeout)).await?;
         let feed: Box<dyn Feed> = match url.engine {
             Engine::Postgres => Box::<postgres::TriggerLog>::default(),
             Engine::MySql => Box::new(mysql::Binlog::new(url.secret.clone())),
             Engine::Sqlite => Box::<sqlite::TriggerLog>::default(),
         };
-        Link { session, feed }
+        Ok(Link { session, feed })
     }
 
-    pub async fn plan(&mut self, settings: &TableSettings) -> Result<Plan, Unfit> {
+    async fn plan(&mut self, settings: &TableSettings) -> Result<Plan, Unfit> {
         let Link { session, feed } = self;
         let name = db::locate(session, &settings.source).await?;
         // The version first: DDL that slips in after it then shows at the next poll.

@@ -19,6 +19,7 @@ const BUCKETS: u32 = 10;
     PartialOrd,
     Ord,
     Serialize,
+    serde::Deserialize,
     strum::Display,
     strum::FromRepr,
     utoipa::ToSchema,

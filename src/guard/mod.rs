@@ -8,7 +8,7 @@ mod supervise;
 mod switch;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -24,7 +24,7 @@ pub use self::supervise::LevelChange;
 pub use self::switch::{Setting, Switch};
 use crate::config::{Mode, Priority, Settings};
 use crate::db::{DbError, Fault, Pool};
-use crate::stats::Histogram;
+use crate::stats::{Counted, Histogram};
 
 /// The part of the budget for keys that are most likely absent.
 const DOUBTFUL_SHARE: f64 = 0.1;
@@ -58,13 +58,14 @@ pub enum Refusal {
     DatabaseDown,
     #[error("queries on this table are failing")]
     TableDown,
-    #[error("the database is unwell, and is kept for core tables")]
+    #[error("the database is unwell, and is kept for reads of core tables")]
     Degraded,
 }
 
 /// The guard's view of one table.
 #[derive(Default)]
 pub struct Gate {
+    table: Option<String>,
     mode: AtomicU8,
     breaker: Breaker,
     limited: Mutex<Option<Arc<Rate>>>,
@@ -106,7 +107,7 @@ pub struct Guard {
     slots: Arc<Slots>,
     /// First come, first served, with at most one waiter a table and demand: no table can starve another.
     turnstile: tokio::sync::Mutex<()>,
-    misses_waiting: AtomicUsize,
+    misses_waiting: AtomicU64,
     background: Arc<Semaphore>,
     breaker: Breaker,
     health: Mutex<Health>,
@@ -125,14 +126,6 @@ pub struct Permit {
     demand: Demand,
 }
 
-struct Waiting<'a>(&'a AtomicUsize);
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
-}
-
 impl Guard {
     pub fn new(settings: Arc<Settings>, switch: Switch) -> Guard {
         let database = &settings.database;
@@ -145,7 +138,7 @@ impl Guard {
             doubtful: Rate::new(budget * DOUBTFUL_SHARE),
             slots: Slots::new(database.max_connections),
             turnstile: tokio::sync::Mutex::new(()),
-            misses_waiting: AtomicUsize::new(0),
+            misses_waiting: AtomicU64::new(0),
             background: Arc::new(Semaphore::new(database.max_connections.div_ceil(4))),
             breaker: Breaker::default(),
             health: Mutex::default(),
@@ -225,10 +218,7 @@ impl Guard {
         }
         let (mut _waiting, mut background) = (None, None);
         match demand {
-            Demand::Miss => {
-                self.misses_waiting.fetch_add(1, Relaxed);
-                _waiting = Some(Waiting(&self.misses_waiting));
-            }
+            Demand::Miss => _waiting = Some(Counted::by(&self.misses_waiting)),
             Demand::Doubtful => self.doubtful.take(1).await,
             Demand::Background | Demand::Scan => {
                 background = self.background.clone().acquire_owned().await.ok();
@@ -301,7 +291,8 @@ impl Guard {
             }
         };
         if breaker.fail(now, self.settings.load().degrade.breaker_failures) {
-            tracing::warn!(%error, "queries keep failing; only trials go through for now");
+            let table = gate.table.as_ref().filter(|_| std::ptr::eq(breaker, &gate.breaker));
+            tracing::warn!(table, %error, "queries keep failing; only trials go through for now");
         }
         if !matches!(error.fault, Fault::Denied | Fault::Schema) {
             self.slots.observe(None);

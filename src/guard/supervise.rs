@@ -45,7 +45,8 @@ pub struct LevelChange {
 impl Guard {
     /// The same gate for as long as the process lives, whatever becomes of the table.
     pub fn gate(&self, table: &str) -> Arc<Gate> {
-        let gate = self.control.lock().gates.entry(table.into()).or_default().clone();
+        let new = || Arc::new(Gate { table: Some(table.into()), ..Gate::default() });
+        let gate = self.control.lock().gates.entry(table.into()).or_insert_with(new).clone();
         self.review();
         gate
     }
@@ -91,7 +92,7 @@ impl Guard {
         if std::mem::replace(&mut self.control.lock().switch, switch.clone()) == switch {
             return true;
         }
-        tracing::warn!(position = %serde_json::json!(switch), "the degrade switch moved");
+        tracing::warn!(position = %switch, "the degrade switch moved");
         self.review();
         let settings = self.settings();
         let saved = crate::disk::in_background(move || {

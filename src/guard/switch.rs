@@ -1,8 +1,8 @@
 //! The operator's degrade switch, and its file.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::Path;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,26 @@ struct Saved {
     /// `degrade.mode` at the time. An edit to that setting is newer than this file, and wins.
     configured: Mode,
     switch: Switch,
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let until =
+            self.expires_at_ms.and_then(|at| jiff::Timestamp::from_second((at / 1000) as i64).ok());
+        write!(
+            f,
+            "{}{}",
+            self.mode,
+            until.map(|until| format!(" until {until}")).unwrap_or_default()
+        )
+    }
+}
+
+impl fmt::Display for Switch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.all)?;
+        self.tables.iter().try_for_each(|(table, setting)| write!(f, "; {table} on {setting}"))
+    }
 }
 
 impl Switch {

@@ -14,7 +14,7 @@ use super::respond::{Json, Provenance};
 use super::{Kind, Problem};
 use crate::cache::{Cache, Table};
 use crate::clock::Time;
-use crate::config::{Consistency, Mode, TableSettings};
+use crate::config::{Consistency, TableSettings};
 use crate::key::Key;
 use crate::read::{Answer, Content, MAX_ANSWER_BYTES};
 use crate::row::{Layout, SLACK};
@@ -88,7 +88,7 @@ pub fn is_strict(request: &Parts, settings: &TableSettings) -> bool {
 
 #[inline]
 pub fn hit(cache: &Cache, table: &Arc<Table>, key: &Key) -> Option<Json> {
-    if table.listing.gate.mode() == Mode::Bypass {
+    if !cache.may_hit(table) {
         return None;
     }
     let (view, mut body) = (cache.view(table), Vec::new());
@@ -151,7 +151,7 @@ impl Lookup {
 
     /// Copies out a batch's rows that are fresh in memory, and takes their keys off the list.
     pub fn take_hits(&mut self, cache: &Cache, table: &Arc<Table>) -> Result<(), Problem> {
-        if self.strict || table.listing.gate.mode() == Mode::Bypass {
+        if self.strict || !cache.may_hit(table) {
             return Ok(());
         }
         let (Lookup { keys, hits, rows, provenance, .. }, view) = (self, cache.view(table));

@@ -9,6 +9,7 @@ use http_body_util::Full;
 use serde::Serialize;
 
 use super::Response;
+use crate::cache::Catalog;
 use crate::flight::Failure;
 use crate::key::BadKey;
 
@@ -64,6 +65,9 @@ pub struct Problem {
     status: u16,
     #[schema(value_type = String)]
     detail: Cow<'static, str>,
+    /// Which of the request's ids it is about, from 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<usize>,
     #[serde(skip)]
     allow: Option<&'static str>,
 }
@@ -75,11 +79,23 @@ fn as_urn<S: serde::Serializer>(kind: &Kind, serializer: S) -> Result<S::Ok, S::
 impl Problem {
     pub fn new(kind: Kind, detail: impl Into<Cow<'static, str>>) -> Problem {
         let (status, title) = kind.describe();
-        Problem { kind, title, status: status.as_u16(), detail: detail.into(), allow: None }
+        Problem {
+            kind,
+            title,
+            status: status.as_u16(),
+            detail: detail.into(),
+            index: None,
+            allow: None,
+        }
     }
 
-    pub fn unknown_table(name: &str) -> Problem {
-        Problem::new(Kind::UnknownTable, format!("{name} is not among the tables in the settings"))
+    pub fn unknown_table(name: &str, catalog: &Catalog) -> Problem {
+        let alike = catalog.keys().find(|known| known.eq_ignore_ascii_case(name));
+        let hint = alike.map(|known| format!("; did you mean {known}?")).unwrap_or_default();
+        Problem::new(
+            Kind::UnknownTable,
+            format!("{name} is not among the tables in the settings{hint}"),
+        )
     }
 
     pub fn allow_only(methods: &'static str) -> Problem {
@@ -91,7 +107,11 @@ impl Problem {
 
     /// Says which of a batch's ids it is about.
     pub fn at(self, index: usize) -> Problem {
-        Problem { detail: format!("ids[{index}]: {}", self.detail).into(), ..self }
+        Problem {
+            detail: format!("ids[{index}]: {}", self.detail).into(),
+            index: Some(index),
+            ..self
+        }
     }
 
     pub fn append_to(&self, out: &mut Vec<u8>) {

@@ -32,7 +32,7 @@ impl From<&[u8]> for Key {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadKey {
-    #[error("the key has {given} parts, and the table's has {expected}")]
+    #[error("the table's key has {expected} part(s), not {given}")]
     Parts { given: usize, expected: usize },
     #[error("the key must be {0}")]
     Type(Cow<'static, str>),

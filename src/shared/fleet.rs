@@ -103,7 +103,7 @@ impl Shared {
             Err(error) => {
                 if report {
                     tracing::warn!(
-                        error = format!("{error:#}"),
+                        %error,
                         "can't reach the shared tier; going on without it"
                     );
                 }

@@ -17,7 +17,7 @@ use twox_hash::XxHash3_64;
 use self::link::{Link, Target};
 pub use self::rows::Claim;
 use crate::cache::{Cache, Table};
-use crate::config::{Mode, SharedSettings};
+use crate::config::SharedSettings;
 use crate::db::{Coverage, Identity};
 use crate::guard::Breaker;
 
@@ -90,7 +90,7 @@ impl Shared {
         // With whole-table coverage, a feed's marks need not move when the table changes.
         table.shape.coverage != Coverage::Table
             && !table.rules().settings.local_only
-            && table.listing.gate.mode() != Mode::Bypass
+            && !table.is_bypassed()
             && self.link.load().is_some()
     }
 

@@ -12,7 +12,7 @@ use crate::clock::Time;
 use crate::db::{Coverage, settings_digest};
 use crate::key::{Key, KeyFormat, KeyList};
 use crate::store::{Kept, Life};
-use crate::warm::{self, Source};
+use crate::warm::Source;
 
 /// The snapshot's keys, kept until it is known whether its rows hold.
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl Restored {
         if self.has_rows() {
             cache.trail.set_position(header.position);
             cache.barrier.inherit(past(header.confirmed_ms));
-            cache.store.set_reserved(warm::filters_bytes(cache));
+            cache.reserve_step();
         }
 
         let tables: Vec<_> = self.tables.iter().map(|saved| saved.table.clone()).collect();
@@ -102,8 +102,9 @@ impl Restored {
     pub fn into_sources(self, cache: &Cache) -> HashMap<String, Source> {
         let source = |saved: Remembered| {
             let table = cache.table(&saved.name).filter(|_| !saved.all.is_empty())?;
-            let holds =
-                saved.table.is_some_and(|old| !old.is_unproven() && !old.flushed_since(Time(1)));
+            let holds = saved
+                .table
+                .is_some_and(|old| !old.is_unproven() && !old.flushed_since(Time::LONG_AGO));
             let keys = if holds {
                 saved.expired
             } else if saved.format == table.shape.key {
@@ -135,11 +136,11 @@ impl Remembered {
         // A feed's position knows its own database, wherever that has moved to.
         let trusted = entry.is_some() && (same_database || shape.coverage == Coverage::Keys);
         let table = cache.table(&name).filter(|table| trusted && table.shape == shape);
-        if let Some((table, filter)) =
-            table.as_ref().zip(filter).filter(|(table, _)| table.wants_filter())
+        if let Some((table, filter)) = table.as_ref().zip(filter)
+            && table.wants_filter()
+            && cache.filter_fits(table, filter.bits.len())
         {
-            let fits = filter.bits.len() <= cache.guard.settings().cache.max_bytes / 4;
-            fits.then(|| table.filter.restore(filter));
+            table.filter.restore(filter);
         }
         Remembered {
             name,

@@ -34,7 +34,7 @@ pub struct JobReport {
     pub rows: u64,
     /// A guess at the rows that there are to read.
     pub total: u64,
-    /// Why it ended early.
+    /// Why it is paused, or ended early.
     pub detail: Option<String>,
 }
 

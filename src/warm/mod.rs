@@ -1,7 +1,6 @@
 //! Loads rows before anyone asks for them, and scans keys for the filters.
 
 mod job;
-mod pages;
 mod scan;
 
 use std::collections::HashMap;
@@ -11,15 +10,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::future::{join, join_all};
 
 pub use self::job::{Job, JobReport, JobState, Jobs, MAX_RUNNING};
-pub use self::pages::Background;
-use self::pages::{Page, Stopped};
 use self::scan::Scan;
-pub use self::scan::{filters_bytes, keep_filters, reserve};
-use crate::batch::{Loader, MAX_BATCH, sort_out};
+pub use self::scan::keep_filters;
+use crate::batch::{Loader, MAX_BATCH};
 use crate::cache::{Filled, Found, Offer, Table};
 use crate::clock::Time;
 use crate::config::{Warm, WarmChoice};
 use crate::db::{Purpose, Query};
+use crate::fetch::{Background, Page, Stopped, sort_out};
 use crate::key::{Key, KeyList};
 use crate::shared::{Claim, Shared};
 use crate::store::Origin;

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::pages::{Background, Stopped};
 use crate::absent::filter_bytes;
 use crate::cache::{Cache, Table};
 use crate::clock::Time;
 use crate::config::FilterMode;
 use crate::db::{Cursor, Fetched, Purpose};
+use crate::fetch::{Background, Stopped};
 use crate::guard::Demand;
 
 const LEAST_CAPACITY: usize = 2048;
@@ -42,8 +42,7 @@ impl<'a> Scan<'a> {
     pub async fn begin(source: Background<'a>, keys: usize) -> Option<Scan<'a>> {
         let Background { cache, table, .. } = source;
         let capacity = (keys + keys / 4).max(LEAST_CAPACITY);
-        let others = filters_bytes(cache).saturating_sub(table.filter.bytes());
-        let fits = others + filter_bytes(capacity) <= cache.guard.settings().cache.max_bytes / 4;
+        let fits = cache.filter_fits(table, filter_bytes(capacity));
         if !table.filter_aside.swap(!fits, Relaxed) && !fits {
             tracing::warn!(
                 table = table.name(),
@@ -63,7 +62,7 @@ impl<'a> Scan<'a> {
             progress: Progress::After(None),
         };
         table.filter.begin_scan(capacity, scan.began);
-        reserve(cache).await;
+        cache.reserve_for_filters().await;
         Some(scan)
     }
 
@@ -104,25 +103,6 @@ impl<'a> Scan<'a> {
 impl Drop for Scan<'_> {
     fn drop(&mut self) {
         self.source.table.filter.end_scan(self.began, false);
-    }
-}
-
-pub fn filters_bytes(cache: &Cache) -> usize {
-    cache.tables().iter().map(|table| table.filter.bytes()).sum()
-}
-
-/// Filters take their memory from the rows', a little at a time so that no reader waits for it.
-pub async fn reserve(cache: &Cache) {
-    loop {
-        let (wanted, store) = (filters_bytes(cache), cache.store.stats());
-        let step = wanted.min(
-            store.reserved_bytes + store.max_bytes.saturating_sub(store.used_bytes) + (64 << 10),
-        );
-        cache.store.set_reserved(step);
-        if step == wanted {
-            return;
-        }
-        tokio::task::yield_now().await;
     }
 }
 

@@ -4,6 +4,19 @@ use crate::prelude::*;
 
 const STATE: &str = "tables/goods/feed/state";
 
+every_database!(
+    async fn feed_that_nobody_reads_dozes_until_a_read_rouses_it(engine: Engine) {
+        let db = Database::with_goods(engine, 1).await;
+        let rig = Rig::start(&db, "feed.poll_interval = '1s'").await;
+        rig.cache("goods", [1]).await;
+        rig.wait_for("tables/goods/feed/dozing", true).await;
+        db.rename(1, "new").await;
+        rig.goods(1).await.assert_success();
+        rig.wait_for("tables/goods/feed/dozing", false).await;
+        rig.wait_for_name("goods/1", Some("new")).await;
+    }
+);
+
 every_server!(
     async fn silent_feed_keeps_entries_fresh_for_ten_seconds_only(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;

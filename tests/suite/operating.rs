@@ -151,10 +151,14 @@ sqlite!(
         };
         assert_mentions(
             &warm("\u{feff}ID\r\n2\r\n\r\n5\r\n77\r\n").await.unwrap(),
-            &["2 rows for 3 ids"],
+            &["2 row(s) for 3 id(s)"],
         );
         rig.goods(5).await.assert_row("item 5", Source::Hit);
-        assert_mentions(&warm("1\r\n\r\nthree\r\n").await.unwrap_err(), &["line 3", "integer"]);
+        assert_mentions(
+            &warm("1\r\n\r\nthree\r\n").await.unwrap_err(),
+            &["line 3", "three", "integer"],
+        );
+        assert_mentions(&warm("77").await.unwrap_err(), &["none of the ids", "77"]);
     }
 
     async fn a_connection_past_the_limit_is_told_so(engine: Engine) {

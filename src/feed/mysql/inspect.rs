@@ -76,7 +76,9 @@ pub(super) async fn following(
         return none("views, and tables that live in memory or elsewhere, are not in the binlog");
     }
     if !table.flag(0) {
-        return none("start the server with log_bin and binlog_format = ROW");
+        return none(&format!(
+            "start the server with log_bin and binlog_format = ROW, and {RIGHTS}"
+        ));
     }
     if following.replica && !table.flag(2) {
         return none("this replica doesn't log what it replays: turn on log_replica_updates");

@@ -16,20 +16,27 @@ BEGIN
     CREATE SEQUENCE seawall.head MINVALUE 0;
     FOR n IN 0..3 LOOP
       EXECUTE format('CREATE TABLE seawall.log_%s (xid bigint NOT NULL, at timestamptz NOT NULL,
-                      tag int NOT NULL, old text, new text) WITH (autovacuum_enabled = off)', n);
+                      tag int NOT NULL, keys text) WITH (autovacuum_enabled = off)', n);
       EXECUTE format('CREATE INDEX ON seawall.log_%s (xid)', n);
       EXECUTE format('CREATE SEQUENCE seawall.lap_%s MINVALUE 0', n);
     END LOOP;
     -- A first entry, so that a reader always has one to recognise this log by.
-    INSERT INTO seawall.log_0 VALUES (pg_current_xact_id()::text::bigint, now(), -1);
+    INSERT INTO seawall.log_0 VALUES (txid_current(), now(), -1);
     EXECUTE format('CREATE FUNCTION seawall.installation() RETURNS text LANGUAGE sql STABLE AS %L',
                    format('SELECT %L', '{version} ' || gen_random_uuid()));
   END IF;
 END
 $install$;
 
+-- These two are inlined into the triggers, and so are read under a writer's search path.
 CREATE OR REPLACE FUNCTION seawall.head() RETURNS int LANGUAGE sql
-AS $$ SELECT coalesce(pg_catalog.pg_sequence_last_value('seawall.head'), 0)::int $$;
+AS $$ SELECT coalesce(pg_catalog.pg_sequence_last_value('seawall.head'), 0)::pg_catalog.int4 $$;
+
+-- Unlike random(), it leaves alone the numbers that a writer has seeded.
+CREATE OR REPLACE FUNCTION seawall.is_sampled() RETURNS boolean LANGUAGE sql AS $$
+  SELECT pg_catalog.int4eq(0, pg_catalog.int4and(1023,
+           pg_catalog.interval_hash(pg_catalog.timestamptz_mi(pg_catalog.clock_timestamp(), 'epoch'))))
+$$;
 
 CREATE OR REPLACE FUNCTION seawall.laps() RETURNS bigint[] LANGUAGE plpgsql AS $$
 BEGIN
@@ -106,8 +113,8 @@ $$;
 --
 -- An insert's lock tells tidy() that its segment has a writer, but only if that was still the head
 -- once the lock was held. If not, the segment may have been sealed, and the entry is written again.
-CREATE OR REPLACE FUNCTION seawall.follow_up(segment int, tag int, old text, new text) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION seawall.follow_up(segment int, tag int, keys text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
   thousands int := coalesce(nullif(current_setting('seawall.thousands', true), ''), '0')::int + 1;
 BEGIN
@@ -115,12 +122,11 @@ BEGIN
   IF thousands >= 100 THEN
     -- Past some 100,000 rows, a transaction logs one entry for the whole table and no more.
     PERFORM set_config('seawall.bulk_' || tag, 'on', true);
-    segment := NULL; old := NULL; new := NULL;
+    segment := NULL; keys := NULL;
   END IF;
   WHILE segment IS DISTINCT FROM seawall.head() LOOP
     segment := seawall.head();
-    EXECUTE format('INSERT INTO seawall.log_%s VALUES (pg_current_xact_id()::text::bigint, now(), $1, $2, $3)', segment)
-      USING tag, old, new;
+    EXECUTE format('INSERT INTO seawall.log_%s VALUES (txid_current(), now(), $1, $2)', segment) USING tag, keys;
   END LOOP;
 END
 $$;
@@ -179,7 +185,7 @@ END
 $$;
 
 -- Gives what was committed since the position `previous`, as rows of these kinds:
---   change     a tag, and the old and the new key; with neither, the whole table has changed
+--   change     a tag, and the old key's values followed by the new one's; or NULL for the whole table
 --   redefined  the place in `tables` of one that is no longer as `definitions` says
 --   gap        entries may have been missed
 --   replica    whether it is receiving and replaying, and how far it has got with each
@@ -242,7 +248,7 @@ BEGIN
     IF n = last_seen[1] AND unread = laps_before[n + 1] THEN
       gap := seawall.witness(n, last_seen[2]) IS DISTINCT FROM last_seen;
     END IF;
-    RETURN QUERY SELECT 'change', tag, old, new FROM seawall.entries(n, low, high, late) WHERE tag = ANY (tags);
+    RETURN QUERY SELECT 'change', tag, keys, NULL FROM seawall.entries(n, low, high, late) WHERE tag = ANY (tags);
     newest := seawall.witness(n, high - 1);
     IF newest[2] >= coalesce(witness[2], 0) THEN
       witness := newest;
@@ -261,5 +267,5 @@ BEGIN
 END
 $$;
 
-REVOKE ALL ON FUNCTION seawall.laps, seawall.head, seawall.tidy, seawall.follow_up, seawall.witness, seawall.entries FROM PUBLIC;
+REVOKE ALL ON FUNCTION seawall.laps, seawall.head, seawall.is_sampled, seawall.tidy, seawall.follow_up, seawall.witness, seawall.entries FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION seawall.installation, seawall.type_version, seawall.definition, seawall.poll TO PUBLIC;

@@ -11,7 +11,7 @@ use twox_hash::XxHash3_64;
 use super::{
     Feed, INSTALL_ADVICE, Logged, Polled, Sink, Step, Wanted, logged_places, plans_tagged, report,
 };
-use crate::cache::{Change, Mark, Position};
+use crate::cache::{Mark, Position};
 use crate::db::postgres::Postgres;
 use crate::db::{Coverage, DbError, Dialect, Following, Name, Plan, Session, TextRow};
 
@@ -102,12 +102,14 @@ impl Feed for TriggerLog {
             match row.text(0) {
                 "change" => {
                     for (index, plan) in plans_tagged(plans, row.text(1)) {
-                        match (row.get(2), row.get(3)) {
-                            (None, None) => sink(index, Change::Everything),
-                            (old, new) => {
-                                report(sink, index, plan, logged(plan, old), logged(plan, new))
-                            }
-                        }
+                        let values = row
+                            .get(2)
+                            .and_then(|json| serde_json::from_str::<Vec<&RawValue>>(json).ok());
+                        let (old, new) = values
+                            .as_deref()
+                            .map(|values| values.split_at(values.len() / 2))
+                            .unzip();
+                        report(sink, index, plan, logged(plan, old), logged(plan, new));
                     }
                 }
                 "redefined" => polled.redefined.push(row.number(1)),
@@ -146,11 +148,8 @@ impl Feed for TriggerLog {
                     .collect::<Vec<_>>()
                     .join(", ")
             };
-            let again = format!(
-                "SELECT json_build_array({}), json_build_array({})",
-                of("($1)"),
-                of("($2)")
-            );
+            let again =
+                format!("SELECT pg_catalog.json_build_array({}, {})", of("($1)"), of("($2)"));
             let mut sql = fill(
                 include_str!("table.sql"),
                 &[
@@ -214,9 +213,8 @@ impl TriggerLog {
     }
 }
 
-fn logged(plan: &Plan, json: Option<&str>) -> Logged {
-    let Some(json) = json else { return Logged::Nothing };
-    let Ok(values) = serde_json::from_str::<Vec<&RawValue>>(json) else { return Logged::Unknown };
+fn logged(plan: &Plan, values: Option<&[&RawValue]>) -> Logged {
+    let Some(values) = values else { return Logged::Unknown };
     let part = |place: usize| match values.get(place)?.get() {
         "null" => None,
         raw => Some(serde_json::from_str::<String>(raw).map_or(Cow::from(raw), Cow::from)),

@@ -13,7 +13,8 @@ BEGIN
   END LOOP;
   IF NOT EXISTS (SELECT FROM pg_proc WHERE pronamespace = 'seawall'::regnamespace AND proname ~ '^changed_\d+$') THEN
     DROP FUNCTION IF EXISTS seawall.poll, seawall.entries, seawall.witness, seawall.definition, seawall.type_version,
-                            seawall.follow_up, seawall.tidy, seawall.laps, seawall.head, seawall.installation;
+                            seawall.follow_up, seawall.tidy, seawall.laps, seawall.head, seawall.is_sampled,
+                            seawall.installation;
     DROP TABLE IF EXISTS seawall.log_{n};
     DROP SEQUENCE IF EXISTS seawall.lap_{n};
     DROP SEQUENCE IF EXISTS seawall.head;

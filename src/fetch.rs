@@ -1,13 +1,17 @@
-//! Background reads of a table: behind live misses, inside the budget, and at a bounded rate of rows.
+//! Runs a table's queries through the guard: for misses, and for background work, which goes
+//! behind them and at a bounded rate of rows.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::batch;
-use crate::cache::{Cache, Table};
+use hashbrown::HashMap;
+
+use crate::cache::{Cache, Found, Table};
 use crate::clock::Time;
-use crate::db::{self, Cursor, DbError, Fault, Fetched, Plan, Purpose, Query};
+use crate::db::{self, Cursor, DbError, Fault, Fetched, Plan, Purpose, Query, Unreadable};
 use crate::guard::{Demand, Permit};
+use crate::key::Key;
 
 const PAUSE: Duration = Duration::from_millis(200);
 const PAGE_BYTES: usize = 1 << 20;
@@ -64,11 +68,11 @@ impl<'a> Background<'a> {
         loop {
             let (permit, plan) = self.admit(rows).await?;
             let began = self.cache.clock.now();
-            match batch::fetch(self.cache, self.table, permit, &query(&plan, slow)).await {
+            match fetch(self.cache, self.table, permit, &query(&plan, slow)).await {
                 Ok(fetched) => return Ok(Page { fetched, began }),
                 Err(_) if self.table.is_retired() => return Err(Stopped::Retired),
                 Err(error) if error.fault == Fault::Slow && slow < 4 => slow += 1,
-                Err(error) if matches!(error.fault, Fault::Unreachable | Fault::NoAnswer) => {}
+                Err(error) if error.fault.is_lost() => {}
                 Err(error) => return Err(error.into()),
             }
             tokio::time::sleep(PAUSE).await;
@@ -103,4 +107,63 @@ impl<'a> Background<'a> {
             .await
             .map_or(0, |row| row.number(0)))
     }
+}
+
+pub async fn fetch(
+    cache: &Cache,
+    table: &Table,
+    permit: Permit,
+    query: &Query<'_>,
+) -> Result<Fetched, DbError> {
+    table.stats().queries.fetch_add(1, Relaxed);
+    let result = cache.guard.run(permit, &table.listing.gate, cache.guard.pool.fetch(query)).await;
+    match &result {
+        Ok(fetched) if query.purpose != Purpose::Scan => table.note_rows(fetched),
+        Ok(_) => {}
+        Err(error) => {
+            tracing::debug!(table = table.name(), %error, "a query failed");
+            if error.fault == Fault::Schema {
+                // If the table has changed, the waiters will ask again of its successor.
+                table.in_doubt.store(true, Relaxed);
+                cache.barrier.wait(cache.clock.now(), cache.guard.timeout() / 4).await;
+            }
+        }
+    }
+    result
+}
+
+/// Matches a result's rows to the keys that were asked, in their order.
+pub fn sort_out(
+    table: &Table,
+    keys: Vec<Key>,
+    fetched: &Fetched,
+    began: Time,
+) -> Vec<(Key, Found)> {
+    let rules = table.rules();
+    let places: HashMap<&Key, usize> = keys.iter().zip(0..).collect();
+    let place = |record: &crate::db::Record| {
+        record.asked.map(|asked| asked as usize).or_else(|| places.get(&record.key).copied())
+    };
+    let mut found = vec![Found::Absent { settled: true }; keys.len()];
+    for record in &fetched.records {
+        let Some(index) = place(record).filter(|index| *index < keys.len()) else { continue };
+        found[index] = match (&found[index], fetched.shared_row(record)) {
+            (Found::Absent { .. }, Ok(row)) => Found::Row {
+                own: (record.key != keys[index]).then(|| record.key.clone()),
+                life: rules.life(&row, began),
+                row,
+                as_of: record.settled.then_some(began),
+                shared: false,
+            },
+            (Found::Absent { .. }, Err(unreadable)) => Found::Failed(unreadable.into()),
+            _ => Found::Failed(Unreadable::Duplicate.into()),
+        };
+    }
+    for index in fetched.uncommitted.iter().filter_map(place) {
+        if let Some(Found::Absent { settled }) = found.get_mut(index) {
+            *settled = false;
+        }
+    }
+    drop(places);
+    keys.into_iter().zip(found).collect()
 }
