@@ -71,12 +71,15 @@ pub async fn ask(redis: &Service, command: &str) -> String {
     let client = redis::Client::open(format!("redis://127.0.0.1:{}", redis.port())).unwrap();
     let config =
         redis::AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
-    let mut link = client.get_multiplexed_async_connection_with_config(&config).await.unwrap();
-    let reply = redis::Cmd::new()
-        .arg(command.split(' ').collect::<Vec<_>>())
-        .query_async::<redis::Value>(&mut link)
-        .await;
-    format!("{reply:?}")
+    // A Sentinel closes connections as it fails over, so an error is a reply too.
+    let reply = async {
+        let mut link = client.get_multiplexed_async_connection_with_config(&config).await?;
+        redis::Cmd::new()
+            .arg(command.split(' ').collect::<Vec<_>>())
+            .query_async::<redis::Value>(&mut link)
+            .await
+    };
+    format!("{:?}", reply.await)
 }
 
 /// Waits until the tier holds this many rows. They are written in the background.
