@@ -2,6 +2,9 @@
 //!
 //! `cargo bench --bench memory -- [MIB]`, on Linux. It fails if a peak is over the bound.
 
+#[path = "../src/allocator.rs"]
+mod allocator;
+
 use std::ops::Range;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
@@ -11,7 +14,7 @@ use seawall::clock::Clock;
 use seawall::store::{Life, Limits, Origin, Policy, Store};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::BySize = allocator::BySize;
 
 const BOUND: f64 = 1.25;
 /// Each scenario writes this many times the store's size.

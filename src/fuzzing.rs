@@ -1,4 +1,4 @@
-//! What `fuzz/` calls. Each function panics if an invariant breaks.
+//! What `.ci/fuzz` calls. Each function panics if an invariant breaks.
 
 use std::sync::Arc;
 
@@ -105,7 +105,7 @@ mod tests {
     use crate::testing::seeded;
 
     /// Written by the binary, for `sqlite://x` and table `t`. It must open in every later version.
-    const VERSION_1: &[u8] = include_bytes!("../fuzz/corpus/snapshot/version-1");
+    const VERSION_1: &[u8] = include_bytes!("snapshot/released/version-1");
 
     #[test]
     fn a_version_1_snapshot_opens_whole() {

@@ -24,7 +24,8 @@ use crate::{audit, disk, snapshot, upkeep, warm};
 /// For the admin and probe listeners.
 const OPERATOR_CONNECTIONS: usize = 256;
 /// The longest that an admin request, such as a snapshot, may take.
-const OPERATOR_PATIENCE: Duration = Duration::from_secs(600);
+const ADMIN_PATIENCE: Duration = Duration::from_secs(300);
+const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 /// Serving begins after this even if the feed is still replaying what came after the snapshot.
 const REPLAY_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -122,14 +123,15 @@ impl Sidecar {
             move || cache.guard.timeout(),
             draining.clone(),
         ));
-        let probes = probes.map(|server| (server, admin::probe_router(state.clone())));
-        for (server, router) in
-            [(operators, admin::router(state.clone()))].into_iter().chain(probes)
+        let probes =
+            probes.map(|server| (server, admin::probe_router(state.clone()), PROBE_PATIENCE));
+        for (server, router, patience) in
+            [(operators, admin::router(state.clone()), ADMIN_PATIENCE)].into_iter().chain(probes)
         {
             servers.spawn(server.serve(
                 TowerToHyperService::new(router),
                 OPERATOR_CONNECTIONS,
-                || OPERATOR_PATIENCE,
+                move || patience,
                 draining.clone(),
             ));
         }

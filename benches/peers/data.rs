@@ -10,7 +10,8 @@ pub const MILLION: u64 = 1_000_000;
 pub async fn database(engine: Engine) -> Database {
     let mut database = Database::start(engine).await;
     let options = database.pick(
-        &["--shared_buffers=2GB", "--max_wal_size=8GB", "--autovacuum=off"][..],
+        &["--shared_buffers=2GB", "--min_wal_size=80MB", "--max_wal_size=8GB", "--autovacuum=off"]
+            [..],
         &["--innodb-buffer-pool-size=2G", "--innodb-log-file-size=512M"],
         &[],
     );

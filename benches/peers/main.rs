@@ -1,6 +1,8 @@
 //! Seawall beside its peers, in one run. `benches/run` installs them; `docs/performance.md` has
 //! the method and the current figures. All load goes to loopback, for a few seconds at a time.
 
+#[path = "../../src/allocator.rs"]
+mod allocator;
 mod data;
 mod fleet;
 mod footprint;
@@ -21,7 +23,7 @@ use futures_util::future::LocalBoxFuture;
 
 // The baselines in this binary get the allocator that Seawall has.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::BySize = allocator::BySize;
 
 type Scenario = (&'static str, fn() -> LocalBoxFuture<'static, ()>);
 

@@ -10,7 +10,7 @@ use crate::hits::ROWS;
 use crate::misses::SERVERS;
 use crate::report::{heading, ms, percentile, row};
 use crate::servers::Seawall;
-use crate::support::database::{ADMIN, Database, READER};
+use crate::support::database::{Database, READER};
 use crate::support::proxy::{Protocol, Proxy, Traffic};
 use crate::support::sql::Connection;
 use crate::support::{millis, seconds};
@@ -83,7 +83,7 @@ async fn rehearse(database: &mut Database, fault: &str) -> [f64; 6] {
     };
     let director = async {
         tokio::time::sleep(seconds(2)).await;
-        let hogs = inflict(database, &proxy, fault).await;
+        let mut hogs = inflict(database, &proxy, fault).await;
         let (began, resident) = (Instant::now(), seawall.server.process.resident_bytes());
         while began.elapsed() < seconds(14) {
             breaker_open.set(seawall.client.status("database/breaker").await == "open");
@@ -92,11 +92,19 @@ async fn rehearse(database: &mut Database, fault: &str) -> [f64; 6] {
         let growth =
             (seawall.server.process.resident_bytes() as f64 - resident as f64) / f64::from(1 << 20);
         breaker_open.set(false);
-        drop(hogs);
         match fault {
             "stopped" => database.resume().await,
             "frozen" => database.server().thaw(),
-            _ => proxy.stop_delaying(),
+            "slowed" => proxy.stop_delaying(),
+            _ => drop(
+                hogs[0]
+                    .run(database.pick(
+                        "alter role reader connection limit -1",
+                        "set global max_connections = 60",
+                        "",
+                    ))
+                    .await,
+            ),
         }
         let back = Instant::now();
         seawall.client.wait_for("level", "normal").await;
@@ -125,16 +133,18 @@ async fn inflict(database: &mut Database, proxy: &Proxy, fault: &str) -> Vec<Con
         "frozen" => database.server().freeze(),
         "slowed" => proxy.delay(None, 2500..=4000),
         _ => {
-            // The sidecar's own connections are cut and held off until their places are taken.
-            proxy.delay(None, 300..=300);
-            for _ in 0..2 {
-                proxy.cut();
-                tokio::time::sleep(millis(50)).await;
-                while let Ok(hog) = Connection::open(&database.url(ADMIN)).await {
-                    hogs.push(hog);
-                }
+            // More than the lowest limit that MariaDB takes.
+            for _ in 0..12 {
+                hogs.push(database.connect().await);
             }
-            proxy.stop_delaying();
+            hogs[0]
+                .run(database.pick(
+                    "alter role reader connection limit 0",
+                    "set global max_connections = 10",
+                    "",
+                ))
+                .await;
+            proxy.cut();
         }
     }
     hogs

@@ -16,5 +16,6 @@ WITH RECURSIVE
     (0, 'womenswear', 'Linen dress'), (1, 'phones', 'Phone case'), (2, 'books', 'Tide atlas'),
     (3, 'garden', 'Watering can'), (4, 'tools', 'Claw hammer'))
 INSERT INTO goods (id, sku, name, category, price_cents, stock)
-SELECT n, printf('SKU-%06d', n), item || ' no. ' || n, category, 199 + n * 37 % 9800, n * 13 % 500
+SELECT n, printf('SKU-%06d', n) AS sku, item || ' no. ' || n AS name, category,
+       199 + n * 37 % 9800 AS price_cents, n * 13 % 500 AS stock
 FROM numbers JOIN kinds ON place = n % 5;

@@ -8,7 +8,6 @@ import unittest
 from pathlib import Path
 
 import yaml
-
 from demo import ROOT, SEAWALL, running
 
 CONFIG = ROOT / "config"

@@ -65,6 +65,8 @@ impl Connection {
         let link =
             rusqlite::Connection::open_with_flags(&path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         link.busy_timeout(timeout)?;
+        // In KiB. Rows that matter are in the store, and their pages in the kernel's cache.
+        link.pragma_update(None, "cache_size", -512)?;
         Ok(Connection { link: Arc::new(Mutex::new(link)), path, file, timeout })
     }
 
