@@ -15,9 +15,10 @@ BEGIN
     DROP FUNCTION IF EXISTS seawall.poll, seawall.entries, seawall.witness, seawall.definition, seawall.type_version,
                             seawall.follow_up, seawall.tidy, seawall.laps, seawall.head, seawall.is_sampled,
                             seawall.installation;
-    DROP TABLE IF EXISTS seawall.log_{n};
+    -- In the order in which a poll locks them, or each could wait for the other.
     DROP SEQUENCE IF EXISTS seawall.lap_{n};
     DROP SEQUENCE IF EXISTS seawall.head;
+    DROP TABLE IF EXISTS seawall.log_{n};
     BEGIN
       DROP SCHEMA seawall;
     EXCEPTION WHEN dependent_objects_still_exist THEN
