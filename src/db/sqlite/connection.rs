@@ -62,11 +62,18 @@ impl Connection {
         } else {
             OpenFlags::SQLITE_OPEN_READ_ONLY
         };
+        let target = path.clone();
+        // The pragma reads the schema, so it waits for a writer's lock as a statement does.
+        let opened = spawn_blocking(move || {
+            let flags = access | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+            let link = rusqlite::Connection::open_with_flags(target, flags)?;
+            link.busy_timeout(timeout)?;
+            // In KiB. Rows that matter are in the store, and their pages in the kernel's cache.
+            link.pragma_update(None, "cache_size", -512)?;
+            Ok::<_, rusqlite::Error>(link)
+        });
         let link =
-            rusqlite::Connection::open_with_flags(&path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-        link.busy_timeout(timeout)?;
-        // In KiB. Rows that matter are in the store, and their pages in the kernel's cache.
-        link.pragma_update(None, "cache_size", -512)?;
+            opened.await.map_err(|error| DbError::new(Fault::Unreachable, error.to_string()))??;
         Ok(Connection { link: Arc::new(Mutex::new(link)), path, file, timeout })
     }
 
