@@ -37,6 +37,7 @@ mod flight;
 pub mod fuzzing;
 mod guard;
 mod http;
+pub mod in_flight;
 mod key;
 mod read;
 mod row;

@@ -222,6 +222,7 @@ fn needing_restart(old: &Settings, new: &Settings) -> Vec<&'static str> {
         ("admin.listen", old.admin.listen == new.admin.listen),
         ("probe_listen", old.probe_listen == new.probe_listen),
         ("max_client_connections", old.max_client_connections == new.max_client_connections),
+        ("max_in_flight", old.max_in_flight == new.max_in_flight),
         ("data_dir", old.data_dir == new.data_dir),
         ("the database in database.url", old.database.url.place() == new.database.url.place()),
         ("cache.policy", old.cache.policy == new.cache.policy),

@@ -59,6 +59,11 @@ pub fn render(status: &Status) -> String {
         memory.used_bytes as f64,
     );
     all.one("memory_max_bytes", "The max_memory setting.", memory.max_bytes as f64);
+    all.one(
+        "memory_in_flight_bytes",
+        "Set aside for connections, requests, answers and loads.",
+        memory.in_flight_bytes as f64,
+    );
     all.one("evictions_total", "Entries dropped to make room.", memory.evictions as f64);
     all.one("expirations_total", "Entries dropped for their age.", memory.expirations as f64);
 

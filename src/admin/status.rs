@@ -72,6 +72,8 @@ pub struct MemoryStatus {
     /// Rows and filters, with their overhead.
     pub used_bytes: usize,
     pub max_bytes: usize,
+    /// Set aside for connections, requests, answers and loads, out of `max_in_flight`.
+    pub in_flight_bytes: usize,
     pub entries: usize,
     pub evictions: u64,
     pub expirations: u64,
@@ -198,6 +200,7 @@ impl Status {
                 policy: settings.cache.policy.to_string(),
                 used_bytes: store.used_bytes,
                 max_bytes: store.max_bytes,
+                in_flight_bytes: cache.in_flight.used(),
                 entries: store.entries,
                 evictions: store.evictions,
                 expirations: store.expirations,

@@ -33,6 +33,7 @@ use crate::absent::NegativeCache;
 use crate::clock::{Clock, Time};
 use crate::db::Identity;
 use crate::guard::Guard;
+use crate::in_flight::InFlight;
 use crate::key::Key;
 use crate::stats::Histogram;
 use crate::store::Store;
@@ -42,6 +43,7 @@ pub struct Cache {
     pub started: Time,
     pub guard: Guard,
     pub store: Store,
+    pub in_flight: Arc<InFlight>,
     pub negative: NegativeCache,
     pub barrier: Barrier,
     pub latency: Histogram,
@@ -79,6 +81,7 @@ impl Cache {
             clock,
             guard,
             store: Store::new(settings.cache),
+            in_flight: Arc::new(InFlight::new(settings.max_in_flight)),
             negative: NegativeCache::new((memory / 16).clamp(256 << 10, 16 << 20)),
             barrier: Barrier::default(),
             latency: Histogram::default(),

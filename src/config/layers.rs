@@ -36,7 +36,7 @@ pub(super) type Entries = Vec<(String, Node)>;
 
 /// Settings outside any section. Other one-word `SEAWALL_` variables are not ours: Kubernetes
 /// makes `SEAWALL_PORT` and more for a service of that name.
-const TOP_LEVEL: [&str; 8] = [
+const TOP_LEVEL: [&str; 9] = [
     "listen",
     "data_dir",
     "token",
@@ -45,6 +45,7 @@ const TOP_LEVEL: [&str; 8] = [
     "allowed_hosts",
     "probe_listen",
     "max_client_connections",
+    "max_in_flight",
 ];
 
 impl Sources {

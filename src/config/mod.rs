@@ -25,6 +25,7 @@ pub struct Settings {
     pub admin: Listener,
     pub probe_listen: Option<Address>,
     pub max_client_connections: usize,
+    pub max_in_flight: usize,
     pub data_dir: PathBuf,
     pub database: DatabaseSettings,
     pub cache: Limits,

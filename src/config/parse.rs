@@ -7,6 +7,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytesize::ByteSize;
+
 use super::layers::Entries;
 use super::section::Section;
 use super::{
@@ -29,6 +31,7 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
         let admin = listener(&mut root.section("admin"), 7481, false);
         let probe_listen = root.parse("probe_listen");
         let max_client_connections = root.number("max_client_connections", 1..=1_000_000);
+        let max_in_flight = size(root, "max_in_flight", ByteSize::mib(36));
         let data_dir = root.text("data_dir").unwrap_or("data".into()).into();
         let cache = cache(root.section("cache"));
         let feed = feed(root.section("feed"));
@@ -42,6 +45,7 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
             admin,
             probe_listen,
             max_client_connections: max_client_connections.unwrap_or(10_000),
+            max_in_flight: max_in_flight.unwrap_or(144 << 20),
             data_dir,
             database: database?,
             cache,
@@ -103,12 +107,15 @@ fn database(mut section: Section<'_>) -> Option<DatabaseSettings> {
     })
 }
 
+fn size(section: &mut Section<'_>, name: &str, least: ByteSize) -> Option<usize> {
+    section.convert(name, "a size such as \"256MiB\"", |size: ByteSize| {
+        let bytes = usize::try_from(size.as_u64()).ok().filter(|_| size >= least);
+        bytes.ok_or_else(|| format!("must be at least {least}; give a unit, as in \"256MiB\""))
+    })
+}
+
 fn cache(mut section: Section<'_>) -> Limits {
-    let max_bytes = section.convert("max_memory", "a size such as \"256MiB\"", |size| {
-        let bytesize::ByteSize(bytes) = size;
-        let bytes = usize::try_from(bytes).ok().filter(|bytes| *bytes >= 64 << 10);
-        bytes.ok_or_else(|| "must be at least 64KiB; give a unit, as in \"256MiB\"".into())
-    });
+    let max_bytes = size(&mut section, "max_memory", ByteSize::kib(64));
     Limits {
         max_bytes: max_bytes.unwrap_or(256 << 20),
         max_entries: section.number("max_entries", 1..=u32::MAX as usize),

@@ -120,6 +120,13 @@ pub struct DatabaseUrl {
 }
 
 impl DatabaseUrl {
+    /// The file that a SQLite URL names.
+    pub fn file(&self) -> PathBuf {
+        let path = self.secret.expose().trim_start_matches("sqlite:");
+        let path = path.strip_prefix("//").unwrap_or(path).split('?').next().unwrap_or_default();
+        PathBuf::from(&*percent_encoding::percent_decode_str(path).decode_utf8_lossy())
+    }
+
     /// Which database it is, whoever logs in.
     pub fn place(&self) -> String {
         format!("{} {}", self.engine, self.shown.rsplit('@').next().unwrap_or_default())

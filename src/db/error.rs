@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{mysql, postgres};
+use sqlx::mysql::MySqlDatabaseError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -57,9 +57,10 @@ impl From<sqlx::Error> for DbError {
         let fault = match &error {
             sqlx::Error::Database(server) => {
                 let code = server.code().unwrap_or_default();
-                let fault = server
-                    .try_downcast_ref()
-                    .map_or_else(|| postgres::fault(&code, server.message()), mysql::fault);
+                let fault = server.try_downcast_ref().map_or_else(
+                    || postgres_fault(&code, server.message()),
+                    |mysql: &MySqlDatabaseError| mysql_fault(mysql.number(), &code),
+                );
                 return match fault {
                     // The server's words would quote the key or the value.
                     Fault::Input | Fault::Data => {
@@ -74,5 +75,45 @@ impl From<sqlx::Error> for DbError {
             _ => Fault::Unreachable,
         };
         DbError::new(fault, error.to_string())
+    }
+}
+
+impl From<mysql_async::Error> for DbError {
+    fn from(error: mysql_async::Error) -> DbError {
+        match error {
+            mysql_async::Error::Server(error) => {
+                DbError::new(mysql_fault(error.code, &error.state), error.message)
+            }
+            other => DbError::new(Fault::Unreachable, other.to_string()),
+        }
+    }
+}
+
+fn postgres_fault(code: &str, message: &str) -> Fault {
+    match (code.get(..2).unwrap_or_default(), code) {
+        (_, "57014" | "55P03") | ("40", _) => Fault::Slow,
+        // ltree calls a bad value a syntax error, or too long a name.
+        (_, "42601" | "42622") if message.contains("ltree") || message.contains("label") => {
+            Fault::Input
+        }
+        (_, "42501") => Fault::Denied,
+        (_, "22P02" | "22P05" | "22007" | "22008") => Fault::Input,
+        ("28" | "3D", _) => Fault::Login,
+        ("42" | "3F" | "0A" | "55", _) => Fault::Schema,
+        ("21" | "22" | "23" | "54" | "P0" | "XX", _) => Fault::Data,
+        _ => Fault::Unreachable,
+    }
+}
+
+fn mysql_fault(number: u16, state: &str) -> Fault {
+    match (number, state.get(..2).unwrap_or_default()) {
+        (1205 | 1213 | 1317 | 1969 | 3024, _) => Fault::Slow,
+        (1203 | 1226, _) => Fault::Unreachable,
+        (1044 | 1045 | 1049 | 1130 | 1698 | 3159, _) => Fault::Login,
+        (1142 | 1143 | 1227 | 1370, _) => Fault::Denied,
+        (1525, _) => Fault::Input,
+        (1267 | 1270 | 1271 | 1300 | 1366 | 3854 | 3988, _) | (_, "21" | "22") => Fault::Data,
+        (1052 | 1347 | 1356 | 1412 | 1449, _) | (_, "42" | "3D") => Fault::Schema,
+        _ => Fault::Unreachable,
     }
 }

@@ -3,8 +3,10 @@
 //! Every query is one message in the text protocol, with its keys as escaped literals. That makes
 //! it one round trip, lets its timeout travel with it, and leaves nothing on a pooled connection.
 
+pub mod connect;
 mod error;
 mod fetch;
+pub mod identity;
 pub mod mysql;
 mod plan;
 mod pool;
@@ -12,6 +14,7 @@ pub mod postgres;
 mod query;
 mod schema;
 mod session;
+mod set_up;
 pub mod sqlite;
 mod value;
 
@@ -19,12 +22,12 @@ use async_trait::async_trait;
 
 pub use self::error::{DbError, Fault};
 pub use self::fetch::{Fetched, Record, Unreadable};
+pub use self::identity::Identity;
 pub use self::plan::{Plan, settings_digest};
 pub use self::pool::{Injected, Pool};
 pub use self::query::{Cursor, Purpose, Query};
 pub use self::schema::{
-    Cascade, Column, Coverage, Following, Identity, Name, Relation, Shape, Source, UniqueKey,
-    find_name,
+    Cascade, Column, Coverage, Following, Name, Relation, Shape, Source, UniqueKey, find_name,
 };
 pub use self::session::{Cell, Row, Session, TextRow};
 pub use self::value::ValueKind;
@@ -61,8 +64,6 @@ pub trait Dialect: Sync {
     fn after(&self, columns: &[&str], literals: &[String]) -> String {
         format!("({}) > ({})", columns.join(", "), literals.join(", "))
     }
-
-    async fn identity(&self, session: &mut Session) -> Result<Identity, DbError>;
 
     /// The tables and views that `source` could mean, the nearest first.
     async fn candidates(

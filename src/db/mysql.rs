@@ -1,63 +1,13 @@
 //! The dialect of MySQL and MariaDB.
 
-use std::str::FromStr;
-use std::time::Duration;
-
 use async_trait::async_trait;
-use sqlx::ConnectOptions;
-use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError};
 
 use super::{
-    Column, DbError, Dialect, Fault, Identity, Name, Relation, Session, Source, TextRow, UniqueKey,
-    ValueKind,
+    Column, DbError, Dialect, Fault, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
 };
 use crate::key::{Comparison, KeyKind};
 
 pub struct MySql;
-
-/// Expressions that together tell one server from another.
-pub const SERVER_IDENTITY: &str = "@@server_id, @@hostname, @@datadir /*!50708 , @@server_uuid */";
-
-pub(super) async fn connect(url: &str) -> Result<MySqlConnection, DbError> {
-    // `set_up` makes these settings, so that nothing in the URL can change what a row's text means.
-    let options = MySqlConnectOptions::from_str(url)?
-        .pipes_as_concat(false)
-        .no_engine_substitution(false)
-        .timezone(None)
-        .set_names(false);
-    Ok(options.disable_statement_logging().connect().await?)
-}
-
-pub(super) async fn set_up(session: &mut Session, timeout: Duration) -> Result<(), DbError> {
-    // Each server skips the other's version comment: MariaDB ignores those for MySQL 5.7 and later.
-    let sql = format!(
-        "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', autocommit = 1,
-             sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, lock_wait_timeout = {}
-             /*!50708 , max_execution_time = {} */ /*M! , max_statement_time = {:.3} */;
-         SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
-        timeout.as_secs() + 1,
-        timeout.as_millis(),
-        timeout.as_secs_f64(),
-    );
-    session.run(&sql, |_, _| {}).await
-}
-
-pub(super) fn fault(error: &MySqlDatabaseError) -> Fault {
-    fault_of(error.number(), error.code().unwrap_or_default())
-}
-
-pub fn fault_of(number: u16, state: &str) -> Fault {
-    match (number, state.get(..2).unwrap_or_default()) {
-        (1205 | 1213 | 1317 | 1969 | 3024, _) => Fault::Slow,
-        (1203 | 1226, _) => Fault::Unreachable,
-        (1044 | 1045 | 1049 | 1130 | 1698 | 3159, _) => Fault::Login,
-        (1142 | 1143 | 1227 | 1370, _) => Fault::Denied,
-        (1525, _) => Fault::Input,
-        (1267 | 1270 | 1271 | 1300 | 1366 | 3854 | 3988, _) | (_, "21" | "22") => Fault::Data,
-        (1052 | 1347 | 1356 | 1412 | 1449, _) | (_, "42" | "3D") => Fault::Schema,
-        _ => Fault::Unreachable,
-    }
-}
 
 impl MySql {
     /// The condition for this table's rows in an `information_schema` view.
@@ -174,14 +124,6 @@ impl Dialect for MySql {
         pairs.fold(String::new(), |rest, (column, literal)| match rest.as_str() {
             "" => format!("{column} > {literal}"),
             _ => format!("({column} > {literal} OR ({column} = {literal} AND {rest}))"),
-        })
-    }
-
-    async fn identity(&self, session: &mut Session) -> Result<Identity, DbError> {
-        let about = format!("SELECT CONCAT_WS(' ', {SERVER_IDENTITY}, @@port, DATABASE())");
-        Ok(Identity {
-            database: session.row(&about).await?.text(0).into(),
-            instance: String::new(),
         })
     }
 

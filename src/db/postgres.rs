@@ -1,61 +1,13 @@
 //! PostgreSQL's dialect.
 
-use std::str::FromStr;
-use std::time::Duration;
-
 use async_trait::async_trait;
-use sqlx::ConnectOptions;
-use sqlx::postgres::{PgConnectOptions, PgConnection};
 
 use super::{
-    Column, DbError, Dialect, Fault, Identity, Name, Relation, Session, Source, TextRow, UniqueKey,
-    ValueKind,
+    Column, DbError, Dialect, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
 };
 use crate::key::{Comparison, KeyKind};
 
 pub struct Postgres;
-
-pub(super) async fn connect(url: &str) -> Result<PgConnection, DbError> {
-    // PgBouncer refuses `extra_float_digits` at start-up.
-    let mut options = PgConnectOptions::from_str(url)?.extra_float_digits(None);
-    if options.get_application_name().is_none() {
-        options = options.application_name("seawall");
-    }
-    Ok(options.disable_statement_logging().connect().await?)
-}
-
-/// The settings that our queries rely on, where this server's defaults differ. All are local to
-/// the message's transaction, so none stays on a pooler's connection.
-pub(super) async fn prelude(session: &mut Session, timeout: Duration) -> Result<String, DbError> {
-    let differing = "SELECT fix FROM (VALUES
-        (current_setting('default_transaction_isolation') = 'read committed',
-            'SET TRANSACTION ISOLATION LEVEL READ COMMITTED'),
-        (current_setting('TimeZone') = 'UTC', 'SET LOCAL TimeZone = UTC'),
-        (current_setting('DateStyle') LIKE 'ISO%', 'SET LOCAL DateStyle = ISO'),
-        (current_setting('IntervalStyle') = 'postgres', 'SET LOCAL IntervalStyle = postgres'),
-        (current_setting('bytea_output') = 'hex', 'SET LOCAL bytea_output = hex'),
-        (current_setting('extra_float_digits')::int > 0, 'SET LOCAL extra_float_digits = 1')
-        ) setting (fine, fix) WHERE NOT fine";
-    let fixes: String =
-        session.rows(differing).await?.iter().flat_map(|row| [row.text(0), ";"]).collect();
-    Ok(format!("{fixes}SET LOCAL statement_timeout = {};", timeout.as_millis()))
-}
-
-pub(super) fn fault(code: &str, message: &str) -> Fault {
-    match (code.get(..2).unwrap_or_default(), code) {
-        (_, "57014" | "55P03") | ("40", _) => Fault::Slow,
-        // ltree calls a bad value a syntax error, or too long a name.
-        (_, "42601" | "42622") if message.contains("ltree") || message.contains("label") => {
-            Fault::Input
-        }
-        (_, "42501") => Fault::Denied,
-        (_, "22P02" | "22P05" | "22007" | "22008") => Fault::Input,
-        ("28" | "3D", _) => Fault::Login,
-        ("42" | "3F" | "0A" | "55", _) => Fault::Schema,
-        ("21" | "22" | "23" | "54" | "P0" | "XX", _) => Fault::Data,
-        _ => Fault::Unreachable,
-    }
-}
 
 impl Postgres {
     /// An expression for the table's oid, which fails if the table is gone.
@@ -129,21 +81,6 @@ impl Dialect for Postgres {
 
     fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String {
         format!("({}) seawall_asked ({}) CROSS JOIN", super::values(rows), columns.join(", "))
-    }
-
-    async fn identity(&self, session: &mut Session) -> Result<Identity, DbError> {
-        let cluster = match session.row("SELECT system_identifier FROM pg_control_system()").await {
-            Err(error) if matches!(error.fault, Fault::Denied | Fault::Schema) => {
-                TextRow::default()
-            }
-            cluster => cluster?,
-        };
-        let about = "SELECT concat_ws(' ', current_setting('port'), current_database()), pg_postmaster_start_time()";
-        let about = session.row(about).await?;
-        Ok(Identity {
-            database: format!("{} {}", cluster.text(0), about.text(0)),
-            instance: about.text(1).into(),
-        })
     }
 
     async fn candidates(

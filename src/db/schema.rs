@@ -9,14 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::ValueKind;
 use crate::key::{KeyFormat, KeyKind};
 
-/// Which database a session has reached, by whatever address.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Identity {
-    pub database: String,
-    /// Tells it from a copy of itself, where `database` can't.
-    pub instance: String,
-}
-
 /// A `source` setting taken apart.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Source {

@@ -9,7 +9,7 @@ use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Either, Executor, Row as _};
 
-use super::{DbError, Dialect, mysql, postgres, sqlite};
+use super::{DbError, Dialect, connect, set_up, sqlite};
 use crate::config::{DatabaseUrl, Engine};
 
 /// A session whose query was dropped is in no known state: drop it too.
@@ -117,21 +117,21 @@ impl Session {
         timeout: Duration,
         write: bool,
     ) -> Result<Session, DbError> {
-        let (text, limit) = (url.secret.expose(), timeout.mul_f32(0.9));
+        let limit = timeout.mul_f32(0.9);
         within(timeout, async {
             let driver = match url.engine {
-                Engine::Postgres => Driver::Postgres(postgres::connect(text).await?),
-                Engine::MySql => Driver::MySql(mysql::connect(text).await?),
+                Engine::Postgres => Driver::Postgres(connect::postgres(url).await?),
+                Engine::MySql => Driver::MySql(connect::mysql(url).await?),
                 Engine::Sqlite => {
-                    Driver::Sqlite(sqlite::Connection::open(text, limit, write).await?)
+                    Driver::Sqlite(sqlite::Connection::open(url.file(), limit, write).await?)
                 }
             };
             let mut session = Session { driver, prelude: String::new(), timeout };
             match url.engine {
                 Engine::Postgres => {
-                    session.prelude = postgres::prelude(&mut session, limit).await?
+                    session.prelude = set_up::postgres_prelude(&mut session, limit).await?
                 }
-                Engine::MySql => mysql::set_up(&mut session, limit).await?,
+                Engine::MySql => set_up::mysql(&mut session, limit).await?,
                 Engine::Sqlite => {}
             }
             Ok(session)

@@ -11,7 +11,7 @@ use super::{Link, Polled, Startup, Unfit, examine};
 use crate::cache::{Cache, Change, Entry, Mark, Position, Table};
 use crate::clock::Time;
 use crate::config::Settings;
-use crate::db::{Coverage, DbError, Fault, Plan};
+use crate::db::{Coverage, DbError, Fault, Identity, Plan};
 use crate::guard::Rate;
 
 /// However many readers wait at the barrier. With its burst, no second sees over 1,000.
@@ -297,7 +297,7 @@ async fn connect(cache: &Cache) -> Result<Link, DbError> {
 }
 
 async fn identify(cache: &Cache, Link { session, .. }: &mut Link) -> Result<(), DbError> {
-    cache.identity.store(Some(Arc::new(session.dialect().identity(session).await?)));
+    cache.identity.store(Some(Arc::new(Identity::of(session).await?)));
     Ok(())
 }
 

@@ -112,7 +112,7 @@ impl Link {
         let session = Session::open(url, LEAST_TIMEOUT.max(*timeout)).await?;
         let feed: Box<dyn Feed> = match url.engine {
             Engine::Postgres => Box::<postgres::TriggerLog>::default(),
-            Engine::MySql => Box::new(mysql::Binlog::new(url.secret.clone())),
+            Engine::MySql => Box::new(mysql::Binlog::new(url.clone())),
             Engine::Sqlite => Box::<sqlite::TriggerLog>::default(),
         };
         Ok(Link { session, feed })

@@ -154,6 +154,14 @@ impl Process {
         }
     }
 
+    /// The most that has been resident since it started. Only Linux keeps this figure.
+    pub fn peak_resident_bytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let peak = peak.unwrap_or_else(|| panic!("the process has died:\n{}", self.log()));
+        peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+    }
+
     pub fn resident_bytes(&self) -> u64 {
         let ps = Command::new("ps").args(["-o", "rss=", "-p", &self.id().to_string()]).output();
         String::from_utf8_lossy(&ps.unwrap().stdout).trim().parse::<u64>().unwrap() * 1024

@@ -162,11 +162,24 @@ impl Rig {
 
     /// Starts the real binary, which [`Rig::clock`] doesn't reach, and waits until it has settled.
     pub async fn serve_binary(&mut self) {
+        self.serve_binary_under("").await;
+    }
+
+    /// As [`Rig::serve_binary`], under the limits that these arguments of `ulimit` set.
+    pub async fn serve_binary_under(&mut self, limits: &str) {
         let ports = [Port::reserve(), Port::reserve()];
         let [address, admin] = ports.each_ref().map(|port| format!("127.0.0.1:{}", port.number));
         self.configure(&format!("listen = {address:?}\nadmin.listen = {admin:?}"));
         let log = self.folder().join("sidecar.log");
-        let mut process = Process::spawn(&mut self.command(&["serve"]), &log, Signal::KILL);
+        let mut command = self.command(&["serve"]);
+        if !limits.is_empty() {
+            let mut shell = Command::new("/bin/sh");
+            shell.current_dir(self.folder()).env_clear();
+            shell.args(["-c", &format!("ulimit {limits} && exec \"$@\""), "sh"]);
+            shell.arg(command.get_program()).args(command.get_args());
+            command = shell;
+        }
+        let mut process = Process::spawn(&mut command, &log, Signal::KILL);
         for port in &ports {
             process.wait_for_port(port.number).await;
         }

@@ -49,10 +49,11 @@ pub struct SqliteRow<'a> {
 }
 
 impl Connection {
-    pub async fn open(url: &str, timeout: Duration, write: bool) -> Result<Connection, DbError> {
-        let path = url.trim_start_matches("sqlite:");
-        let path = path.strip_prefix("//").unwrap_or(path).split('?').next().unwrap_or_default();
-        let path = PathBuf::from(&*percent_encoding::percent_decode_str(path).decode_utf8_lossy());
+    pub async fn open(
+        path: PathBuf,
+        timeout: Duration,
+        write: bool,
+    ) -> Result<Connection, DbError> {
         let file = file_identity(&path);
         if file.is_none() {
             return Err(DbError::new(Fault::Login, format!("there is no file {}", path.display())));

@@ -2,15 +2,11 @@
 
 mod connection;
 
-use std::path::Path;
-
 use async_trait::async_trait;
 
-use self::connection::file_identity;
-pub(super) use self::connection::{Connection, SqliteRow};
+pub(super) use self::connection::{Connection, SqliteRow, file_identity};
 use super::{
-    Column, DbError, Dialect, Identity, Name, Relation, Session, Source, TextRow, UniqueKey,
-    ValueKind,
+    Column, DbError, Dialect, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
 };
 use crate::key::{Comparison, KeyKind};
 
@@ -86,15 +82,6 @@ impl Dialect for Sqlite {
     fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String {
         let (columns, values) = (columns.join(", "), super::values(rows));
         format!("(WITH asked ({columns}) AS ({values}) SELECT * FROM asked) CROSS JOIN")
-    }
-
-    async fn identity(&self, session: &mut Session) -> Result<Identity, DbError> {
-        let file = session.row("SELECT file FROM pragma_database_list").await?;
-        let created = Path::new(file.text(0)).metadata().and_then(|file| file.created()).ok();
-        Ok(Identity {
-            database: format!("{:?} {created:?}", file_identity(file.text(0).as_ref())),
-            instance: String::new(),
-        })
     }
 
     async fn candidates(

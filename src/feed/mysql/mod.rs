@@ -13,14 +13,14 @@ use self::inspect::Replication;
 use self::stream::{Place, Stream};
 use super::{Feed, Polled, Sink};
 use crate::cache::Position;
-use crate::config::Secret;
-use crate::db::mysql::SERVER_IDENTITY;
+use crate::config::DatabaseUrl;
+use crate::db::identity::SERVER_IDENTITY;
 use crate::db::{DbError, Following, Name, Plan, Session, TextRow};
 
 const REPLICATION_CHECK: Duration = Duration::from_millis(500);
 
 pub(super) struct Binlog {
-    url: Secret,
+    url: DatabaseUrl,
     server: Option<Server>,
     stream: Option<Stream>,
     replication: Option<(Instant, Replication)>,
@@ -36,7 +36,7 @@ struct Server {
 }
 
 impl Binlog {
-    pub fn new(url: Secret) -> Binlog {
+    pub fn new(url: DatabaseUrl) -> Binlog {
         Binlog { url, server: None, stream: None, replication: None }
     }
 

@@ -1,23 +1,19 @@
 //! The replication connection, and how far it has been read.
 
-use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use mysql_async::binlog::EventType;
 use mysql_async::binlog::events::{Event, RotateEvent};
-use mysql_async::{BinlogStream, BinlogStreamRequest, ClientIdentity, Conn, OptsBuilder, SslOpts};
-use percent_encoding::percent_decode_str;
+use mysql_async::{BinlogStream, BinlogStreamRequest};
 use serde::{Deserialize, Serialize};
-use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use twox_hash::XxHash3_64;
 
 use super::Server;
 use super::events::Reader;
 use crate::cache::{Mark, Position};
-use crate::config::Secret;
-use crate::db::{DbError, Fault, TextRow, mysql};
+use crate::config::DatabaseUrl;
+use crate::db::{DbError, Fault, TextRow, connect};
 
 /// The longest wait for an event that is known to exist.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -61,11 +57,7 @@ impl From<mysql_async::Error> for Broken {
             mysql_async::Error::Server(error) if error.code == LOST_POSITION => {
                 Broken::LostPosition
             }
-            mysql_async::Error::Server(error) => Broken::Other(DbError::new(
-                mysql::fault_of(error.code, &error.state),
-                error.message,
-            )),
-            other => Broken::Other(DbError::new(Fault::Unreachable, other.to_string())),
+            other => Broken::Other(other.into()),
         }
     }
 }
@@ -80,7 +72,7 @@ fn unless_lost<T>(result: Result<T, Broken>) -> Result<Option<T>, DbError> {
 }
 
 impl Stream {
-    pub async fn open(url: &Secret, server: &Server, at: Place) -> Result<Stream, DbError> {
+    pub async fn open(url: &DatabaseUrl, server: &Server, at: Place) -> Result<Stream, DbError> {
         let gone =
             || DbError::new(Fault::Unreachable, "the binlog was reset while it was being opened");
         unless_lost(Stream::connect(url, server, at).await)?.ok_or_else(gone)
@@ -88,7 +80,7 @@ impl Stream {
 
     /// `None` if the log that `from` belongs to is not this server's, or is gone.
     pub async fn resume(
-        url: &Secret,
+        url: &DatabaseUrl,
         server: &Server,
         from: &Position,
         end: &Place,
@@ -101,13 +93,13 @@ impl Stream {
             .filter(|stream| stream.position() == *from))
     }
 
-    async fn connect(url: &Secret, server: &Server, place: Place) -> Result<Stream, Broken> {
-        let options = options(url.expose(), server.uses_tls).map_err(Broken::Other)?;
+    async fn connect(url: &DatabaseUrl, server: &Server, place: Place) -> Result<Stream, Broken> {
         let request = async {
             // The server drops a replica when another gives the same id.
             let request = BinlogStreamRequest::new(fastrand::u32(1 << 30..));
             let request = request.with_filename(place.file.as_bytes()).with_pos(place.offset);
-            Conn::new(options).await?.get_binlog_stream(request).await
+            let connection = connect::binlog(url, server.uses_tls).await.map_err(Broken::Other)?;
+            Ok::<_, Broken>(connection.get_binlog_stream(request).await?)
         };
         let events = tokio::time::timeout(PATIENCE, request)
             .await
@@ -172,39 +164,4 @@ impl Stream {
         };
         Ok(next.map_err(|_| Broken::Other(DbError::no_answer()))?.ok_or_else(ended)??)
     }
-}
-
-/// The same server, user and TLS as the other connections, for this other driver.
-fn options(text: &str, uses_tls: bool) -> Result<OptsBuilder, DbError> {
-    let given = MySqlConnectOptions::from_str(text)?;
-    let url =
-        url::Url::parse(text).map_err(|error| DbError::new(Fault::Login, error.to_string()))?;
-    let file = |names: [&str; 2]| {
-        let (_, path) = url.query_pairs().find(|(name, _)| names.contains(&name.as_ref()))?;
-        Some(PathBuf::from(path.as_ref()).into())
-    };
-    let mode = given.get_ssl_mode();
-    let identity = file(["sslcert", "ssl-cert"]).zip(file(["sslkey", "ssl-key"]));
-    let tls = SslOpts::default()
-        .with_root_certs(file(["sslca", "ssl-ca"]).into_iter().collect())
-        .with_client_identity(
-            identity.map(|(certificate, key)| ClientIdentity::new(certificate, key)),
-        )
-        .with_danger_accept_invalid_certs(!matches!(
-            mode,
-            MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity
-        ))
-        .with_danger_skip_domain_validation(!matches!(mode, MySqlSslMode::VerifyIdentity));
-    let required = !matches!(mode, MySqlSslMode::Disabled | MySqlSslMode::Preferred);
-    Ok(OptsBuilder::default()
-        .ip_or_hostname(given.get_host().trim_matches(['[', ']']))
-        .tcp_port(given.get_port())
-        .socket(given.get_socket().map(|path| path.to_string_lossy()))
-        .prefer_socket(false)
-        .user(Some(given.get_username()))
-        .pass(url.password().map(|password| percent_decode_str(password).decode_utf8_lossy()))
-        .ssl_opts((uses_tls || required).then_some(tls))
-        .max_allowed_packet(Some(1 << 30))
-        // Heartbeats let the server notice a sidecar that is gone. The other has MariaDB send its own events as they are.
-        .init(vec!["SET @master_heartbeat_period = 30000000000, @source_heartbeat_period = 30000000000, @mariadb_slave_capability = 4"]))
 }

@@ -1,0 +1,39 @@
+//! The settings that our queries rely on, whatever the server's defaults are.
+
+use std::time::Duration;
+
+use super::{DbError, Session};
+
+/// The settings that our queries rely on, where this server's defaults differ. All are local to
+/// the message's transaction, so none stays on a pooler's connection.
+pub(super) async fn postgres_prelude(
+    session: &mut Session,
+    timeout: Duration,
+) -> Result<String, DbError> {
+    let differing = "SELECT fix FROM (VALUES
+        (current_setting('default_transaction_isolation') = 'read committed',
+            'SET TRANSACTION ISOLATION LEVEL READ COMMITTED'),
+        (current_setting('TimeZone') = 'UTC', 'SET LOCAL TimeZone = UTC'),
+        (current_setting('DateStyle') LIKE 'ISO%', 'SET LOCAL DateStyle = ISO'),
+        (current_setting('IntervalStyle') = 'postgres', 'SET LOCAL IntervalStyle = postgres'),
+        (current_setting('bytea_output') = 'hex', 'SET LOCAL bytea_output = hex'),
+        (current_setting('extra_float_digits')::int > 0, 'SET LOCAL extra_float_digits = 1')
+        ) setting (fine, fix) WHERE NOT fine";
+    let fixes: String =
+        session.rows(differing).await?.iter().flat_map(|row| [row.text(0), ";"]).collect();
+    Ok(format!("{fixes}SET LOCAL statement_timeout = {};", timeout.as_millis()))
+}
+
+pub(super) async fn mysql(session: &mut Session, timeout: Duration) -> Result<(), DbError> {
+    // Each server skips the other's version comment: MariaDB ignores those for MySQL 5.7 and later.
+    let sql = format!(
+        "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', autocommit = 1,
+             sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, lock_wait_timeout = {}
+             /*!50708 , max_execution_time = {} */ /*M! , max_statement_time = {:.3} */;
+         SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
+        timeout.as_secs() + 1,
+        timeout.as_millis(),
+        timeout.as_secs_f64(),
+    );
+    session.run(&sql, |_, _| {}).await
+}

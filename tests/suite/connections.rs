@@ -1,0 +1,1 @@
+//! Clients that are many, slow or stalled.

@@ -1,0 +1,1 @@
+//! Freshness and uniqueness are claimed only where they are proved.

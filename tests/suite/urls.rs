@@ -1,0 +1,1 @@
+//! Database URLs in the forms that other tools give them.
