@@ -1,5 +1,6 @@
 //! Settings: their shape here, their names and defaults in `parse`, their sources in `layers`.
 
+pub mod database_url;
 mod layers;
 mod parse;
 mod section;
@@ -14,9 +15,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::database_url::DatabaseUrl;
 pub use self::layers::Sources;
 pub use self::section::Problems;
-pub use self::values::{Address, DatabaseUrl, Engine, Secret, Ttl};
+pub use self::values::{Address, Engine, Secret, Ttl};
 use crate::store::Limits;
 
 #[derive(Clone, Debug)]

@@ -12,8 +12,8 @@ use bytesize::ByteSize;
 use super::layers::Entries;
 use super::section::Section;
 use super::{
-    Address, DatabaseSettings, DegradeSettings, FeedSettings, Listener, Problems, Secret, Settings,
-    SharedSettings, TableSettings, Ttl, TtlRule, Warm, WarmChoice,
+    Address, DatabaseSettings, DatabaseUrl, DegradeSettings, FeedSettings, Listener, Problems,
+    Secret, Settings, SharedSettings, TableSettings, Ttl, TtlRule, Warm, WarmChoice,
 };
 use crate::store::Limits;
 
@@ -92,14 +92,14 @@ fn listener(section: &mut Section<'_>, port: u16, may_be_anonymous: bool) -> Lis
 
 fn database(mut section: Section<'_>) -> Option<DatabaseSettings> {
     section.require("url", ": set it, DATABASE_URL or --database-url");
-    let url = section.secret_with("url", str::parse);
+    let url = section.secret_with("url", str::parse::<DatabaseUrl>);
     let max_connections = section.number("max_connections", 1..=1000).unwrap_or(8);
     let max_queries_per_second = section.number("max_queries_per_second", RATE).unwrap_or(2000);
     let max_rows_per_second = section.number("max_rows_per_second", RATE).unwrap_or(2_000_000);
     let timeout =
         section.duration("timeout", 10 * MILLISECOND..=600 * SECOND).unwrap_or(2 * SECOND);
     Some(DatabaseSettings {
-        url: url?,
+        url: url?.with_timeout(timeout),
         max_connections,
         max_queries_per_second,
         max_rows_per_second,

@@ -1,6 +1,6 @@
 use super::*;
 
-const CLEAN: &str = "[database]\nurl = \"postgres://u:hunter2@db/shop?sslpassword=hunter2\"\n[cache]\npolicy = \"allkeys-lru\"\nmax_memory = \"64MiB\"\n[tables.goods]\nttl = \"2h\"\n";
+const CLEAN: &str = "[database]\nurl = \"postgres://u:hunter2@db/shop?password=hunter2\"\n[cache]\npolicy = \"allkeys-lru\"\nmax_memory = \"64MiB\"\n[tables.goods]\nttl = \"2h\"\n";
 
 fn problems(text: &str) -> String {
     Settings::from_toml(text).unwrap_err().to_string()

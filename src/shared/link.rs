@@ -38,6 +38,9 @@ impl Target {
             rest.split('?').next().and_then(|place| place.rfind('@')).map_or(0, |at| at + 1),
         );
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        if place.contains('#') {
+            bail!("it can't have a # part; for a private authority, add ?ca=FILE");
+        }
         let mut path = place.split('/').filter(|part| !part.is_empty());
         let mut target = Target {
             scheme: scheme.split('+').next().unwrap_or_default().replace("valkey", "redis"),
@@ -105,8 +108,13 @@ impl Target {
         let info: InfoDict = redis::cmd("INFO").arg("server").query_async(&mut seed).await?;
         let master =
             match info.get::<String>("redis_mode").or_else(|| info.get("server_mode")).as_deref() {
-                Some("cluster") => return self.cluster().await,
                 Some("sentinel") => self.ask_sentinel(&mut seed).await?,
+                // A mistyped database number is taken for a master's name, and must not mean 0.
+                _ if self.master.is_some() => {
+                    bail!("the server is no Sentinel, so the URL can't name a master")
+                }
+                Some("cluster") if self.database != "0" => bail!("a Cluster has only database 0"),
+                Some("cluster") => return self.cluster().await,
                 _ => host.into(),
             };
         Ok(Link::Single(self.open(&master, &self.login, &self.database).await?))
