@@ -174,3 +174,85 @@ sqlite!(
         outcome(rig.command(&["status"])).await.unwrap_err();
     }
 );
+
+/// Tables as frameworks make them, by name and columns.
+const SECRET_TABLES: &[(&str, &str)] = &[
+    ("django_session", "session_key varchar(40) primary key, session_data text, expire_date date"),
+    ("authtoken_token", "`key` varchar(40) primary key, created date, user_id integer"),
+    ("sessions", "id varchar(40) primary key, user_id integer, ip_address text, payload text"),
+    ("rails_sessions", "id integer primary key, session_id varchar(40), data text"),
+    ("Session", "id varchar(40) primary key, `sessionToken` text, `userId` text"),
+    ("Account", "id varchar(40) primary key, access_token text, refresh_token text"),
+    ("SPRING_SESSION", "`PRIMARY_ID` char(36) primary key, `SESSION_ID` char(36)"),
+    ("personal_access_tokens", "id integer primary key, name text, token text"),
+    ("invitations", "`inviteToken` varchar(40) primary key, email text"),
+    ("api_keys", "`key` varchar(40) primary key"),
+];
+
+const ORDINARY_TABLES: &[(&str, &str)] = &[
+    ("talk_sessions", "id integer primary key, title text, starts_at date, user_id integer"),
+    ("tokens", "id integer primary key, symbol text"),
+    ("chats", "id integer primary key, token_count integer, total_tokens integer, secretary text"),
+    (
+        "users",
+        "id integer primary key, `passwordHash` text, `ApiKey` text, password_changed_at date",
+    ),
+];
+
+/// Runs `init`, and gives the file that it wrote.
+async fn init(db: &Database, arguments: &[&str]) -> String {
+    let folder = TempDir::new().unwrap();
+    let mut init = seawall(folder.path());
+    init.env("DATABASE_URL", db.url(READER)).args(["init", "-o", "seawall.toml"]).args(arguments);
+    outcome(init).await.unwrap();
+    let mut check = seawall(folder.path());
+    check.env("DATABASE_URL", db.url(READER)).args(["check", "--config", "seawall.toml"]);
+    outcome(check).await.unwrap();
+    std::fs::read_to_string(folder.path().join("seawall.toml")).unwrap()
+}
+
+/// The columns of each table that a file serves.
+fn offered(file: &str) -> Value {
+    let settings: Value = toml::from_str(file).unwrap();
+    let tables = settings["tables"].as_object().unwrap();
+    tables.iter().map(|(name, table)| (name.clone(), table["columns"].clone())).collect()
+}
+
+every_database!(
+    async fn init_leaves_out_secrets_and_keeps_what_only_sounds_like_one(engine: Engine) {
+        let db = Database::start(engine).await;
+        for (name, columns) in SECRET_TABLES.iter().chain(ORDINARY_TABLES) {
+            let sql = format!("create table `{name}` ({columns})");
+            db.run(&sql.replace('`', db.pick("\"", "`", "\""))).await;
+        }
+        let mut secret_tables = SECRET_TABLES.len();
+        if engine == Engine::Postgres {
+            db.run(&format!(
+                "create schema auth; create table auth.identities (id int primary key, email text);
+                 grant usage on schema auth to {READER}; grant select on auth.identities to {READER}"
+            ))
+            .await;
+            secret_tables += 1;
+        }
+
+        let file = init(&db, &[]).await;
+        let ordinary = json!({
+            "talk_sessions": ["id", "title", "starts_at", "user_id"],
+            "tokens": ["id", "symbol"],
+            "chats": ["id", "token_count", "total_tokens", "secretary"],
+            "users": ["id", "password_changed_at"],
+        });
+        assert_eq!(offered(&file), ordinary);
+        assert_eq!(file.matches("# This one is left out, as").count(), secret_tables);
+
+        let named = ["--table", "django_session", "authtoken_token", "sessions", "api_keys"];
+        let file = init(&db, &named).await;
+        let without_secrets = json!({
+            "django_session": ["expire_date"],
+            "authtoken_token": ["created", "user_id"],
+            "sessions": ["user_id", "ip_address"],
+        });
+        assert_eq!(offered(&file), without_secrets);
+        assert_mentions(&file, &["each of its columns looks like a secret"]);
+    }
+);

@@ -1,5 +1,7 @@
 //! `seawall init`: a commented settings file for a database's tables.
 
+mod secrets;
+
 use std::fmt::Write as _;
 use std::io::Write as _;
 use std::path::PathBuf;
@@ -8,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use toml::Value;
 
-use crate::config::DatabaseUrl;
+use crate::config::{DatabaseUrl, Engine};
 use crate::db::{self, Name, Relation, Session};
 
 const PREAMBLE: &str = "\
@@ -31,14 +33,13 @@ max_queries_per_second = 2000    # a batch of misses is one query
 timeout = \"2s\"
 ";
 
-/// Columns with these in their names are left out until someone chooses to serve them.
-const SENSITIVE: [&str; 6] = ["password", "passwd", "secret", "token", "api_key", "private_key"];
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(url: &str, tables: Vec<String>, output: Option<PathBuf>) -> anyhow::Result<()> {
     let url: DatabaseUrl = url.parse().map_err(|why| anyhow!("--database-url: {why}"))?;
-    let mut session = Session::open(&url, Duration::from_secs(10))
-        .await
-        .with_context(|| format!("can't connect to {url}"))?;
+    let url = url.with_timeout(TIMEOUT);
+    let mut session =
+        Session::open(&url, TIMEOUT).await.with_context(|| format!("can't connect to {url}"))?;
     let mut names = Vec::new();
     for table in &tables {
         names.push(db::locate(&mut session, table).await?);
@@ -63,7 +64,13 @@ pub async fn run(url: &str, tables: Vec<String>, output: Option<PathBuf>) -> any
     for name in &names {
         let is_plain =
             db::locate(&mut session, &quoted(&name.table)).await.is_ok_and(|found| found == *name);
-        text += &section(&session.dialect().describe(&mut session, name).await?, is_plain);
+        // The URL's schema may be one tenant's, so the others' tables are not offered.
+        if tables.is_empty() && url.server().session.schemas.is_some() && !is_plain {
+            continue;
+        }
+        let relation = session.dialect().describe(&mut session, name).await?;
+        let withheld = secrets::table_reason(&relation, url.engine == Engine::Postgres);
+        text += &section(&relation, is_plain, withheld.filter(|_| tables.is_empty()));
     }
     let Some(path) = output else { return super::say(text.trim_end()) };
     let file =
@@ -84,7 +91,8 @@ fn quoted(part: &str) -> String {
     }
 }
 
-fn section(relation: &Relation, is_plain: bool) -> String {
+/// `withheld` is the reason to write the table commented out, if there is one.
+fn section(relation: &Relation, is_plain: bool, withheld: Option<&str>) -> String {
     let Name { schema, table } = &relation.name;
     let (name, source) = match is_plain {
         true => (table.clone(), quoted(table)),
@@ -104,7 +112,7 @@ fn section(relation: &Relation, is_plain: bool) -> String {
     lines.push(format!("key = [{}]", key_names.collect::<Vec<_>>().join(", ")));
     lines.push("columns = [".into());
     for column in &relation.columns {
-        let sensitive = SENSITIVE.iter().any(|word| column.name.to_lowercase().contains(word));
+        let sensitive = secrets::is_secret(column, relation);
         let (hide, note) =
             if sensitive { ("# ", "; left out, as it looks like a secret") } else { ("", "") };
         lines.push(format!(
@@ -115,9 +123,18 @@ fn section(relation: &Relation, is_plain: bool) -> String {
     }
     lines.push("]".into());
     lines.push("# ttl = \"1h\"                     # 60s with no change feed".into());
-    if key.is_none() {
+    let heading = if let Some(reason) = withheld {
+        Some(format!("# This one is left out, as {reason}:"))
+    } else if key.is_none() {
+        Some("# This one has no unique key to be served by:".into())
+    } else if relation.columns.iter().all(|column| secrets::is_secret(column, relation)) {
+        Some("# This one is left out, as each of its columns looks like a secret:".into())
+    } else {
+        None
+    };
+    if let Some(heading) = heading {
         lines.iter_mut().for_each(|line| line.insert_str(0, "# "));
-        lines.insert(0, "# This one has no unique key to be served by:".into());
+        lines.insert(0, heading);
     }
     format!("\n{}\n", lines.join("\n"))
 }
