@@ -192,4 +192,78 @@ mysql!(
         rig.assert_current("wide/-1", Some("new")).await;
         rig.get("wide/2").await.assert_row("old", Source::Hit);
     }
+
+    async fn swapped_table_is_described_again_however_the_statement_is_written(engine: Engine) {
+        let db = Database::with_goods(engine, 1).await;
+        db.run(
+            "create table spare (category integer default 7, name text, id integer primary key);
+             insert into spare (id, name) values (1, 'spare')",
+        )
+        .await;
+        let rig = Rig::start(&db, "").await;
+        let swap = r#"RENAME TABLE "goods" TO old, spare TO "goods", old TO spare"#;
+        let mut forms = vec![format!("/*migration*/ {swap}"), format!("/**/ {swap} /* done */")];
+        if db.is_mariadb() {
+            forms.push(format!("SET STATEMENT lock_wait_timeout = 9 FOR {swap}"));
+            forms.push(format!("/*M!100100 {swap} */"));
+        }
+
+        for (id, form) in (2..).zip(forms) {
+            db.run(&form).await;
+            rig.goods(1).strict().await.ok();
+            rig.settle().await;
+            rig.cache("goods", [1, id]).await;
+            db.rename(1, &format!("new {id}")).await;
+            db.run(&format!("insert into goods (id, name) values ({id}, 'added')")).await;
+            rig.assert_current("goods/1", Some(&format!("new {id}"))).await;
+            rig.goods(id).await.assert_name("added");
+        }
+    }
+
+    async fn binlog_filter_on_any_database_leaves_no_feed(engine: Engine) {
+        for option in ["--binlog-do-db=shop", "--binlog-ignore-db=other"] {
+            let db = with_options(engine, &[option]).await;
+            db.run("create database other").await;
+            let rig = Rig::start(&db, "").await;
+            rig.cache("goods", [1]).await;
+
+            db.run("use other; truncate shop.goods").await;
+            rig.assert_current("goods/1", None).await;
+            assert_eq!(rig.status("tables/goods/feed/coverage").await, "none", "{option}");
+        }
+    }
+
+    async fn table_that_a_replica_does_not_replay_has_no_feed(engine: Engine) {
+        let mut db = Database::with_goods(engine, 1).await;
+        db.create_goods("skipped", 1).await;
+        let mut replica = db.replica().await;
+        replica.options.push("--replicate-wild-ignore-table=shop.skip%".into());
+        replica.restart().await;
+        let rig = Rig::start(&replica, "tables = { goods = {}, skipped = {} }").await;
+
+        assert_eq!(rig.status("tables/skipped/feed/coverage").await, "none");
+        assert_eq!(rig.status("tables/goods/feed/coverage").await, "keys");
+    }
+
+    async fn statement_that_only_starts_like_a_harmless_one_is_followed(engine: Engine) {
+        let db = Database::with_goods(engine, 1).await;
+        db.run(
+            "create function restock() returns integer deterministic
+             begin update goods set name = 'restocked'; return 1; end",
+        )
+        .await;
+        let rig = Rig::start(&db, "").await;
+        rig.cache("goods", [1]).await;
+
+        if db.is_mariadb() {
+            db.run("set binlog_format = STATEMENT; analyze update goods set name = 'new'").await;
+            rig.assert_current("goods/1", Some("new")).await;
+        }
+        let mut writer = db.connect().await;
+        let copy = "set binlog_format = STATEMENT; create table copy select restock() as n";
+        // MySQL refuses it.
+        if writer.try_run(copy).await.is_ok() {
+            rig.assert_current("goods/1", Some("restocked")).await;
+        }
+    }
 );

@@ -1,14 +1,17 @@
 //! What each binlog event means for the served tables. What can't be understood flushes them.
 
+#[path = "statement.rs"]
+mod statement;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use mysql_async::binlog::events::{Event, EventData, RowsEventData, TableMapEvent};
 use mysql_async::binlog::row::BinlogRow;
 use mysql_async::binlog::value::BinlogValue;
 use mysql_async::{BinlogStream, Value};
-use regex::Regex;
 
+use self::statement::{Effect, Statement};
 use crate::cache::Change;
 use crate::db::{Cascade, Column, Name, Plan};
 use crate::feed::{Logged, Sink, report};
@@ -23,16 +26,6 @@ pub(super) struct Reader<'a> {
     plans: &'a [Arc<Plan>],
     sink: Sink<'a>,
     pub redefined: Vec<bool>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-enum Statement {
-    Commit,
-    Harmless,
-    /// It names the tables that it changes.
-    Definition,
-    /// It may change any table, through a trigger, a view or a function.
-    Other,
 }
 
 impl<'a> Reader<'a> {
@@ -57,31 +50,20 @@ impl<'a> Reader<'a> {
             Ok(Some(EventData::XidEvent(_) | EventData::XaPrepareLogEvent(_))) => return true,
             Ok(Some(EventData::RowsEvent(rows))) => match stream.get_tme(rows.table_id()) {
                 Some(table) => self.rows(&rows, table),
-                None => self.flush(false, |_| true),
+                None => self.flush(true, |_| true),
             },
             Ok(Some(EventData::QueryEvent(query))) => {
-                let sql = query.query().to_lowercase();
-                match classify(&sql) {
-                    Statement::Commit => return true,
-                    Statement::Harmless => {}
-                    Statement::Definition => self.flush(true, |name| mentions(&sql, name)),
-                    Statement::Other => {
-                        self.flush(sql.contains("alter") || sql.contains("/*!"), |_| true)
-                    }
+                let statement = Statement::new(query.query_raw());
+                match statement.effect() {
+                    Effect::Commit => return true,
+                    Effect::Harmless => {}
+                    Effect::Definition => self.flush(true, |name| statement.may_name(name)),
+                    Effect::Write => self.flush(false, |_| true),
+                    Effect::Unknown => self.flush(true, |_| true),
                 }
             }
-            Ok(
-                Some(
-                    EventData::ExecuteLoadQueryEvent(_)
-                    | EventData::IncidentEvent(_)
-                    | EventData::UnknownEvent,
-                )
-                | None,
-            )
-            | Err(_) => {
-                self.flush(true, |_| true);
-            }
-            Ok(Some(_)) => {}
+            Ok(Some(data)) if changes_nothing(&data) => {}
+            _ => self.flush(true, |_| true),
         }
         false
     }
@@ -262,47 +244,26 @@ fn is(table: &TableMapEvent<'_>, name: &Name) -> bool {
         && table.database_name_raw().eq_ignore_ascii_case(name.schema.as_bytes())
 }
 
-fn classify(sql: &str) -> Statement {
-    static FIRST_WORD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?s)^(?:\s|/\*[^!m].*?\*/|(?:#|--\s)[^\n]*\n?)*(\w*)").expect("valid")
-    });
-    match FIRST_WORD.captures(sql).and_then(|found| found.get(1)).map_or("", |word| word.as_str()) {
-        "commit" => Statement::Commit,
-        "begin" | "rollback" | "savepoint" | "release" | "xa" | "grant" | "revoke" | "analyze"
-        | "optimize" | "flush" => Statement::Harmless,
-        "create" | "alter" | "drop" | "rename" | "truncate" => Statement::Definition,
-        _ => Statement::Other,
-    }
-}
-
-/// A name that the statement's character set or quoting could disguise always counts.
-fn mentions(sql: &str, name: &Name) -> bool {
-    let words = || sql.split(|c: char| !c.is_alphanumeric() && c != '_');
-    let has = |name: &str| {
-        !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-            || words().any(|word| word.eq_ignore_ascii_case(name))
-    };
-    has(&name.table) || (has(&name.schema) && (has("database") || has("schema")))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn statements_are_sorted_by_what_they_could_change() {
-        for (sql, expected) in [
-            ("begin", Statement::Harmless),
-            ("/* migration 7 */ -- why\n alter table goods add x int", Statement::Definition),
-            ("/*!40000 alter table goods disable keys */", Statement::Other),
-            ("update goods set x = 1", Statement::Other),
-        ] {
-            assert_eq!(classify(sql), expected, "{sql}");
-        }
-        let goods = Name { schema: "shop".into(), table: "Goods".into() };
-        assert!(
-            mentions("truncate `shop`.`goods`", &goods) && mentions("drop database shop", &goods)
-        );
-        assert!(!mentions("create table shop.goods_archive (id int)", &goods));
-    }
+/// These events mark a place in the log, or set the scene for a later event that is judged itself.
+fn changes_nothing(event: &EventData<'_>) -> bool {
+    matches!(
+        event,
+        EventData::TableMapEvent(_)
+            | EventData::GtidEvent(_)
+            | EventData::AnonymousGtidEvent(_)
+            | EventData::PreviousGtidsEvent(_)
+            | EventData::RowsQueryEvent(_)
+            | EventData::IntvarEvent(_)
+            | EventData::RandEvent(_)
+            | EventData::UserVarEvent(_)
+            | EventData::BeginLoadQueryEvent(_)
+            | EventData::AppendBlockEvent(_)
+            | EventData::DeleteFileEvent(_)
+            | EventData::FormatDescriptionEvent(_)
+            | EventData::RotateEvent(_)
+            | EventData::StopEvent
+            | EventData::HeartbeatEvent
+            | EventData::TransactionContextEvent(_)
+            | EventData::ViewChangeEvent(_)
+    )
 }

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::Server;
 use crate::db::mysql::MySql;
-use crate::db::{Cascade, Cell, Coverage, DbError, Fault, Following, Name, Session};
+use crate::db::{Cascade, Cell, Coverage, DbError, Fault, Following, Name, Session, TextRow};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Replication {
@@ -19,15 +19,10 @@ pub(super) async fn replication(
     server: &Server,
     session: &mut Session,
 ) -> Result<Replication, DbError> {
-    let statement = match (server.is_mariadb, server.says_binary_log) {
-        (true, _) => "ALL SLAVES",
-        (false, true) => "REPLICA",
-        (false, false) => "SLAVE",
-    };
     // MariaDB's form has two more columns in front of the threads' states.
     let first = if server.is_mariadb { 12 } else { 10 };
     let mut state = Replication::None;
-    let sql = format!("SHOW /* seawall:feed */ {statement} STATUS");
+    let sql = replica_status(server);
     let shown = session.run(&sql, |_, channel| {
         let running =
             [first, first + 1].iter().all(|at| matches!(channel.cell(*at), Cell::Text(b"Yes")));
@@ -53,6 +48,56 @@ pub(super) async fn replication(
         Err(error) if error.fault == Fault::Denied => Ok(Replication::None),
         shown => shown.map(|()| state),
     }
+}
+
+fn replica_status(server: &Server) -> String {
+    let subject = match (server.is_mariadb, server.says_binary_log) {
+        (true, _) => "ALL SLAVES",
+        (false, true) => "REPLICA",
+        (false, false) => "SLAVE",
+    };
+    format!("SHOW /* seawall:feed */ {subject} STATUS")
+}
+
+/// For a table that its filters leave out, a replica has as good as stopped replaying.
+async fn may_skip_changes(
+    server: &Server,
+    session: &mut Session,
+    name: &Name,
+) -> Result<bool, DbError> {
+    // MariaDB shows these to anyone. MySQL has them in its status, in the same order.
+    let variables = "SELECT @@replicate_do_db, @@replicate_ignore_db, @@replicate_do_table,
+        @@replicate_ignore_table, @@replicate_wild_do_table, @@replicate_wild_ignore_table";
+    let sql = if server.is_mariadb { variables.into() } else { replica_status(server) };
+    let first = if server.is_mariadb { 0 } else { 12 };
+    let table = name.to_string();
+    let skips = |channel: &TextRow| {
+        let [do_db, ignore_db, do_table, ignore_table, wild_do, wild_ignore] =
+            std::array::from_fn(|place| channel.text(first + place));
+        let lists = |list: &str| list.split(',').any(|listed| listed.eq_ignore_ascii_case(&table));
+        let fits = |list: &str| list.split(',').any(|pattern| is_like(&table, pattern));
+        let is_wanted =
+            (do_table.is_empty() && wild_do.is_empty()) || lists(do_table) || fits(wild_do);
+        // The filters by database go by a statement's current database, as the binlog's do.
+        let by_database = !do_db.is_empty() || !ignore_db.is_empty();
+        by_database || !is_wanted || lists(ignore_table) || fits(wild_ignore)
+    };
+    Ok(session.rows(&sql).await?.iter().any(skips))
+}
+
+/// As SQL's `LIKE` judges it.
+fn is_like(text: &str, pattern: &str) -> bool {
+    let mut regex = String::from("(?is)^");
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        regex += &match character {
+            '%' => ".*".into(),
+            '_' => ".".into(),
+            '\\' => regex::escape(&characters.next().unwrap_or('\\').to_string()),
+            other => regex::escape(&other.to_string()),
+        };
+    }
+    Regex::new(&(regex + "$")).is_ok_and(|regex| regex.is_match(text))
 }
 
 pub(super) async fn following(
@@ -103,12 +148,14 @@ pub(super) async fn following(
         }
         cascades => cascades?,
     };
-    let filtered = |name: &Name| {
-        let lists = |list: &str| list.split(',').any(|schema| schema == name.schema);
-        lists(status.text(3)) || !(status.text(2).is_empty() || lists(status.text(2)))
-    };
-    if filtered(name) || cascades.iter().any(|cascade| filtered(&cascade.parent)) {
-        return none("binlog_do_db or binlog_ignore_db keeps it out of the binlog");
+    // These judge a TRUNCATE or an ALTER by its writer's current database, whichever table it names.
+    if !status.text(2).is_empty() || !status.text(3).is_empty() {
+        return none(
+            "binlog_do_db or binlog_ignore_db can keep a change to any table out of the binlog",
+        );
+    }
+    if following.replica && may_skip_changes(server, session, name).await? {
+        return none("this replica's replicate_* filters may skip changes to it");
     }
 
     let columns = format!(
