@@ -97,6 +97,11 @@ fn describe(
             "view",
             "no index can be checked: make sure that a look-up by this key uses one".into(),
         ));
+    } else if !plan.key_is_unique {
+        lines.push(("unique", "no index proves that each key has only one row".into()));
+    }
+    if !plan.self_contained {
+        lines.push(("rows", "may depend on more than what this table stores".into()));
     }
     lines
 }

@@ -11,6 +11,7 @@ pub mod mysql;
 mod plan;
 mod pool;
 pub mod postgres;
+pub mod proof;
 mod query;
 mod schema;
 mod session;

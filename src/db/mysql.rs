@@ -150,14 +150,16 @@ impl Dialect for MySql {
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {
         let about = self.about(name);
         let table = format!(
-            "SELECT table_type = 'VIEW', CURRENT_USER() FROM information_schema.tables WHERE {about}"
+            "SELECT table_type = 'VIEW', CURRENT_USER(),
+                    table_type = 'BASE TABLE' AND engine IN ('InnoDB', 'MyISAM', 'Aria', 'ROCKSDB', 'MEMORY')
+             FROM information_schema.tables WHERE {about}"
         );
         let columns = format!(
             "SELECT column_name, ordinal_position - 1, data_type, column_type, character_set_name, collation_name
              FROM information_schema.columns WHERE {about} ORDER BY ordinal_position"
         );
         let unique = format!(
-            "SELECT index_name, column_name, index_name = 'PRIMARY', 0 FROM information_schema.statistics
+            "SELECT index_name, column_name, index_name = 'PRIMARY', 0, sub_part FROM information_schema.statistics
              WHERE {about} AND non_unique = 0 ORDER BY index_name, seq_in_index"
         );
         let table = session.row(&table).await?;
@@ -167,11 +169,21 @@ impl Dialect for MySql {
             definition => definition?,
         };
         let columns = session.rows(&columns).await?;
+        // Where a collation takes `ß` for `ss`, equal values can have prefixes that differ.
+        let is_loose = |part: &TextRow| {
+            let column = columns.iter().find(|column| column.get(0) == part.get(1));
+            let collation = column.and_then(|column| column.get(5));
+            part.get(4).is_some() && collation.is_some_and(|name| !name.ends_with("_bin"))
+        };
+        let with_prefixes =
+            |key, parts: &[TextRow]| UniqueKey { is_loose: parts.iter().any(is_loose), ..key };
         Ok(Relation {
             name: name.clone(),
             is_view: table.flag(0),
+            is_plain: table.flag(2),
+            has_heirs: false,
             columns: columns.iter().map(|row| self.column(row, &definition)).collect(),
-            unique: UniqueKey::group(&session.rows(&unique).await?, |_| None),
+            unique: UniqueKey::group(&session.rows(&unique).await?, with_prefixes),
             reader: table.text(1).into(),
         })
     }

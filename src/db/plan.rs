@@ -1,10 +1,8 @@
 //! Fits a table's settings to its description: which key, which columns, how fresh.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use twox_hash::XxHash3_64;
 
+use super::proof::Dependence;
 use super::{Column, Coverage, Following, Relation, Shape, UniqueKey};
 use crate::config::{BigNumbers, Consistency, Engine, TableSettings};
 use crate::key::KeyFormat;
@@ -20,14 +18,21 @@ pub struct Plan {
     pub stored: Vec<Column>,
     pub condition: Option<String>,
     pub big_as_text: bool,
+    /// It is proved that the rows which a key finds, and their values, depend on nothing but this
+    /// plain table's own rows: on no other table, no clock and no setting of the session.
+    pub self_contained: bool,
+    /// An index proves that no key has two rows.
+    pub key_is_unique: bool,
 }
 
 impl Plan {
     /// Gives every reason why the table can't be served, if there is any.
+    /// `implied` lists the partial indexes' conditions that every served row meets.
     pub fn new(
         engine: Engine,
         relation: Relation,
         following: Following,
+        implied: &[String],
         settings: &TableSettings,
     ) -> Result<Plan, Vec<String>> {
         let mut problems = Vec::new();
@@ -48,12 +53,21 @@ impl Plan {
         let served = stored.len();
         stored = distinct(stored.into_iter().chain(ruled));
 
+        let mut key_is_unique = false;
         match key_names {
             None => problems.push(
                 "has no primary key: set key = [\"…\"] to columns that have a unique index".into(),
             ),
             Some(names) if names.len() == key.len() => {
-                problems.extend(fit_key(&relation, &mut key, settings));
+                problems.extend(unfit_types(&key));
+                match covering_index(&relation, &key, implied) {
+                    Ok(index) => {
+                        compare_as(index, &mut key);
+                        key_is_unique = !index.is_loose && !relation.has_heirs;
+                    }
+                    Err(_) if relation.is_view => {}
+                    Err(problem) => problems.push(problem),
+                }
             }
             Some(_) => {}
         }
@@ -64,7 +78,7 @@ impl Plan {
             return Err(problems);
         }
 
-        let following = narrow(following, &key, settings);
+        let following = narrow(following, &key);
         let names = |columns: &[Column]| columns.iter().map(|column| column.name.clone()).collect();
         let typed = key.iter().chain(&stored).map(|column| (&column.name, &column.type_name));
         let identity = (
@@ -80,9 +94,28 @@ impl Plan {
             replica: following.replica,
             digest: digest(&identity),
         };
-        let (condition, big_as_text) =
-            (settings.condition.clone(), settings.big_numbers == BigNumbers::String);
-        Ok(Plan { engine, relation, following, shape, key, stored, condition, big_as_text })
+        Ok(Plan {
+            engine,
+            relation,
+            following,
+            shape,
+            key,
+            stored,
+            condition: settings.condition.clone(),
+            big_as_text: settings.big_numbers == BigNumbers::String,
+            self_contained: false,
+            key_is_unique,
+        })
+    }
+
+    /// Claims as much as was proved of what the rows depend on, and no more.
+    pub fn depending_on(mut self, dependence: Dependence) -> Plan {
+        self.self_contained = self.relation.is_plain && dependence == Dependence::Rows;
+        if let Dependence::Unproved(why) = dependence {
+            self.following = self.following.limited(Coverage::None, why);
+            self.shape.coverage = Coverage::None;
+        }
+        self
     }
 }
 
@@ -111,61 +144,55 @@ fn find(relation: &Relation, name: &str) -> Result<Column, String> {
     found.ok_or_else(|| format!("{} has no column {name}; it has {}", relation.name, all()))
 }
 
-/// Finds the unique index behind the key, and takes on its way of comparing. Gives any problems.
-fn fit_key(relation: &Relation, key: &mut [Column], settings: &TableSettings) -> Vec<String> {
-    let unfit = key.iter().filter(|column| column.key.is_none());
-    let mut problems: Vec<_> = unfit
-        .map(|column| {
-            format!("key: {} is of type {}, which can't be a key", column.name, column.type_name)
-        })
-        .collect();
-    let names: Vec<_> = key.iter().map(|column| column.name.clone()).collect();
-    let covers = |unique: &&UniqueKey| {
-        unique.columns.iter().all(|column| names.contains(column))
-            && (!unique.partial || settings.condition.is_some())
-    };
-    match relation.unique.iter().find(covers) {
-        Some(index) => {
-            for column in key {
-                if let Some(collated) =
-                    index.collated.iter().find(|collated| collated.name == column.name)
-                {
-                    column.clone_from(collated);
-                }
-            }
-        }
-        None if relation.is_view => {}
-        None => problems.push(format!(
-            "key: no unique index covers ({}), so each miss could scan the table: create one, \
-             or set `where` to a partial index's condition",
-            names.join(", "),
-        )),
-    }
-    problems
+fn unfit_types(key: &[Column]) -> impl Iterator<Item = String> {
+    key.iter().filter(|column| column.key.is_none()).map(|column| {
+        format!("key: {} is of type {}, which can't be a key", column.name, column.type_name)
+    })
 }
 
-/// Lowers the table's coverage to what this key and this condition can have.
-fn narrow(following: Following, key: &[Column], settings: &TableSettings) -> Following {
-    static OUTSIDE_THE_ROW: LazyLock<Regex> = LazyLock::new(|| {
-        let words = "select|exists|(current|utc)_(date|time|timestamp)|localtime(stamp)?";
-        let calls =
-            r"now|sysdate|cur(date|time)|\w+_timestamp|timeofday|age|current_setting|rand(om)?";
-        // SQLite's date functions read the clock when they are given no time.
-        let bare =
-            r"(date|time|datetime|julianday|unixepoch)\s*\(\s*\)|strftime\s*\(\s*'[^']*'\s*\)";
-        Regex::new(&format!(r"(?i)\b({words})\b|\b({calls})\s*\(|\b({bare})|'(now|today|yesterday|tomorrow|subsec(ond)?)'"))
-            .expect("valid")
-    });
-    if following.coverage == Coverage::None {
-        following
-    } else if settings.condition.as_deref().is_some_and(|sql| OUTSIDE_THE_ROW.is_match(sql)) {
-        following.limited(
-            Coverage::None,
-            "`where` reads the clock or another table, which no feed follows",
-        )
-    } else if key.iter().all(|column| following.logged.contains(&column.name)) {
-        following
-    } else {
+/// The unique index behind the key, or what to do about the lack of one.
+fn covering_index<'a>(
+    relation: &'a Relation,
+    key: &[Column],
+    implied: &[String],
+) -> Result<&'a UniqueKey, String> {
+    let names: Vec<_> = key.iter().map(|column| column.name.clone()).collect();
+    let is_on_key = |index: &&UniqueKey| index.columns.iter().all(|name| names.contains(name));
+    let holds_every_row = |index: &&UniqueKey| {
+        !index.partial || index.condition.as_ref().is_some_and(|sql| implied.contains(sql))
+    };
+    let mut on_key = relation.unique.iter().filter(is_on_key);
+    if let Some(index) = on_key.clone().find(holds_every_row) {
+        return Ok(index);
+    }
+    let names = names.join(", ");
+    Err(match on_key.find_map(|index| index.condition.as_ref()) {
+        Some(condition) => format!(
+            "key: the unique index on ({names}) covers only the rows where `{condition}`: \
+             make that a part of `where`, joined by AND, or create another index"
+        ),
+        None => format!(
+            "key: no unique index covers ({names}), so each miss could scan the table: \
+             create one that compares values as the columns themselves do"
+        ),
+    })
+}
+
+/// Has the key take on the index's way of comparing.
+fn compare_as(index: &UniqueKey, key: &mut [Column]) {
+    for column in key {
+        if let Some(collated) = index.collated.iter().find(|other| other.name == column.name) {
+            column.clone_from(collated);
+        }
+    }
+}
+
+/// Lowers the table's coverage to what this key can have.
+fn narrow(following: Following, key: &[Column]) -> Following {
+    let is_logged = key.iter().all(|column| following.logged.contains(&column.name));
+    if following.coverage == Coverage::Keys && !is_logged {
         Following { coverage: Coverage::Table, ..following }
+    } else {
+        following
     }
 }

@@ -54,7 +54,7 @@ impl Postgres {
             ..Column::plain(name, &quoted, row.number(1), row.text(2).into())
         };
         if value == ValueKind::Json {
-            column.select = format!("to_json({quoted})");
+            column.select = format!("pg_catalog.to_json({quoted})");
         }
         column.lookup = if row.flag(5) {
             // A cast would fail on an unknown label, which is merely an absent key.
@@ -108,11 +108,14 @@ impl Dialect for Postgres {
 
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {
         let oid = self.oid(name);
-        let columns = format!(
+        let base_types = format!(
             "WITH RECURSIVE base (attnum, type) AS (
                  SELECT attnum, atttypid FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
                  UNION ALL
-                 SELECT attnum, typbasetype FROM base JOIN pg_type ON pg_type.oid = type AND typtype = 'd')
+                 SELECT attnum, typbasetype FROM base JOIN pg_type ON pg_type.oid = type AND typtype = 'd')"
+        );
+        let columns = format!(
+            "{base_types}
              SELECT a.attname, a.attnum - 1, format_type(a.atttypid, a.atttypmod),
                     t.typname, n.nspname, t.typtype = 'e', NOT coalesce(c.collisdeterministic, true)
              FROM base JOIN pg_type t ON t.oid = base.type AND t.typtype <> 'd'
@@ -120,23 +123,53 @@ impl Dialect for Postgres {
              JOIN pg_attribute a ON a.attrelid = {oid} AND a.attnum = base.attnum
              LEFT JOIN pg_collation c ON c.oid = a.attcollation ORDER BY a.attnum"
         );
+        // A column counts only if the index has the same idea of "equal" as a look-up has. All
+        // deterministic collations agree on that. A type with no operator class of its own, such
+        // as varchar, borrows another type's.
         let unique = format!(
-            "SELECT i.indexrelid, a.attname, i.indisprimary, i.indpred IS NOT NULL
+            "{base_types},
+             equality AS (
+                 SELECT c.oid AS class, opcintype, opcdefault, amopopr
+                 FROM pg_opclass c JOIN pg_am m ON m.oid = opcmethod AND amname = 'btree'
+                 JOIN pg_amop ON amopfamily = opcfamily AND amopstrategy = 3
+                     AND amoplefttype = opcintype AND amoprighttype = opcintype)
+             SELECT i.indexrelid,
+                    CASE WHEN (c.collisdeterministic IS NOT FALSE OR c.oid = i.indcollation[k.place - 1])
+                          AND EXISTS (
+                              SELECT FROM equality used JOIN equality usual USING (amopopr)
+                              WHERE used.class = i.indclass[k.place - 1] AND usual.opcdefault
+                                AND (usual.opcintype = b.type OR NOT EXISTS (
+                                    SELECT FROM equality WHERE opcdefault AND opcintype = b.type)))
+                         THEN a.attname END,
+                    i.indisprimary, i.indpred IS NOT NULL, pg_get_expr(i.indpred, i.indrelid, true)
              FROM pg_index i CROSS JOIN unnest(i.indkey) WITH ORDINALITY k (attnum, place)
              LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
+             LEFT JOIN (base JOIN pg_type t ON t.oid = base.type AND typtype <> 'd') b ON b.attnum = k.attnum
+             LEFT JOIN pg_collation c ON c.oid = a.attcollation
              WHERE i.indrelid = {oid} AND i.indisunique AND i.indisvalid AND k.place <= i.indnkeyatts
              ORDER BY i.indexrelid, k.place"
         );
         let about = format!(
-            "SELECT relkind IN ('v', 'f'), concat_ws(' ', current_database(), current_user)
+            "WITH RECURSIVE family (oid) AS (
+                 SELECT {oid} UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+             SELECT relkind IN ('v', 'f'), concat_ws(' ', current_database(), current_user),
+                    relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {oid}),
+                    (SELECT bool_and(relkind IN ('r', 'p') AND NOT relrowsecurity)
+                     FROM family JOIN pg_class USING (oid))
              FROM pg_class WHERE oid = {oid}"
         );
+        let with_condition = |key, rows: &[TextRow]| UniqueKey {
+            condition: rows[0].get(4).map(String::from),
+            ..key
+        };
         let about = session.row(&about).await?;
         Ok(Relation {
             name: name.clone(),
             is_view: about.flag(0),
+            is_plain: about.flag(3) && !about.flag(2),
+            has_heirs: about.flag(2),
             columns: session.rows(&columns).await?.iter().map(|row| self.column(row)).collect(),
-            unique: UniqueKey::group(&session.rows(&unique).await?, |_| None),
+            unique: UniqueKey::group(&session.rows(&unique).await?, with_condition),
             reader: about.text(1).into(),
         })
     }

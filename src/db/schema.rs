@@ -71,6 +71,10 @@ pub struct Relation {
     pub name: Name,
     /// Views and foreign tables have no index to check a key against.
     pub is_view: bool,
+    /// It stores all its rows itself, and shows the same ones to every session that may read it.
+    pub is_plain: bool,
+    /// Other tables inherit from it, and its indexes don't cover their rows.
+    pub has_heirs: bool,
     pub columns: Vec<Column>,
     /// The primary key comes first, if there is one.
     pub unique: Vec<UniqueKey>,
@@ -114,33 +118,39 @@ impl Column {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct UniqueKey {
     pub columns: Vec<String>,
     pub primary: bool,
     /// Unique only among the rows that meet the index's own condition.
     pub partial: bool,
+    /// That condition, if it could be read.
+    pub condition: Option<String>,
+    /// Two values that the index tells apart may both match one key.
+    pub is_loose: bool,
     /// Its columns as this index compares them, where that may differ from the table's way.
     pub collated: Vec<Column>,
 }
 
 impl UniqueKey {
     /// Groups `(index, column, primary, partial)` rows, which come sorted by index.
+    /// `refine` adds what only the dialect can tell from an index's rows.
     /// An index with an expression in it, which has no column name, is left out.
     pub(super) fn group(
         rows: &[super::TextRow],
-        collate: impl Fn(&super::TextRow) -> Option<Column>,
+        refine: impl Fn(UniqueKey, &[super::TextRow]) -> UniqueKey,
     ) -> Vec<UniqueKey> {
         let indexes = rows.chunk_by(|a, b| a.text(0) == b.text(0));
         let key = |rows: &[super::TextRow]| {
             let columns =
                 rows.iter().map(|row| row.get(1).map(String::from)).collect::<Option<_>>()?;
-            Some(UniqueKey {
+            let key = UniqueKey {
                 columns,
                 primary: rows[0].flag(2),
                 partial: rows[0].flag(3),
-                collated: rows.iter().filter_map(&collate).collect(),
-            })
+                ..UniqueKey::default()
+            };
+            Some(refine(key, rows))
         };
         let mut keys: Vec<_> = indexes.filter_map(key).collect();
         keys.sort_by_key(|key| !key.primary);

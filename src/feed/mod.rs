@@ -18,7 +18,7 @@ pub(crate) use self::install::{Action, Step, apply, steps};
 pub use self::install::{install, uninstall};
 use crate::cache::{Change, Position};
 use crate::config::{DatabaseSettings, Engine, TableSettings};
-use crate::db::{self, DbError, Fault, Following, Name, Plan, Session};
+use crate::db::{self, DbError, Fault, Following, Name, Plan, Session, proof};
 use crate::key::Key;
 
 /// Takes a change, and the index of the plan that it is for.
@@ -124,7 +124,11 @@ impl Link {
         // The version first: DDL that slips in after it then shows at the next poll.
         let following = feed.inspect(session, &name).await?;
         let relation = session.dialect().describe(session, &name).await?;
-        Plan::new(session.engine(), relation, following, settings).map_err(Unfit::Settings)
+        let implied = proof::implied_conditions(session, &relation, settings).await?;
+        let plan = Plan::new(session.engine(), relation, following, &implied, settings)
+            .map_err(Unfit::Settings)?;
+        let dependence = proof::dependence(session, &plan).await?;
+        Ok(plan.depending_on(dependence))
     }
 
     /// Polls once, and says what would keep the feed silent.

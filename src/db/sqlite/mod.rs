@@ -5,6 +5,7 @@ mod connection;
 use async_trait::async_trait;
 
 pub(super) use self::connection::{Connection, SqliteRow, file_identity};
+use super::proof::syntax::PartialIndex;
 use super::{
     Column, DbError, Dialect, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
 };
@@ -28,6 +29,26 @@ impl Sqlite {
             self.text(&name.table),
         );
         session.rows(&sql).await
+    }
+
+    fn index(&self, key: UniqueKey, parts: &[TextRow], columns: &[TextRow]) -> UniqueKey {
+        let collate = |part: &TextRow| {
+            let column = columns.iter().find(|column| column.get(0) == part.get(1))?;
+            Some(self.column(column, part.get(4)))
+        };
+        let collated: Vec<_> = parts.iter().filter_map(collate).collect();
+        // With no firm type, the key 7 finds both 7 and '7'. A column that is listed twice is
+        // compared by its first collation alone.
+        let is_loose = |column: &Column| {
+            column.key == Some(KeyKind::Text(Comparison::Database))
+                || key.columns.iter().filter(|name| **name == column.name).count() > 1
+        };
+        UniqueKey {
+            condition: PartialIndex::parse(parts[0].text(5)).map(|index| index.condition.into()),
+            is_loose: collated.iter().any(is_loose),
+            collated,
+            ..key
+        }
     }
 
     fn column(&self, row: &TextRow, collation: Option<&str>) -> Column {
@@ -112,10 +133,7 @@ impl Dialect for Sqlite {
             format!("SELECT type <> 'table' FROM pragma_table_list({table}) WHERE schema = 'main'");
         let columns = session.rows(&columns).await?;
         let indexes = self.unique_indexes(session, name).await?;
-        let mut unique = UniqueKey::group(&indexes, |part| {
-            let column = columns.iter().find(|column| column.get(0) == part.get(1))?;
-            Some(self.column(column, part.get(4)))
-        });
+        let mut unique = UniqueKey::group(&indexes, |key, parts| self.index(key, parts, &columns));
         let rowid = columns.iter().find(|column| column.flag(3));
         if let Some(rowid) = rowid.filter(|_| !unique.iter().any(|key| key.primary)) {
             unique.insert(
@@ -123,14 +141,16 @@ impl Dialect for Sqlite {
                 UniqueKey {
                     columns: vec![rowid.text(0).into()],
                     primary: true,
-                    partial: false,
-                    collated: Vec::new(),
+                    ..UniqueKey::default()
                 },
             );
         }
+        let is_view = session.row(&kind).await?.flag(0);
         Ok(Relation {
             name: name.clone(),
-            is_view: session.row(&kind).await?.flag(0),
+            is_view,
+            is_plain: !is_view,
+            has_heirs: false,
             columns: columns.iter().map(|row| self.column(row, None)).collect(),
             unique,
             reader: String::new(),

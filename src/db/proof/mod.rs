@@ -1,0 +1,64 @@
+//! Proves what a served row depends on, and which partial indexes hold for a `where`.
+//!
+//! A feed reports changes to rows. It can vouch for an answer only if nothing else goes into that
+//! answer, so everything here accepts what it recognises and leaves the rest unproved.
+
+mod calls;
+mod expression;
+mod implication;
+mod mysql;
+mod postgres;
+mod sqlite;
+pub mod syntax;
+mod vocabulary;
+
+pub use self::implication::implied_conditions;
+use super::{DbError, Plan, Session};
+use crate::config::Engine;
+
+/// What decides which rows a key finds, and their values.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dependence {
+    /// The stored rows alone.
+    Rows,
+    /// Also a setting that holds still for one sidecar but may differ for another.
+    RowsAndSettings,
+    /// Perhaps something that no feed follows. The text names the part that is in doubt.
+    Unproved(String),
+}
+
+/// Why a proof stopped short.
+enum Failure {
+    Unproved(String),
+    Database(DbError),
+}
+
+impl From<DbError> for Failure {
+    fn from(error: DbError) -> Failure {
+        Failure::Database(error)
+    }
+}
+
+impl Failure {
+    /// `part` is the SQL or the type that is in doubt, and `place` is where it was found.
+    fn at(place: &str, part: impl std::fmt::Display) -> Failure {
+        Failure::Unproved(format!(
+            "{place} is not proved to depend on stored rows alone, because of {part}"
+        ))
+    }
+}
+
+const WHERE: &str = "`where`";
+
+pub async fn dependence(session: &mut Session, plan: &Plan) -> Result<Dependence, DbError> {
+    let proved = match plan.engine {
+        Engine::Postgres => postgres::prove(session, plan).await,
+        Engine::MySql => mysql::prove(session, plan).await,
+        Engine::Sqlite => sqlite::prove(session, plan).await,
+    };
+    match proved {
+        Ok(dependence) => Ok(dependence),
+        Err(Failure::Unproved(why)) => Ok(Dependence::Unproved(why)),
+        Err(Failure::Database(error)) => Err(error),
+    }
+}
