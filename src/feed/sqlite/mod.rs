@@ -1,11 +1,16 @@
 //! SQLite's feed: a trigger log, read when `data_version` moves. A table with no triggers is
 //! dropped whole by any commit.
 
-use std::sync::{Arc, LazyLock};
+mod conflicts;
+mod schema;
+mod user_triggers;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use regex::Regex;
 
+use self::schema::{Table, Unfollowable};
+use self::user_triggers::Definitions;
 use super::{
     Feed, INSTALL_ADVICE, Logged, Polled, Sink, Step, Wanted, logged_places, plans_tagged, report,
 };
@@ -53,11 +58,8 @@ impl Feed for TriggerLog {
         let following =
             Following { tag: super::tag(name, &logged).to_string(), logged, ..following };
         Ok(match expected {
-            None => following.limited(
-                Coverage::Table,
-                "REPLACE can displace its rows unseen, through a unique index on an expression",
-            ),
-            Some(expected)
+            Err(Unfollowable(why)) => following.limited(Coverage::Table, why),
+            Ok(expected)
                 if has_log
                     && expected
                         .iter()
@@ -68,7 +70,7 @@ impl Feed for TriggerLog {
                     format!("its triggers don't log this key: {INSTALL_ADVICE}"),
                 )
             }
-            Some(_) => following.limited(Coverage::Table, INSTALL_ADVICE),
+            Ok(_) => following.limited(Coverage::Table, INSTALL_ADVICE),
         })
     }
 
@@ -127,7 +129,7 @@ impl Feed for TriggerLog {
                     format!("the keys of {name} have over {WIDTH} columns"),
                 ));
             }
-            let Some(created) = triggers(session, name, columns).await? else { continue };
+            let Ok(created) = triggers(session, name, columns).await? else { continue };
             let sql = drop_triggers(session, name).await? + &created.join(";\n") + ";\n";
             steps.push(Step {
                 done: *done,
@@ -237,13 +239,25 @@ async fn drop_triggers(session: &mut Session, name: &Name) -> Result<String, DbE
     Ok(triggers_on(session, name).await?.iter().map(drop).collect())
 }
 
-/// The triggers that the table needs as it is now, or `None` if no triggers would do.
+/// The triggers that the table needs as it is now, or why no triggers would do.
 async fn triggers(
     session: &mut Session,
     name: &Name,
     columns: &[String],
-) -> Result<Option<Vec<String>>, DbError> {
-    let Some(conflicts) = conflicts(session, name, columns).await? else { return Ok(None) };
+) -> Result<Result<Vec<String>, Unfollowable>, DbError> {
+    let table = Table::read(session, name).await?;
+    let definitions = Definitions::read(session).await?;
+    Ok(conflicts::conditions(&table, columns).and_then(|conflicts| {
+        definitions.check_logging_is_reached(name)?;
+        // With one column to an index, the trigger's own write is searched for as any other is.
+        if table.has_compound_index() {
+            definitions.check_new_row_is_final(name)?;
+        }
+        Ok(trigger_sql(name, columns, &conflicts))
+    }))
+}
+
+fn trigger_sql(name: &Name, columns: &[String], conflicts: &[String]) -> Vec<String> {
     let (tag, table) = (super::tag(name, columns), Sqlite.identifier(&name.table));
     let of = |row: &str| {
         columns
@@ -276,50 +290,7 @@ async fn triggers(
         let trigger = Sqlite.identifier(&trigger_name(name, event));
         format!("CREATE TRIGGER {trigger} {event} ON {table} BEGIN {HEADER}{list}\n{body}END")
     };
-    Ok(Some(bodies.filter(|(_, body)| !body.is_empty()).map(create).collect()))
-}
-
-/// For each way that a new row can collide with one that has other logged values, the condition
-/// that finds it.
-async fn conflicts(
-    session: &mut Session,
-    name: &Name,
-    logged: &[String],
-) -> Result<Option<Vec<String>>, DbError> {
-    static PARTIAL: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?is)\)\s*WHERE\b(.*)$").expect("valid"));
-    let indexes = Sqlite.unique_indexes(session, name).await?;
-    let mut conditions = Vec::new();
-    for index in indexes.chunk_by(|a, b| a.text(0) == b.text(0)) {
-        let equal = |part: &TextRow| {
-            let column = Sqlite.identifier(part.get(1)?);
-            Some(format!("{column} = NEW.{column} COLLATE {}", Sqlite.identifier(part.text(4))))
-        };
-        let Some(mut parts) = index.iter().map(equal).collect::<Option<Vec<_>>>() else {
-            return Ok(None);
-        };
-        // Without its own condition, a partial index can't be used for the search.
-        parts.extend(
-            PARTIAL.captures(index[0].text(5)).map(|found| format!("({}\n)", found[1].trim())),
-        );
-        if !index
-            .iter()
-            .map(|part| (part.text(1), part.text(4)))
-            .eq(logged.iter().map(|name| (name.as_str(), "BINARY")))
-        {
-            conditions.push(parts.join(" AND "));
-        }
-    }
-    let table = Sqlite.text(&name.table);
-    let rowid = format!(
-        "SELECT NOT wr, (SELECT name FROM pragma_table_xinfo({table}) WHERE pk) FROM pragma_table_list({table})"
-    );
-    let rowid = session.row(&rowid).await?;
-    let is_logged_alone = logged == [rowid.text(1)] && !indexes.iter().any(|index| index.flag(2));
-    if rowid.flag(0) && !is_logged_alone {
-        conditions.push("_rowid_ = NEW._rowid_".into());
-    }
-    Ok(Some(conditions))
+    bodies.filter(|(_, body)| !body.is_empty()).map(create).collect()
 }
 
 fn step(about: impl Into<String>, sql: &str) -> Step {

@@ -1,0 +1,86 @@
+//! What the triggers need to know of a table, and why they may not be enough.
+
+use crate::db::proof::syntax::{Piece, sqlite_pieces};
+use crate::db::sqlite::Sqlite;
+use crate::db::{DbError, Dialect, Name, Session, TextRow};
+
+/// Why no triggers of ours would log every change to a table.
+pub struct Unfollowable(pub String);
+
+pub struct Table {
+    pub columns: Vec<Column>,
+    /// As [`Sqlite::unique_indexes`] gives them.
+    pub indexes: Vec<TextRow>,
+    pub has_rowid: bool,
+    /// Its `CREATE TABLE` statement.
+    definition: Vec<Piece>,
+}
+
+pub struct Column {
+    pub name: String,
+    /// It is an `INTEGER PRIMARY KEY`.
+    pub is_rowid: bool,
+    pub is_generated: bool,
+    /// The default of a `NOT NULL` column, which REPLACE stores when it is given a null.
+    pub null_becomes: Option<String>,
+}
+
+impl Table {
+    pub async fn read(session: &mut Session, name: &Name) -> Result<Table, DbError> {
+        let table = Sqlite.text(&name.table);
+        let indexes = Sqlite.unique_indexes(session, name).await?;
+        let about = format!(
+            "SELECT NOT wr, (SELECT sql FROM sqlite_master WHERE type = 'table' AND name = {table})
+             FROM pragma_table_list({table})"
+        );
+        let about = session.row(&about).await?;
+        let columns = format!(
+            "SELECT name, pk, hidden > 1, CASE WHEN \"notnull\" THEN dflt_value END
+             FROM pragma_table_xinfo({table})"
+        );
+        // Any primary key other than the rowid has an index.
+        let key_is_rowid = !indexes.iter().any(|index| index.flag(2));
+        let column = |row: &TextRow| Column {
+            name: row.text(0).into(),
+            is_rowid: row.flag(1) && key_is_rowid,
+            is_generated: row.flag(2),
+            null_becomes: row.get(3).map(String::from),
+        };
+        let columns = session.rows(&columns).await?.iter().map(column).collect();
+        let definition = sqlite_pieces(about.text(1)).unwrap_or_default();
+        Ok(Table { columns, indexes, has_rowid: about.flag(0), definition })
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether a collision can depend on more than one column.
+    pub fn has_compound_index(&self) -> bool {
+        let mut indexes = self.indexes.chunk_by(|a, b| a.text(0) == b.text(0));
+        indexes.any(|parts| parts.len() > 1)
+    }
+
+    /// The columns whose names appear in some SQL.
+    pub fn named_in(&self, sql: &[Piece]) -> Vec<&Column> {
+        let is_named = |column: &&Column| sql.iter().any(|piece| piece.names(&column.name));
+        self.columns.iter().filter(is_named).collect()
+    }
+
+    /// The other columns that a generated one's definition names.
+    pub fn inputs(&self, generated: &Column) -> Option<Vec<&Column>> {
+        let mut depth = 0;
+        let mut definitions = self.definition.split(|piece| {
+            depth += i32::from(piece.is("(")) - i32::from(piece.is(")"));
+            depth == 1 && (piece.is("(") || piece.is(","))
+        });
+        // The first part is what comes before the list of columns.
+        definitions.next();
+        let own =
+            definitions.find(|own| own.first().is_some_and(|it| it.names(&generated.name)))?;
+        let expression = own.iter().position(|piece| piece.is("as"))?;
+        let mut inputs = self.named_in(&own[expression..]);
+        inputs.retain(|input| input.name != generated.name);
+        Some(inputs)
+    }
+}
