@@ -6,5 +6,6 @@ use std::process::ExitCode;
 static ALLOCATOR: allocator::BySize = allocator::BySize;
 
 fn main() -> ExitCode {
+    allocator::keep_trimming();
     seawall::cli::main()
 }

@@ -205,12 +205,7 @@ pub fn main() -> ExitCode {
     let serves = matches!(command, Command::Serve(_) | Command::Demo(_));
     start_logging(log_format, if serves { "seawall=info" } else { "off" });
     crate::choose_tls_provider();
-    // On one core, a scheduler that can't steal work has less to do.
-    let mut runtime = match std::thread::available_parallelism().map(usize::from) {
-        Ok(1) => tokio::runtime::Builder::new_current_thread(),
-        _ => tokio::runtime::Builder::new_multi_thread(),
-    };
-    let result = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
+    let result = runtime().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(run(command));
         runtime.shutdown_background();
         result
@@ -226,6 +221,21 @@ pub fn main() -> ExitCode {
         }
     }
     ExitCode::FAILURE
+}
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    // Each thread has a stack and the allocator's pages of its own, which no budget counts.
+    const MOST_WORKERS: usize = 16;
+    let cores = std::thread::available_parallelism().map_or(MOST_WORKERS, usize::from);
+    // On one core, a scheduler that can't steal work has less to do.
+    let mut builder = match cores {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        builder.worker_threads(cores.min(MOST_WORKERS));
+    }
+    builder.on_thread_park(serve::give_back_pages).enable_all().build()
 }
 
 fn start_logging(format: LogFormat, level: &str) {

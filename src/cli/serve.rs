@@ -1,11 +1,28 @@
 //! `seawall serve`: runs a sidecar until a signal stops it.
 
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Sidecar;
 use crate::clock::Clock;
 use crate::config::Sources;
+
+/// For how long `serve` has run, which is cheaper to read than a clock.
+static SECONDS: AtomicU32 = AtomicU32::new(0);
+
+/// Gives this thread's free pages back to the system, at most once a second. The allocator keeps
+/// pages for each thread, and left alone gives them back only when that thread is next busy.
+pub fn give_back_pages() {
+    thread_local!(static LAST: Cell<u32> = const { Cell::new(0) });
+    let now = SECONDS.load(Relaxed);
+    if LAST.get() != now {
+        LAST.set(now);
+        mimalloc::collect(true);
+    }
+}
 
 /// Calls `when_ready` once start-up warm-up has ended.
 pub async fn run(
@@ -38,8 +55,10 @@ pub async fn run(
                 Ok(()) => tracing::info!("reloaded the settings"),
                 Err(error) => tracing::error!("the old settings stay: {error:#}"),
             },
-            // The allocator gives freed pages back only when it is next busy.
-            _ = each_second.tick() => mimalloc::collect(true),
+            _ = each_second.tick() => {
+                SECONDS.fetch_add(1, Relaxed);
+                give_back_pages();
+            }
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             () = sidecar.broken() => anyhow::bail!("a background task crashed, so answers could no longer be trusted"),

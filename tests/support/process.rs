@@ -156,8 +156,17 @@ impl Process {
 
     /// The most that has been resident since it started. Only Linux keeps this figure.
     pub fn peak_resident_bytes(&self) -> u64 {
+        self.status_bytes("VmHWM:")
+    }
+
+    /// The most address space that it has had, which is what `ulimit -v` limits.
+    pub fn peak_address_space(&self) -> u64 {
+        self.status_bytes("VmPeak:")
+    }
+
+    fn status_bytes(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let peak = status.lines().find_map(|line| line.strip_prefix(name));
         let peak = peak.unwrap_or_else(|| panic!("the process has died:\n{}", self.log()));
         peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
     }
