@@ -114,6 +114,11 @@ impl Reservation {
         more.map(|more| self.0.merge(more)).is_ok()
     }
 
+    /// Both must be of one share.
+    pub fn merge(&mut self, other: Reservation) {
+        self.0.merge(other.0);
+    }
+
     pub fn shrink_to(&mut self, bytes: usize) {
         let spare = self.0.num_permits().saturating_sub(units(bytes) as usize);
         drop(self.0.split(spare));

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -21,8 +20,6 @@ use crate::shared::Shared;
 use crate::state::Running;
 use crate::{audit, disk, snapshot, upkeep, warm};
 
-/// For the admin and probe listeners.
-const OPERATOR_CONNECTIONS: usize = 256;
 /// The longest that an admin request, such as a snapshot, may take.
 const ADMIN_PATIENCE: Duration = Duration::from_secs(300);
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
@@ -117,10 +114,10 @@ impl Sidecar {
             .collect();
         let (mut servers, draining) = (JoinSet::new(), CancellationToken::new());
         let service = Reads::new(loader, state.ready.clone());
-        servers.spawn(reads.serve(
+        servers.spawn(reads.serve_reads(
             service,
-            settings.max_client_connections,
-            move || cache.guard.timeout(),
+            cache.in_flight.clone(),
+            move || cache.guard.settings(),
             draining.clone(),
         ));
         let probes =
@@ -128,12 +125,7 @@ impl Sidecar {
         for (server, router, patience) in
             [(operators, admin::router(state.clone()), ADMIN_PATIENCE)].into_iter().chain(probes)
         {
-            servers.spawn(server.serve(
-                TowerToHyperService::new(router),
-                OPERATOR_CONNECTIONS,
-                move || patience,
-                draining.clone(),
-            ));
+            servers.spawn(server.serve_operators(router, patience, draining.clone()));
         }
         Ok(Sidecar { state, addresses, draining, servers, tasks })
     }

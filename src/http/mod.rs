@@ -7,7 +7,6 @@ mod problem;
 mod reads;
 mod respond;
 mod server;
-mod watchdog;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
