@@ -1,14 +1,18 @@
-//! Compares a sample of hits with the database, to catch changes that the feed never saw.
+//! Compares a sample of hits and of 404s with the database, to catch changes that the feed never saw.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use hashbrown::HashMap;
 use tokio::sync::mpsc;
+use twox_hash::XxHash3_64;
 
+use crate::by_keys::{ByKeys, Part};
 use crate::cache::{Cache, Chore, Found, Table};
-use crate::db::{Purpose, Query};
-use crate::fetch::{Background, sort_out};
+use crate::db::Purpose;
+use crate::fetch::Fetcher;
+use crate::guard::Demand;
 use crate::key::Key;
 
 /// One query a table at most this often.
@@ -28,33 +32,46 @@ pub async fn run(cache: Arc<Cache>, mut sample: mpsc::Receiver<Chore>) {
     }
 }
 
+/// What a key's readers are being told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Claim {
+    Row { hash: u64 },
+    Absent,
+}
+
+impl Claim {
+    fn row(row: &[u8]) -> Claim {
+        Claim::Row { hash: XxHash3_64::oneshot(row) }
+    }
+}
+
 async fn audit(cache: &Cache, table: &Arc<Table>, keys: impl IntoIterator<Item = Key>) {
     let sampled = cache.clock.now();
-    let cached = |key: Key| {
+    let claimed = |key: Key| {
         let view = cache.view(table);
-        let row = view.peek(&key, |row, _, until| (view.now < until).then(|| row.to_vec()))??;
-        Some((key, row))
+        let row = view.peek(&key, |row, _, until| (view.now < until).then(|| Claim::row(row)));
+        let claim = row.flatten().or_else(|| view.absence(&key).map(|_| Claim::Absent))?;
+        Some((key, claim))
     };
-    let (keys, rows): (Vec<_>, Vec<_>) =
-        keys.into_iter().filter_map(cached).take(table.rows_in(1 << 20)).unzip();
-    if keys.is_empty() {
-        return;
+    let most = table.row_size().rows_in(1 << 20);
+    let claims: HashMap<Key, Claim> = keys.into_iter().filter_map(claimed).take(most).collect();
+
+    let fetcher = Fetcher::new(cache, table, Demand::Background);
+    let mut by_keys = ByKeys::new(fetcher, Purpose::Rows, claims.keys().cloned().collect());
+    let mut suspects = Vec::new();
+    while let Some(Part::Read { results, .. }) = by_keys.next().await {
+        table.stats().audited.fetch_add(results.len() as u64, Relaxed);
+        for (key, found) in results {
+            let truth = match found {
+                Found::Row { row, as_of: Some(_), .. } => Claim::row(&row),
+                Found::Absent { settled: true } => Claim::Absent,
+                _ => continue,
+            };
+            if truth != claims[&key] {
+                suspects.push(key);
+            }
+        }
     }
-    let read = Background::new(cache, table);
-    let Ok(page) = read.fetch(0, |plan, _| Query::by_keys(plan, Purpose::Rows, &keys)).await else {
-        return;
-    };
-    table.stats().audited.fetch_add(keys.len() as u64, Relaxed);
-    let differs = |((key, found), cached): ((Key, Found), Vec<u8>)| match found {
-        Found::Row { row, as_of: Some(_), .. } if row != cached => Some(key),
-        Found::Absent { settled: true } => Some(key),
-        _ => None,
-    };
-    let suspects: Vec<_> = sort_out(table, keys, &page.fetched, page.began)
-        .into_iter()
-        .zip(rows)
-        .filter_map(differs)
-        .collect();
     if suspects.is_empty() {
         return;
     }
@@ -63,11 +80,14 @@ async fn audit(cache: &Cache, table: &Arc<Table>, keys: impl IntoIterator<Item =
     cache.barrier.wait(read_by, cache.guard.timeout()).await;
     for key in suspects {
         if cache.barrier.confirmed() >= read_by && !cache.may_have_changed(table, &key, sampled) {
+            if table.filter.rejects(&key).is_some() {
+                table.filter.wear_out();
+            }
             cache.drop_key(table, &key);
             table.stats().mismatches.fetch_add(1, Relaxed);
             tracing::error!(
                 table = table.name(),
-                "audit mismatch: a row changed and the feed didn't say so; dropped it"
+                "audit mismatch: a row changed and the feed didn't say so; dropped its entry"
             );
         }
     }

@@ -1,22 +1,23 @@
 //! Turns queued keys into queries: whatever queued during the last one goes out as the next.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::MutexGuard;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use crate::by_keys::{BATCH_BYTES, ByKeys, MAX_BATCH, Part};
 use crate::cache::{Cache, Chore, Found, Mark, Table};
-use crate::db::{DbError, Fault, Plan, Purpose, Query, Unreadable};
-use crate::fetch::{fetch, sort_out};
+use crate::db::{Fault, Purpose};
+use crate::fetch::{Fetcher, Stopped};
 use crate::flight::{Failure, Flights, Lane, Load};
 use crate::guard::{Demand, Permit};
-use crate::key::{Key, KeyKind};
+use crate::key::Key;
 use crate::shared::{Claim, Shared};
 
-pub const MAX_BATCH: usize = 1000;
-const BATCH_BYTES: usize = 8 << 20;
 /// Keys wait this long for a running query before they get one of their own beside it.
 const PATIENCE: Duration = Duration::from_millis(5);
 /// Refreshes gather for this long, so that they cost a table at most 100 queries a second.
@@ -77,7 +78,7 @@ impl Loader {
 
     /// Sends one batch. The keys that queue meanwhile get the next worker.
     async fn work(self: Arc<Self>, table: Arc<Table>, lane: Lane) {
-        let mut limit = table.rows_in(BATCH_BYTES).min(MAX_BATCH);
+        let mut limit = table.row_size().rows_in(BATCH_BYTES).min(MAX_BATCH);
         self.wait_turn(&table, lane, limit).await;
         let admission = match lane {
             Lane::Shared => None,
@@ -96,12 +97,19 @@ impl Loader {
             self.dispatch(&table, flights);
             taken
         };
-        match (admission, &self.shared) {
-            _ if keys.is_empty() => {}
-            (Some(Ok(permit)), _) => self.query(&table, lane, load, keys, permit, mark).await,
-            (Some(Err(failure)), _) => self.fail(&table, load, keys, failure),
-            (None, Some(shared)) => self.ask_shared(shared, &table, load, keys).await,
-            (None, None) => self.pass_on(&table, load, keys, Lane::Database),
+        let loading = async {
+            match (admission, &self.shared) {
+                _ if keys.is_empty() => {}
+                (Some(Ok(permit)), _) => self.query(&table, lane, load, keys, permit, mark).await,
+                (Some(Err(failure)), _) => self.fail(&table, load, keys, failure),
+                (None, Some(shared)) => self.ask_shared(shared, &table, load, keys).await,
+                (None, None) => self.pass_on(&table, load, keys, Lane::Database),
+            }
+        };
+        // After a panic, as in a driver, later readers would join these flights and wait for ever.
+        if AssertUnwindSafe(loading).catch_unwind().await.is_err() {
+            let stranded = table.flights.lock().keys_of(load);
+            self.fail(&table, load, stranded, Failure::Query);
         }
         let mut flights = table.flights.lock();
         flights.queue(lane).running -= 1;
@@ -132,13 +140,11 @@ impl Loader {
     }
 
     async fn admit(&self, table: &Table, lane: Lane) -> Result<Permit, Failure> {
-        let demand = if lane == Lane::Doubtful { Demand::Doubtful } else { Demand::Miss };
-        Ok(self.cache.guard.admit(&table.listing.gate, table.priority(), demand).await?)
+        Ok(self.cache.guard.admit(&table.listing.gate, table.priority(), demand_of(lane)).await?)
     }
 
-    /// A key or a row that breaks the query is found by halving, and fails alone.
     async fn query(
-        &self,
+        self: &Arc<Self>,
         table: &Arc<Table>,
         lane: Lane,
         load: Load,
@@ -146,44 +152,25 @@ impl Loader {
         permit: Permit,
         mark: Option<Mark>,
     ) {
-        let Some(plan) = table.plan.load_full() else {
-            return self.fail(table, load, keys, Failure::Undescribed);
-        };
-        let deadline = Instant::now() + self.cache.guard.timeout();
-        let (mut parts, mut permit) = (vec![keys], Some(permit));
-        while let Some(mut keys) = parts.pop() {
-            let permit = match permit.take() {
-                Some(permit) => Ok(permit),
-                None => tokio::time::timeout_at(deadline, self.admit(table, lane))
-                    .await
-                    .unwrap_or(Err(Failure::Timeout)),
-            };
-            let result = match permit {
-                Ok(permit) => {
-                    fetch(&self.cache, table, permit, &Query::by_keys(&plan, Purpose::Rows, &keys))
-                        .await
-                }
-                Err(failure) => {
-                    self.fail(table, load, keys, failure);
-                    continue;
-                }
-            };
-            match result {
-                Ok(fetched) => {
-                    let found = sort_out(table, keys, &fetched, load.began);
+        let fetcher = Fetcher::new(&self.cache, table, demand_of(lane)).admitted(permit);
+        let mut by_keys = ByKeys::new(fetcher, Purpose::Rows, keys);
+        while let Some(part) = by_keys.next().await {
+            match part {
+                Part::Read { results, began } => {
                     if let Some(shared) = self.shared.as_ref().filter(|shared| shared.serves(table))
                     {
-                        shared.publish(table, mark, &found);
+                        shared.publish(table, mark, began, &results);
                     }
-                    self.cache.land(table, load, found);
+                    self.cache.land(table, load, results);
                 }
-                Err(error)
-                    if matches!(error.fault, Fault::Input | Fault::Data) && keys.len() > 1 =>
-                {
-                    parts.push(keys.split_off(keys.len() / 2));
-                    parts.push(keys);
-                }
-                Err(error) => self.fail(table, load, keys, failure(&plan, &error)),
+                Part::Unread { keys, why } => self.fail(table, load, keys, failure(why)),
+            }
+            // A reader takes its rows on this thread too, and may hang up on seeing their size.
+            if by_keys.has_more() {
+                tokio::task::yield_now().await;
+                let mut flights = table.flights.lock();
+                by_keys.retain(|key| flights.keep_if_wanted(key, load));
+                self.dispatch(table, flights);
             }
         }
     }
@@ -198,8 +185,9 @@ impl Loader {
         // A lease that can't be used would only hold the others up.
         let can_load =
             self.cache.guard.check(&table.listing.gate, table.priority(), Demand::Miss).is_ok();
-        let Claim { found, ours, theirs } = shared.claim(table, keys, can_load).await;
+        let Claim { found, ours, theirs, room } = shared.claim(table, keys, can_load).await;
         self.cache.land(table, load, found);
+        drop(room);
         self.pass_on(table, load, ours, Lane::Database);
         if !theirs.is_empty() {
             let (loader, table) = (self.clone(), table.clone());
@@ -225,14 +213,53 @@ impl Loader {
     }
 }
 
-fn failure(plan: &Plan, error: &DbError) -> Failure {
-    // The sidecar checks these kinds in full, so with them the fault lies in a row.
-    let checked = |kind: &KeyKind| matches!(kind, KeyKind::Integer { .. } | KeyKind::Uuid);
-    match error.fault {
-        Fault::Input if !plan.shape.key.0.iter().all(checked) => Failure::BadKey,
-        Fault::Input | Fault::Data => Unreadable::Value.into(),
-        Fault::Slow | Fault::NoAnswer => Failure::Timeout,
-        Fault::Denied => Failure::Denied,
-        _ => Failure::Query,
+fn demand_of(lane: Lane) -> Demand {
+    if lane == Lane::Doubtful { Demand::Doubtful } else { Demand::Miss }
+}
+
+fn failure(why: Stopped) -> Failure {
+    match why {
+        Stopped::Unsent(failure) => failure,
+        Stopped::Failed(error) if matches!(error.fault, Fault::Slow | Fault::NoAnswer) => {
+            Failure::Timeout
+        }
+        Stopped::Failed(error) if error.fault == Fault::Denied => Failure::Denied,
+        Stopped::Failed(_) | Stopped::Retired | Stopped::Outgrown => Failure::Query,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Sidecar;
+    use crate::clock::Clock;
+    use crate::config::Settings;
+    use crate::db::Injected;
+
+    #[tokio::test]
+    async fn a_loader_that_panics_strands_no_flight() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("shop.db");
+        let shop = "create table goods (id integer primary key); insert into goods values (1)";
+        rusqlite::Connection::open(&file).unwrap().execute_batch(shop).unwrap();
+        let settings = format!(
+            "listen = '127.0.0.1:0'\nadmin.listen = '127.0.0.1:0'\ndata_dir = {:?}\n\
+             database.url = 'sqlite://{}'\ntables.goods.warm = 'none'",
+            folder.path(),
+            file.display()
+        );
+        let sidecar =
+            Sidecar::start(Settings::from_toml(&settings).unwrap(), Clock::new()).await.unwrap();
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let url = format!("http://{}/v1/goods/1", sidecar.address());
+        let pool = &sidecar.loader().cache.guard.pool;
+        sidecar.ready().await;
+
+        pool.inject(Some(Injected::Panic));
+        for _ in 0..10 {
+            let answer = client.get(&url).send().await.unwrap().text().await.unwrap();
+            assert!(answer.contains("the query failed"), "{answer}");
+        }
+        pool.inject(None);
+        assert_eq!(client.get(&url).send().await.unwrap().text().await.unwrap(), r#"{"id":1}"#);
     }
 }

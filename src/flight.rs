@@ -16,7 +16,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::clock::Time;
 use crate::db::Unreadable;
 use crate::guard::Refusal;
-use crate::key::Key;
+use crate::key::{BadKey, Key};
 
 /// The most keys that may wait in one lane of one table.
 const MAX_QUEUED: usize = 100_000;
@@ -55,8 +55,12 @@ pub enum Failure {
     Undescribed,
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
-    #[error("the database rejects this key as a value of its column's type")]
-    BadKey,
+    #[error(transparent)]
+    BadKey(BadKey),
+    #[error("a row may come to {mebibytes} MiB at most, which is a ninth of max_in_flight")]
+    RowTooLarge { mebibytes: usize },
+    #[error("too many large answers or waiting requests are under way")]
+    NoRoom,
 }
 
 /// Where a queued key goes next.
@@ -93,6 +97,17 @@ struct Flight {
     waiters: Waiters,
     state: State,
     may_restart: bool,
+}
+
+impl Flight {
+    /// Whether all its callers have hung up. A refresh never had any.
+    fn is_abandoned(&self) -> bool {
+        !self.waiters.is_empty() && self.waiters.iter().all(|waiter| waiter.reply.is_closed())
+    }
+
+    fn is_running_in(&self, load: Load) -> bool {
+        matches!(self.state, State::Running { load: running, .. } if running == load)
+    }
 }
 
 enum State {
@@ -203,9 +218,7 @@ impl Flights {
             if !matches!(flight.state, State::Queued(queued) if queued == lane) {
                 continue;
             }
-            if !flight.waiters.is_empty()
-                && flight.waiters.iter().all(|waiter| waiter.reply.is_closed())
-            {
+            if flight.is_abandoned() {
                 self.by_key.remove(&key);
                 continue;
             }
@@ -213,6 +226,23 @@ impl Flights {
             keys.push(key);
         }
         (load, keys)
+    }
+
+    /// The keys that `load` has yet to finish.
+    pub fn keys_of(&self, load: Load) -> Vec<Key> {
+        let running = self.by_key.iter().filter(|(_, flight)| flight.is_running_in(load));
+        running.map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Whether `load` should still read the key. If its callers have hung up, its flight ends.
+    pub fn keep_if_wanted(&mut self, key: &Key, load: Load) -> bool {
+        match self.by_key.get(key).filter(|flight| flight.is_running_in(load)) {
+            Some(flight) if flight.is_abandoned() => {
+                self.finish(key, load);
+                false
+            }
+            flight => flight.is_some(),
+        }
     }
 
     /// Ends the key's part in `load`. `None` if the flight was restarted, and the result is void.

@@ -6,8 +6,9 @@ use crate::cache::Cache;
 use crate::clock::Clock;
 use crate::config::{Engine, Settings};
 use crate::guard::{Guard, Switch};
-use crate::http::ids::Ids;
+use crate::http::ids::Asked;
 use crate::key::{Comparison, Key, KeyFormat, KeyKind};
+use crate::read::{Id, Ids, KeyParser};
 use crate::snapshot::Restored;
 use crate::snapshot::format::Writer;
 
@@ -41,11 +42,22 @@ pub fn keys(input: &[u8]) {
         KEY_KINDS.get(usize::from(*second) % 24),
     ];
     let format = KeyFormat(kinds.into_iter().flatten().copied().collect());
-    let ids = Ids { format: &format, settings: &SETTINGS.tables["t"] };
+    let parser = KeyParser::new(&format, &SETTINGS.tables["t"]);
 
-    let mut keys: Vec<Key> = ids.in_path(text).into_iter().collect();
-    keys.extend(serde_json::from_str(text).ok().and_then(|id| ids.in_json(id).ok()));
-    _ = ids.in_query(text, |key| key.map(|key| keys.push(key)));
+    let query = format!("ids={text}");
+    let json = format!("[{text}]");
+    let body = serde_json::from_str(&json).ok().map(Asked::Body);
+    let mut keys: Vec<Key> = Vec::new();
+    for asked in [Asked::Path(text), Asked::Query(&query)].into_iter().chain(body) {
+        _ = asked.parse(parser, |id| {
+            match id {
+                Id::Key(key) => keys.push(key),
+                Id::Ambiguous { key, other, .. } => keys.extend([key].into_iter().chain(other)),
+                Id::Null | Id::Bad(_) => {}
+            }
+            Ok(())
+        });
+    }
     for key in keys {
         let parts: Vec<_> = format.parts(&key).collect();
         assert_eq!(format.parse(&parts).as_ref(), Ok(&key), "a normal form must stay as it is");

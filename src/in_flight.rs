@@ -1,7 +1,7 @@
 //! The budget for memory outside the store: all that is on its way in or out.
 //!
 //! It is split into shares, because a request holds some of one while it waits for the next: its
-//! connection, then its keys, then its answer, then the load that brings its rows. Nothing waits for
+//! connection, then its body, then its keys, then its answer, then the load that brings its rows. Nothing waits for
 //! an earlier share while it holds a later one, so the waits can't form a circle.
 
 use std::sync::Arc;
@@ -22,7 +22,9 @@ const UNIT: usize = 1024;
 pub struct InFlight {
     /// The buffers of clients' connections, with the small answers that wait in them.
     pub connections: Share,
-    /// Requests' bodies, and the keys of those that wait.
+    /// Requests' large bodies.
+    pub bodies: Share,
+    /// Small bodies, and the keys of requests that wait.
     pub requests: Share,
     /// Large answers, from when their rows are gathered until the client has taken them.
     pub answers: Share,
@@ -32,17 +34,18 @@ pub struct InFlight {
 
 impl InFlight {
     pub fn new(bytes: usize) -> InFlight {
-        let ninths = |count: usize| Share::new(bytes / 9 * count);
+        let eighteenths = |count: usize| Share::new(bytes / 18 * count);
         InFlight {
-            connections: ninths(2),
-            requests: ninths(1),
-            answers: ninths(4),
-            loads: ninths(2),
+            connections: eighteenths(4),
+            bodies: eighteenths(1),
+            requests: eighteenths(1),
+            answers: eighteenths(8),
+            loads: eighteenths(4),
         }
     }
 
     pub fn used(&self) -> usize {
-        [&self.connections, &self.requests, &self.answers, &self.loads]
+        [&self.connections, &self.bodies, &self.requests, &self.answers, &self.loads]
             .map(Share::used)
             .iter()
             .sum()
@@ -117,6 +120,12 @@ impl Reservation {
     /// Both must be of one share.
     pub fn merge(&mut self, other: Reservation) {
         self.0.merge(other.0);
+    }
+
+    /// Takes this many bytes out into a reservation of their own, or all if there are fewer.
+    pub fn split(&mut self, bytes: usize) -> Reservation {
+        let units = self.0.num_permits().min(units(bytes) as usize);
+        Reservation(self.0.split(units).expect("no more than it holds"))
     }
 
     pub fn shrink_to(&mut self, bytes: usize) {

@@ -23,6 +23,7 @@ mod absent;
 mod admin;
 mod audit;
 mod batch;
+mod by_keys;
 mod cache;
 pub mod cli;
 pub mod clock;

@@ -24,6 +24,20 @@ impl Value<'_> {
         }
     }
 
+    /// The most that [`Value::append_to`] adds, less the header.
+    pub fn stored_len(&self) -> usize {
+        let escaped = |byte: u8| match byte {
+            b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+            ..b' ' => 6,
+            _ => 1,
+        };
+        match self {
+            Value::Null => 0,
+            Value::Json(json) => json.len(),
+            Value::Text(text) => text.bytes().map(escaped).sum(),
+        }
+    }
+
     pub fn append_to(&self, row: &mut Vec<u8>) {
         let escaped;
         let (bytes, quoted) = match self {
@@ -101,7 +115,7 @@ fn put_exactly(to: &mut [u8], from: &[u8]) {
 }
 
 /// Puts a table's rows together as JSON objects. Fields past its last column stay hidden.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Layout {
     /// What stands before each value, as in `,"name":"`, padded, and its length less that last quote.
     joints: Vec<(Box<[u8]>, usize)>,

@@ -42,6 +42,13 @@ pub enum Outcome {
     Refused,
 }
 
+impl Outcome {
+    /// Whether memory alone gave it, as fresh.
+    pub fn is_from_memory(self) -> bool {
+        matches!(self, Outcome::Hit | Outcome::Negative | Outcome::Filter)
+    }
+}
+
 #[derive(Default)]
 pub struct TableStats {
     reads: [AtomicU64; Outcome::COUNT],

@@ -14,6 +14,7 @@ use crate::state::Running;
 use crate::warm;
 
 const TICK: Duration = Duration::from_millis(200);
+const ADDRESS_CHECK: Duration = Duration::from_secs(3);
 
 /// Sweeps the store, and keeps the guard's level and switch current.
 pub async fn tidy(cache: Arc<Cache>) {
@@ -32,7 +33,18 @@ pub async fn tidy(cache: Arc<Cache>) {
             tokio::time::sleep(TICK).await;
         }
     };
-    tokio::join!(chores, cache.guard.probe_when_in_doubt());
+    tokio::join!(chores, cache.guard.probe_when_in_doubt(), watch_address(&cache));
+}
+
+/// Notices a switchover though every read is a hit.
+async fn watch_address(cache: &Cache) {
+    loop {
+        tokio::time::sleep(ADDRESS_CHECK).await;
+        // During an outage the follower is opening new connections anyway.
+        if cache.barrier.is_moving(cache.clock.now(), Duration::from_secs(1)) {
+            cache.guard.pool.check_address().await;
+        }
+    }
 }
 
 pub async fn write_snapshots(cache: Arc<Cache>) {

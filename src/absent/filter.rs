@@ -8,12 +8,14 @@ use bloomfilter::Bloom;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Time;
+use crate::clock::{Calendar, Time};
 
 /// Sizes the filter. It is built with room to grow, and does about this well until it is full.
 const FALSE_POSITIVES: f64 = 0.004;
 /// Fewer wasted bits than this are not worth a scan.
 const LEAST_WEAR: usize = 1000;
+/// So many absent keys, with no filter to stop them, show that one is needed.
+const MISSED_AFTER: usize = 50;
 
 #[derive(Default)]
 pub struct Filter {
@@ -53,6 +55,9 @@ pub struct FilterState {
 pub struct SavedFilter {
     capacity: usize,
     keys: usize,
+    /// In milliseconds since the Unix epoch. The first release didn't save it.
+    #[serde(default)]
+    pub scanned_ms: Option<u64>,
     #[serde(skip)]
     pub bits: Vec<u8>,
 }
@@ -78,9 +83,22 @@ impl Filter {
         self.wear.fetch_add(1, Relaxed);
     }
 
+    /// Has it rebuilt. It lacked a key that exists, so it may lack more.
+    pub fn wear_out(&self) {
+        self.wear.store(usize::MAX / 2, Relaxed);
+    }
+
+    /// Whether there is none, and absent keys are getting through.
+    pub fn is_missed(&self) -> bool {
+        self.inner.read().live.is_none() && self.wear.load(Relaxed) >= MISSED_AFTER
+    }
+
     /// Drops the filter, and abandons a scan that is under way.
     pub fn clear(&self) {
-        *self.inner.write() = Inner::default();
+        let dropped = std::mem::take(&mut *self.inner.write());
+        if dropped.live.is_some() {
+            self.wear.store(0, Relaxed);
+        }
     }
 
     /// Any scan under way is abandoned. `now` names this one.
@@ -125,18 +143,18 @@ impl Filter {
         inner.live.iter().chain(&inner.next).map(|bits| bits.bloom.as_slice().len()).sum()
     }
 
-    pub fn save(&self) -> Option<SavedFilter> {
+    pub fn save(&self, calendar: Calendar) -> Option<SavedFilter> {
         let inner = self.inner.read();
-        let Bits { bloom, capacity, keys, .. } = inner.live.as_ref()?;
-        Some(SavedFilter { capacity: *capacity, keys: *keys, bits: bloom.to_bytes() })
+        let Bits { bloom, capacity, keys, scan_began } = inner.live.as_ref()?;
+        let scanned_ms = Some(calendar.unix_ms(*scan_began));
+        Some(SavedFilter { capacity: *capacity, keys: *keys, scanned_ms, bits: bloom.to_bytes() })
     }
 
-    pub fn restore(&self, SavedFilter { capacity, keys, bits }: SavedFilter) {
+    pub fn restore(&self, SavedFilter { capacity, keys, bits, .. }: SavedFilter, scan_began: Time) {
         let is_sane =
             |bloom: &Bloom<[u8]>| bloom.len() >= 8 && bloom.number_of_hash_functions() <= 64;
         let bloom = Bloom::from_bytes(bits).ok().filter(is_sane);
-        self.inner.write().live =
-            bloom.map(|bloom| Bits { bloom, capacity, keys, scan_began: Time::ZERO });
+        self.inner.write().live = bloom.map(|bloom| Bits { bloom, capacity, keys, scan_began });
     }
 }
 

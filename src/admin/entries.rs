@@ -13,10 +13,10 @@ use utoipa::ToSchema;
 use super::{JsonBody, Running, Scope, Shared};
 use crate::cache::{Change, Table};
 use crate::clock::Time;
-use crate::http::ids::{self, Ids};
+use crate::http::ids;
 use crate::http::{Kind, Problem};
 use crate::key::Key;
-use crate::read::{Terms, read};
+use crate::read::{KeyParser, ReadOptions, Reader};
 
 /// What the path names. It is split before it is decoded, so that `%2F` stays within its part.
 pub struct Target {
@@ -33,8 +33,10 @@ impl FromRequestParts<Arc<Running>> for Target {
     ) -> Result<Target, Problem> {
         let mut segments = request.uri.path().splitn(5, '/').skip(3);
         let table = sidecar.table(&ids::decode(segments.next().unwrap_or_default())?)?;
-        let ids = Ids { format: &table.shape.key, settings: &table.rules().settings };
-        let key = segments.next().map(|id| ids.in_path(id)).transpose()?.unwrap_or_default();
+        let rules = table.rules();
+        let parser = KeyParser::new(&table.shape.key, &rules.settings);
+        let key =
+            segments.next().map(|id| ids::in_path(parser, id)).transpose()?.unwrap_or_default();
         Ok(Target { table, key })
     }
 }
@@ -64,6 +66,8 @@ pub enum Expiry {
 #[derive(Serialize, ToSchema)]
 pub struct Dropped {
     scope: Scope,
+    /// How many rows this sidecar held, and dropped.
+    entries: usize,
 }
 
 fn not_cached() -> Problem {
@@ -128,28 +132,43 @@ pub async fn set_expiry(
     params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "`scope` is whom it reached.", body = Dropped)))]
 pub async fn drop_key(State(sidecar): Shared, Target { table, key }: Target) -> Json<Dropped> {
-    let (cache, own) = (&sidecar.loader.cache, own_spelling(&sidecar, &table, &key).await);
-    match own {
-        Some(_) => cache.drop_key(&table, &key),
-        None => cache.apply(&table, Change::Rows),
+    let cache = &sidecar.loader.cache;
+    let mut dropped = Dropped { scope: Scope::Fleet, entries: 0 };
+    let was_held = cache.view(&table).peek(&key, |_, _, _| ()).is_some();
+    for spelling in spellings(&sidecar, &table, key).await {
+        dropped.entries += usize::from(cache.view(&table).peek(&spelling, |_, _, _| ()).is_some());
+        cache.drop_key(&table, &spelling);
+        if !announce(&sidecar, &table, Some(&spelling)).await {
+            dropped.scope = Scope::Sidecar;
+        }
     }
-    announce(&sidecar, &table, own.as_ref()).await
+    dropped.entries = dropped.entries.max(was_held.into());
+    Json(dropped)
 }
 
-/// How the key's row spells it. `None` if only the database could say, and it has no such row now.
-async fn own_spelling(sidecar: &Running, table: &Arc<Table>, key: &Key) -> Option<Key> {
+/// The keys to drop for this one. Where only the database can compare keys, a row is held under its
+/// own spelling, which may be another.
+async fn spellings(sidecar: &Running, table: &Arc<Table>, key: Key) -> Vec<Key> {
     let cache = &sidecar.loader.cache;
-    let known = || {
+    let own = || {
         let view = cache.view(table);
-        let is_own = || table.shape.key.is_exact() || view.peek(key, |_, _, _| ()).is_some();
-        view.own_key(key).or_else(|| is_own().then(|| key.clone()))
+        let is_own = || table.shape.key.is_exact() || view.peek(&key, |_, _, _| ()).is_some();
+        view.own_key(&key).or_else(|| is_own().then(|| key.clone()))
     };
-    if known().is_none() {
-        let deadline = tokio::time::Instant::now() + cache.guard.timeout();
-        let terms = Terms { strict: true, arrived: cache.clock.now(), deadline };
-        _ = read(&sidecar.loader, table, std::slice::from_ref(key), terms).await;
+    if own().is_none() {
+        let strict = ReadOptions { strict: true, ..ReadOptions::default() };
+        _ = Reader::new(sidecar.loader.clone()).finish(table.name(), &key, strict, None).await;
     }
-    known()
+    if let Some(own) = own() {
+        return vec![own];
+    }
+    // The database has no such row, or can't be asked. With no feed, one that it had may still be held.
+    if table.shape.is_followed() {
+        return vec![key];
+    }
+    let (cache, table, spelling) = (cache.clone(), table.clone(), key.clone());
+    let alike = tokio::task::spawn_blocking(move || cache.keys_alike(&table, &spelling)).await;
+    alike.unwrap_or_default().into_iter().chain([key]).collect()
 }
 
 /// Drops all of a table's entries, and rebuilds its filter.
@@ -157,14 +176,16 @@ async fn own_spelling(sidecar: &Running, table: &Arc<Table>, key: &Key) -> Optio
     responses((status = 200, description = "`scope` is whom it reached.", body = Dropped)))]
 pub async fn drop_table(State(sidecar): Shared, Target { table, .. }: Target) -> Json<Dropped> {
     tracing::info!(table = table.name(), "an operator dropped the table's entries");
-    sidecar.loader.cache.apply(&table, Change::Everything);
-    announce(&sidecar, &table, None).await
+    let cache = &sidecar.loader.cache;
+    let entries = cache.store.usage(table.space()).entries;
+    cache.apply(&table, Change::Everything);
+    Json(Dropped { scope: Scope::of(announce(&sidecar, &table, None).await), entries })
 }
 
-async fn announce(sidecar: &Running, table: &Table, key: Option<&Key>) -> Json<Dropped> {
-    let reached = match &sidecar.loader.shared {
+/// Whether it reached the fleet.
+async fn announce(sidecar: &Running, table: &Table, key: Option<&Key>) -> bool {
+    match &sidecar.loader.shared {
         Some(shared) => shared.announce(table, key).await,
         None => false,
-    };
-    Json(Dropped { scope: Scope::of(reached) })
+    }
 }

@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{FromRequest, Request, State};
-use axum::http::Uri;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::http::{HeaderValue, Method, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
@@ -25,7 +25,9 @@ use serde::de::DeserializeOwned;
 pub use self::degrade::Degrade;
 use self::status::Status;
 use crate::cache::{Entry, Table};
+use crate::http::body::{self, BodyLimits};
 use crate::http::{self, Kind, Problem, access};
+use crate::read::ReadError;
 use crate::snapshot::{self, Written};
 use crate::state::Running;
 
@@ -84,14 +86,30 @@ fn finish(router: Router<Arc<Running>>, sidecar: Arc<Running>) -> Router {
 
 async fn guard(State(sidecar): Shared, request: Request, next: Next) -> Response {
     let settings = sidecar.loader.cache.guard.settings();
-    match access::check(&settings.admin, request.uri(), request.headers()) {
+    // With no token of its own, this listener must not be a way round the one for reads.
+    let shows_rows =
+        request.uri().path().starts_with("/admin/cache/") && request.method() != Method::DELETE;
+    let needs_read_token =
+        shows_rows && settings.admin.token.is_none() && settings.reads.token.is_some();
+    let checked = access::check(&settings.admin, request.uri(), request.headers());
+    let mut response = match checked {
+        Ok(())
+            if needs_read_token
+                && access::check(&settings.reads, request.uri(), request.headers()).is_err() =>
+        {
+            let why =
+                "this shows a row: send the token for reads, or set admin.token and send that";
+            Problem::new(Kind::Unauthorized, why).into_response()
+        }
         Ok(()) => next.run(request).await,
         // A browser can't send a token with a page. This one holds no data, and asks for it.
         Err(problem) if request.uri().path() == "/" && settings.admin.token.is_some() => {
             console::locked(&problem)
         }
         Err(problem) => problem.into_response(),
-    }
+    };
+    response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    response
 }
 
 async fn health(State(sidecar): Shared, uri: Uri) -> Response {
@@ -127,7 +145,7 @@ impl Running {
             .catalog()
             .get(name)
             .cloned()
-            .ok_or_else(|| Problem::unknown_table(name, &self.loader.cache.catalog()))
+            .ok_or_else(|| ReadError::unknown_name(name, &self.loader.cache.catalog()).into())
     }
 
     fn table(&self, name: &str) -> Result<Arc<Table>, Problem> {
@@ -140,11 +158,28 @@ impl Running {
 /// A JSON body, whatever its `Content-Type`. An empty one stands for `{}`.
 struct JsonBody<T>(T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<Running>> for JsonBody<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, _: &S) -> Result<JsonBody<T>, Problem> {
-        let body = http::read_body(request.into_body(), MAX_BODY_BYTES).await?;
-        http::parse_json(if body.is_empty() { b"{}" } else { &body }).map(JsonBody)
+    async fn from_request(
+        request: Request,
+        sidecar: &Arc<Running>,
+    ) -> Result<JsonBody<T>, Problem> {
+        read_body(sidecar, request.into_body()).await?.json().map(JsonBody)
     }
+}
+
+/// A small body waits for nothing, so that the switch can be moved during a flood. A large one needs
+/// more room than callers' bodies have.
+async fn read_body(sidecar: &Running, body: Body) -> Result<body::Body, Problem> {
+    let cache = &sidecar.loader.cache;
+    let large = &cache.in_flight.answers;
+    let limits = BodyLimits {
+        max_bytes: MAX_BODY_BYTES.min(large.size()),
+        small: None,
+        large,
+        connections: None,
+        timeout: cache.guard.timeout(),
+    };
+    body::read(body, limits).await
 }

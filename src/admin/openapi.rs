@@ -18,9 +18,9 @@ use utoipa::{OpenApi, PartialSchema, ToSchema};
 use super::{Shared, degrade, entries, warmup};
 use crate::config::{Address, Settings};
 use crate::http::Problem;
-use crate::http::ids::MAX_IDS;
+use crate::read::MAX_IDS;
 
-/// A number or a string; for a composite key, an array of them.
+/// A number or a string; for a composite key, an array of them. Null finds no row.
 pub struct Id;
 
 impl PartialSchema for Id {
@@ -30,6 +30,7 @@ impl PartialSchema for Id {
                 Type::Number,
                 Type::String,
                 Type::Boolean,
+                Type::Null,
             ]))
         };
         utoipa::openapi::OneOfBuilder::new()
@@ -169,7 +170,8 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
             .description(Some(about))
             .schema(Some(schema))
     };
-    let strict = "`no-cache` asks for every commit that finished before the request.";
+    let strict =
+        "`no-cache` or `max-age=0` asks for every commit that finished before the request.";
     let read = |id, summary: &str, about: &str, body: RefOr<Schema>| {
         let header = |about| {
             HeaderBuilder::new().schema(Some(String::schema())).description(Some(about)).build()
@@ -238,6 +240,7 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
         .property("ids", list(Ref::from_schema_name("Id").into()))
         .property("partial", bool::schema())
         .required("ids")
+        .additional_properties(Some(AdditionalProperties::FreeForm(false)))
         .examples([serde_json::json!({ "ids": [1, 2, 3] })]);
     let body = RequestBodyBuilder::new()
         .required(Some(Required::True))

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::Json;
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::LOCATION;
 use axum::http::{StatusCode, Uri};
@@ -10,31 +11,33 @@ use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{JsonBody, Running, Shared};
-use crate::cache::Entry;
+use super::{Running, Shared, read_body};
+use crate::cache::{Entry, Table};
 use crate::config::Warm;
 use crate::guard::Demand;
-use crate::http::ids::Ids;
+use crate::http::ids::Asked;
 use crate::http::{Kind, Problem};
+use crate::key::KeyList;
+use crate::read::{Id, Ids, KeyParser, ReadError};
 use crate::warm::{self, Job, JobReport, JobState, MAX_RUNNING, Source};
 
 #[derive(Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Warmup {
+pub struct Warmup<'a> {
     /// Left out, every table whose `warm` setting is not `none`.
     table: Option<String>,
     /// Left out, the rows that the table's `warm` setting picks.
     #[schema(value_type = Option<Vec<super::openapi::Id>>)]
-    ids: Option<Vec<Box<RawValue>>>,
+    #[serde(borrow)]
+    ids: Option<&'a RawValue>,
 }
 
 /// Starts a warm-up.
 #[utoipa::path(post, path = "/admin/warmup", tag = "admin", operation_id = "start_warmup", request_body = Warmup,
     responses((status = 202, description = "It has begun.", body = JobReport, headers(("Location" = String, description = "The job's address.")))))]
-pub async fn start(
-    State(sidecar): Shared,
-    JsonBody(Warmup { table, ids }): JsonBody<Warmup>,
-) -> Result<impl IntoResponse, Problem> {
+pub async fn start(State(sidecar): Shared, body: Body) -> Result<impl IntoResponse, Problem> {
+    let body = read_body(&sidecar, body).await?;
+    let Warmup { table, ids } = body.json()?;
     let entries = sidecar.loader.cache.entries();
     let only = if let [only] = entries.as_slice() { Some(only.listing.name.clone()) } else { None };
     let sources = match (table.as_ref(), ids) {
@@ -50,12 +53,7 @@ pub async fn start(
             let table = sidecar.table(name.or(only.as_ref()).ok_or_else(|| {
                 Problem::new(Kind::BadRequest, "say which table the ids are of")
             })?)?;
-            let parser = Ids { format: &table.shape.key, settings: &table.rules().settings };
-            let keys = ids
-                .iter()
-                .enumerate()
-                .map(|(index, id)| parser.in_json(id).map_err(|problem| problem.at(index)));
-            let keys = keys.collect::<Result<_, _>>()?;
+            let keys = keys_of(&table, ids)?;
             vec![(table, Source::Named(keys))]
         }
     };
@@ -63,8 +61,32 @@ pub async fn start(
         Problem::new(Kind::Unavailable, format!("{MAX_RUNNING} warm-ups are running already"))
     })?;
     let report = job.report();
-    tokio::spawn(warm::run(sidecar.loader.clone(), job, sources));
+    let warming = warm::run(sidecar.loader.clone(), job, sources);
+    // The keys take no more than their text did, so they keep its room.
+    let room = body.room;
+    tokio::spawn(async move {
+        warming.await;
+        drop(room);
+    });
     Ok((StatusCode::ACCEPTED, [(LOCATION, format!("/admin/warmup/{}", report.id))], Json(report)))
+}
+
+fn keys_of(table: &Table, ids: &RawValue) -> Result<KeyList, Problem> {
+    if !ids.get().starts_with('[') {
+        return Err(Problem::new(Kind::BadRequest, "ids must be an array"));
+    }
+    let mut keys = KeyList::default();
+    let mut index = 0;
+    Asked::Body(ids).parse(KeyParser::new(&table.shape.key, &table.rules().settings), |id| {
+        match id {
+            Id::Key(key) | Id::Ambiguous { key, .. } => keys.push(&key),
+            Id::Null => {}
+            Id::Bad(why) => return Err(ReadError::BadId { why, index: Some(index) }),
+        }
+        index += 1;
+        Ok(())
+    })?;
+    Ok(keys)
 }
 
 fn job(sidecar: &Running, uri: &Uri) -> Result<Arc<Job>, Problem> {

@@ -88,7 +88,8 @@ impl Cache {
         let mut catalog = Catalog::clone(&self.catalog());
         let Some(entry) = catalog.get_mut(name) else { return };
         let had_one = entry.table.is_ok();
-        entry.listing.gate.forgive();
+        let plan = with.as_ref().ok().and_then(|(_, plan)| plan.as_ref());
+        entry.listing.gate.reset(plan.is_some_and(|plan| plan.relation.is_view));
         entry.table = with.map(|(shape, plan)| {
             let table =
                 Table::new(&self.store, entry.listing.clone(), shape, entry.settings.clone());

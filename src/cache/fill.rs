@@ -255,7 +255,7 @@ impl Cache {
         written: Time,
     ) -> impl Fn(&Key, &[u8], Life) -> Option<Kept> + 'a {
         table.restored.raise(written);
-        table.set_unproven(true);
+        table.doubt_rows_before(self.started);
         let view = self.view(table);
         move |key, row, life| {
             self.fill(&view, table, Offer { key, row, life, as_of: view.now }, Origin::Warm)

@@ -1,5 +1,6 @@
 //! Drops what has changed.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -54,6 +55,24 @@ impl Cache {
             table.filter.add(key);
             self.store.remove(table.space(), key);
         }
+    }
+
+    /// The held keys that differ from this one only in letter case or trailing spaces. It looks at
+    /// every entry, so it is not for a thread that serves.
+    pub fn keys_alike(&self, table: &Table, spelling: &Key) -> Vec<Key> {
+        let plain = |key: &[u8]| -> Vec<String> {
+            table.shape.key.parts(key).map(|part| part.trim_end().to_lowercase()).collect()
+        };
+        let wanted = plain(spelling);
+        let rows = table.space();
+        let mut alike = Vec::new();
+        self.store.walk(self.clock.now(), |space, key, _, _| {
+            if space == rows && plain(key) == wanted {
+                alike.push(key.into());
+            }
+            ControlFlow::Continue(())
+        });
+        alike
     }
 
     /// An operator's expiry for one entry. False if there is none.

@@ -99,12 +99,6 @@ impl Cache {
         (Arc::new(cache), Chores { refreshes: refresh_queue, audits: audit_queue })
     }
 
-    /// Whether a fresh row may be served with no more ado.
-    #[inline]
-    pub fn may_hit(&self, table: &Table) -> bool {
-        !(table.is_bypassed() || self.needs_rousing(table))
-    }
-
     #[inline]
     pub fn needs_rousing(&self, table: &Table) -> bool {
         self.barrier.is_dozing() && table.shape.is_followed()

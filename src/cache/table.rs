@@ -1,7 +1,7 @@
 //! One served table: its shape, its place in the store, and its loads in flight.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
@@ -11,7 +11,7 @@ use super::Rules;
 use crate::absent::Filter;
 use crate::clock::{Time, Watermark};
 use crate::config::{FilterMode, Mode, Priority, TableSettings};
-use crate::db::{Fetched, Plan, Shape};
+use crate::db::{Plan, RowSize, Shape};
 use crate::flight::Flights;
 use crate::guard::Gate;
 use crate::row::Layout;
@@ -50,11 +50,12 @@ pub struct Table {
     pub(super) warmed: Watermark,
     /// When the snapshot that it was restored from was written.
     pub(super) restored: Watermark,
-    /// Rows from a snapshot are only stale copies until the feed has replayed what came since.
-    pub(super) unproven: AtomicBool,
+    /// Rows that were read before this time, as from a snapshot or before the server restarted, are
+    /// only stale copies until the feed has shown that it missed nothing since. Zero if it has.
+    unproven_before: AtomicU64,
     pub(super) has_negatives: AtomicBool,
     pub(super) retired: AtomicBool,
-    row_bytes: AtomicUsize,
+    row_size: Mutex<RowSize>,
 }
 
 #[derive(Clone)]
@@ -103,10 +104,10 @@ impl Table {
             landed: Watermark::default(),
             warmed: Watermark::default(),
             restored: Watermark::default(),
-            unproven: AtomicBool::new(false),
+            unproven_before: AtomicU64::new(0),
             has_negatives: AtomicBool::new(false),
             retired: AtomicBool::new(false),
-            row_bytes: AtomicUsize::new(4096),
+            row_size: Mutex::default(),
             shape,
         }
     }
@@ -144,12 +145,26 @@ impl Table {
         self.flushed.get() >= time
     }
 
-    pub fn is_unproven(&self) -> bool {
-        self.unproven.load(Ordering::Acquire)
+    #[inline]
+    pub fn unproven_before(&self) -> Time {
+        Time(self.unproven_before.load(Ordering::Acquire))
     }
 
-    pub fn set_unproven(&self, unproven: bool) {
-        self.unproven.store(unproven, Ordering::Release);
+    pub fn is_unproven(&self) -> bool {
+        self.unproven_before() != Time::ZERO
+    }
+
+    pub fn doubt_rows_before(&self, time: Time) {
+        self.unproven_before.store(time.0, Ordering::Release);
+    }
+
+    pub fn trust_rows(&self) {
+        self.doubt_rows_before(Time::ZERO);
+    }
+
+    /// Whether its rows are proved to be the same in every session of one role.
+    pub fn is_self_contained(&self) -> bool {
+        self.plan.load().as_ref().is_some_and(|plan| plan.self_contained)
     }
 
     pub fn wants_filter(&self) -> bool {
@@ -157,17 +172,17 @@ impl Table {
             && self.state.load().rules.settings.filter != FilterMode::Off
     }
 
-    /// How many rows come to about `bytes`, going by those read so far.
-    pub fn rows_in(&self, bytes: usize) -> usize {
-        (bytes / self.row_bytes.load(Ordering::Relaxed)).max(1)
+    /// Whether absent keys are reaching the database for want of a filter.
+    pub fn needs_filter(&self) -> bool {
+        self.filter.is_missed() && self.wants_filter() && !self.filter_aside.load(Ordering::Relaxed)
     }
 
-    pub fn note_rows(&self, fetched: &Fetched) {
-        self.stats().rows_loaded.fetch_add(fetched.count as u64, Ordering::Relaxed);
-        if let Some(mean) = fetched.bytes().checked_div(fetched.records.len()) {
-            // Quick to rise and slow to fall: a batch too small costs less than one too large.
-            let before = self.row_bytes.load(Ordering::Relaxed);
-            self.row_bytes.store(mean.max(before / 2).max(1), Ordering::Relaxed);
-        }
+    /// Going by the rows read so far.
+    pub fn row_size(&self) -> RowSize {
+        *self.row_size.lock()
+    }
+
+    pub fn set_row_size(&self, size: RowSize) {
+        *self.row_size.lock() = size;
     }
 }

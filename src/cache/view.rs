@@ -27,7 +27,9 @@ pub struct View<'a> {
     /// The longest TTL, in the unit of times.
     longest: Time,
     silent: bool,
-    unproven: bool,
+    unproven_before: Time,
+    /// How long a row is fresh with no word from the feed, where that is limited.
+    max_age: Option<Duration>,
 }
 
 /// Evidence that a key has no row.
@@ -43,17 +45,38 @@ impl Cache {
     pub fn view<'a>(&'a self, table: &'a Arc<Table>) -> View<'a> {
         let followed = table.shape.is_followed();
         let confirmed = if followed { self.barrier.confirmed() } else { Time::ZERO };
-        let (unproven, now) = (table.is_unproven(), self.clock.now());
+        let unproven_before = table.unproven_before();
+        let now = self.clock.now();
         let silent = followed && Barrier::is_silent(confirmed, now);
         let state = table.state.load();
         let longest = Time::ZERO + state.rules.longest;
-        View { now, confirmed, cache: self, table, state, longest, silent, unproven }
+        View {
+            now,
+            confirmed,
+            cache: self,
+            table,
+            state,
+            longest,
+            silent,
+            unproven_before,
+            max_age: silent.then_some(SILENT_TTL),
+        }
     }
 }
 
 impl View<'_> {
+    /// For a caller who takes nothing that may be older than this.
+    pub fn no_older_than(mut self, max_age: Option<Duration>) -> Self {
+        self.max_age = self.max_age.into_iter().chain(max_age).min();
+        self
+    }
+
     pub fn rules(&self) -> &Rules {
         &self.state.rules
+    }
+
+    pub fn is_bypassed(&self) -> bool {
+        self.table.is_bypassed()
     }
 
     pub fn is_silent(&self) -> bool {
@@ -68,21 +91,21 @@ impl View<'_> {
         } else {
             life.expires.min(Time(life.loaded.0.saturating_add(self.longest.0)))
         };
-        if self.silent {
-            until = until.min(life.loaded.max(self.confirmed) + SILENT_TTL);
+        if let Some(max_age) = self.max_age {
+            until = until.min(life.loaded.max(self.confirmed) + max_age);
         }
-        if self.unproven && life.loaded < self.cache.started {
-            until = until.min(self.cache.started);
+        if life.loaded < self.unproven_before {
+            until = until.min(self.unproven_before);
         }
         until
     }
 
     /// If the row is fresh, uses it and gives the time until which it stays so.
     #[inline]
-    pub fn fresh(&self, key: &Key, mut take: impl FnMut(&[u8])) -> Option<Time> {
+    pub fn fresh(&self, key: &Key, mut take: impl FnMut(&[u8], Time)) -> Option<Time> {
         let mut attempt = |own: &Key| {
             self.cache.store.get(self.state.rows, own, self.now, |mut hit| {
-                self.accept(own, &mut hit).inspect(|_| take(hit.value()))
+                self.accept(own, &mut hit).inspect(|until| take(hit.value(), *until))
             })?
         };
         attempt(key).or_else(|| attempt(&self.own_key(key)?))
@@ -115,7 +138,8 @@ impl View<'_> {
 
     #[inline]
     fn is_due(&self, life: Life, until: Time) -> bool {
-        let since = if self.silent { life.loaded.max(self.confirmed) } else { life.loaded };
+        let since =
+            if self.max_age.is_some() { life.loaded.max(self.confirmed) } else { life.loaded };
         until.0 - self.now.0 < until.0.saturating_sub(since.0) / REFRESH_AHEAD && !life.pinned
     }
 
@@ -147,7 +171,11 @@ impl View<'_> {
     /// With a feed, the evidence holds as of [`View::confirmed`].
     pub fn absence(&self, key: &Key) -> Option<Absence> {
         let rules = self.rules();
-        let recent = |as_of: Time| self.now < as_of + rules.negative_ttl;
+        let lasts = match self.max_age {
+            Some(max_age) if !self.table.shape.is_followed() => max_age.min(rules.negative_ttl),
+            _ => rules.negative_ttl,
+        };
+        let recent = |as_of: Time| self.now < as_of + lasts;
         let rejected = self.table.filter.rejects(key).map(|scan_began| Absence {
             source: Outcome::Filter,
             recent: rules.settings.filter == FilterMode::Rescan && recent(scan_began),
@@ -172,15 +200,20 @@ impl View<'_> {
         (!self.cache.may_have_changed(self.table, key, as_of)).then_some(as_of)
     }
 
-    /// Counts fresh hits, and now and then has the `nth` of their keys audited.
-    /// Gives the table's count of hits before these.
+    /// Counts answers from memory, and now and then has the `nth` of their keys audited.
+    /// Gives the table's count of such answers before these.
     #[inline]
-    pub fn count_hits<'k>(&self, hits: usize, nth: impl FnOnce(usize) -> Option<&'k Key>) -> u64 {
-        let before = self.table.stats().count(Outcome::Hit, hits as u64);
+    pub fn count<'k>(
+        &self,
+        outcome: Outcome,
+        keys: usize,
+        nth: impl FnOnce(usize) -> Option<&'k Key>,
+    ) -> u64 {
+        let before = self.table.stats().count(outcome, keys as u64);
         let one_in = self.cache.audit_one_in;
         let until_audit = before.checked_rem(one_in).map(|since| (one_in - 1 - since) as usize);
         if let Some(key) =
-            until_audit.filter(|due| *due < hits && self.table.shape.is_followed()).and_then(nth)
+            until_audit.filter(|due| *due < keys && self.table.shape.is_followed()).and_then(nth)
         {
             _ = self.cache.audits.try_send((self.table.clone(), key.clone()));
         }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use sqlx::mysql::MySqlDatabaseError;
+use sqlx::postgres::{PgDatabaseError, PgSeverity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -10,6 +11,8 @@ pub enum Fault {
     Unreachable,
     /// Nothing came back in time.
     NoAnswer,
+    /// The address leads to another server than the one that is followed, or to another run of it.
+    Moved,
     /// The server is alive, and gave up on the statement: its timeout, or a lock.
     Slow,
     /// The URL, the password or TLS is wrong.
@@ -21,17 +24,22 @@ pub enum Fault {
     Input,
     /// Some row broke the statement.
     Data,
+    /// The server is alive, and failed the statement for a reason of the table's own, such as a
+    /// foreign table whose remote is down.
+    Table,
+    /// The result outgrew its room, and the rest was not read.
+    TooLarge,
 }
 
 impl Fault {
     /// Whether the connection is gone, or as good as.
     pub fn is_lost(self) -> bool {
-        matches!(self, Fault::Unreachable | Fault::NoAnswer)
+        matches!(self, Fault::Unreachable | Fault::NoAnswer | Fault::Moved)
     }
 
     /// Whether waiting may cure it.
     pub fn is_outage(self) -> bool {
-        self.is_lost() || self == Fault::Slow
+        self.is_lost() || matches!(self, Fault::Slow | Fault::Table)
     }
 }
 
@@ -47,6 +55,22 @@ impl DbError {
         DbError { fault, message: message.into() }
     }
 
+    pub fn moved() -> DbError {
+        DbError::new(Fault::Moved, "the address now leads to another server, or to a new run of it")
+    }
+
+    pub fn too_large() -> DbError {
+        DbError::new(Fault::TooLarge, "the result is too large to be held")
+    }
+
+    /// Before there is a connection, no fault is a table's.
+    pub fn while_connecting(mut self) -> DbError {
+        if self.fault == Fault::Table {
+            self.fault = Fault::Unreachable;
+        }
+        self
+    }
+
     pub fn no_answer() -> DbError {
         DbError::new(Fault::NoAnswer, "the database did not answer in time")
     }
@@ -57,10 +81,12 @@ impl From<sqlx::Error> for DbError {
         let fault = match &error {
             sqlx::Error::Database(server) => {
                 let code = server.code().unwrap_or_default();
-                let fault = server.try_downcast_ref().map_or_else(
-                    || postgres_fault(&code, server.message()),
-                    |mysql: &MySqlDatabaseError| mysql_fault(mysql.number(), &code),
-                );
+                let fault = if let Some(postgres) = server.try_downcast_ref::<PgDatabaseError>() {
+                    postgres_fault(postgres)
+                } else {
+                    let mysql = server.try_downcast_ref().map(MySqlDatabaseError::number);
+                    mysql_fault(mysql.unwrap_or_default(), &code)
+                };
                 return match fault {
                     // The server's words would quote the key or the value.
                     Fault::Input | Fault::Data => {
@@ -89,7 +115,12 @@ impl From<mysql_async::Error> for DbError {
     }
 }
 
-fn postgres_fault(code: &str, message: &str) -> Fault {
+/// A server that reports an error and keeps the connection is alive, whatever the error's code: a
+/// foreign table passes on its remote's.
+fn postgres_fault(error: &PgDatabaseError) -> Fault {
+    let code = error.code();
+    let message = error.message();
+    let ends_connection = error.severity() != PgSeverity::Error;
     match (code.get(..2).unwrap_or_default(), code) {
         (_, "57014" | "55P03") | ("40", _) => Fault::Slow,
         // ltree calls a bad value a syntax error, or too long a name.
@@ -98,22 +129,26 @@ fn postgres_fault(code: &str, message: &str) -> Fault {
         }
         (_, "42501") => Fault::Denied,
         (_, "22P02" | "22P05" | "22007" | "22008") => Fault::Input,
-        ("28" | "3D", _) => Fault::Login,
+        ("28" | "3D", _) if ends_connection => Fault::Login,
         ("42" | "3F" | "0A" | "55", _) => Fault::Schema,
         ("21" | "22" | "23" | "54" | "P0" | "XX", _) => Fault::Data,
-        _ => Fault::Unreachable,
+        // This is how PgBouncer says that it has no server.
+        (_, "08P01") => Fault::Unreachable,
+        _ if ends_connection => Fault::Unreachable,
+        _ => Fault::Table,
     }
 }
 
 fn mysql_fault(number: u16, state: &str) -> Fault {
     match (number, state.get(..2).unwrap_or_default()) {
         (1205 | 1213 | 1317 | 1969 | 3024, _) => Fault::Slow,
-        (1203 | 1226, _) => Fault::Unreachable,
+        // Not ready, shutting down, past a limit of the account, killed, or idle for too long.
+        (1047 | 1053 | 1152 | 1203 | 1226 | 1927 | 4031, _) => Fault::Unreachable,
         (1044 | 1045 | 1049 | 1130 | 1698 | 3159, _) => Fault::Login,
         (1142 | 1143 | 1227 | 1370, _) => Fault::Denied,
         (1525, _) => Fault::Input,
         (1267 | 1270 | 1271 | 1300 | 1366 | 3854 | 3988, _) | (_, "21" | "22") => Fault::Data,
         (1052 | 1347 | 1356 | 1412 | 1449, _) | (_, "42" | "3D") => Fault::Schema,
-        _ => Fault::Unreachable,
+        _ => Fault::Table,
     }
 }

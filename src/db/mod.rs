@@ -16,13 +16,14 @@ mod query;
 mod schema;
 mod session;
 mod set_up;
+mod size;
 pub mod sqlite;
 mod value;
 
 use async_trait::async_trait;
 
 pub use self::error::{DbError, Fault};
-pub use self::fetch::{Fetched, Record, Unreadable};
+pub use self::fetch::{Fetched, Gathering, Record, Unreadable};
 pub use self::identity::Identity;
 pub use self::plan::{Plan, settings_digest};
 pub use self::pool::{Injected, Pool};
@@ -31,6 +32,7 @@ pub use self::schema::{
     Cascade, Column, Coverage, Following, Name, Relation, Shape, Source, UniqueKey, find_name,
 };
 pub use self::session::{Cell, Row, Session, TextRow};
+pub use self::size::RowSize;
 pub use self::value::ValueKind;
 use crate::config::Engine;
 use crate::key::KeyKind;

@@ -1,6 +1,6 @@
 //! The three queries that read a user's table.
 
-use super::{Cell, Column, Dialect, Plan, ValueKind, dialect};
+use super::{Cell, Column, Dialect, Plan, RowSize, ValueKind, dialect};
 use crate::config::{Engine, WarmChoice};
 use crate::key::{Key, KeyKind};
 use crate::row::Value;
@@ -14,8 +14,17 @@ pub enum Purpose {
     Warm,
     /// Keys alone.
     Scan,
+    /// Keys alone, as one list in the order of a `warm = { … }` setting.
+    #[strum(to_string = "scan")]
+    List,
     /// No rows: it tries the SQL and the rights.
     Check,
+}
+
+impl Purpose {
+    pub fn reads_rows(self) -> bool {
+        !matches!(self, Purpose::Scan | Purpose::List)
+    }
 }
 
 /// Where a page ended, as literals. A row can end one even if no caller could ask for its key.
@@ -43,6 +52,9 @@ impl Cursor {
                     Ok(text) if !text.contains('\0') || plan.engine == Engine::MySql => {
                         sql.text(text)
                     }
+                    _ if plan.engine == Engine::Postgres => {
+                        format!("convert_from({}, 'SQL_ASCII')", sql.binary(&hex::encode(bytes)))
+                    }
                     _ => format!("CAST({} AS TEXT)", sql.binary(&hex::encode(bytes))),
                 },
                 _ => "NULL".into(),
@@ -59,12 +71,15 @@ pub struct Query<'a> {
     pub(super) key_at: Vec<usize>,
     /// Where the index of the asked key stands, if the database has to do the matching.
     pub(super) asked_at: Option<usize>,
+    /// The number of rows that makes a page full.
     pub(super) limit: Option<usize>,
+    pub(super) most_rows: usize,
+    pub(super) size: RowSize,
 }
 
 impl<'a> Query<'a> {
-    pub fn by_keys(plan: &'a Plan, purpose: Purpose, keys: &[Key]) -> Query<'a> {
-        let (mut query, mut columns) = Query::start(plan, purpose);
+    pub fn by_keys(plan: &'a Plan, purpose: Purpose, keys: &[Key], size: RowSize) -> Query<'a> {
+        let (mut query, mut columns) = Query::start(plan, purpose, keys.len(), size);
         let (sql, table) = (query.dialect(), query.table());
         let (from, matching) = match plan.key.as_slice() {
             [column] if !matches!(column.key, Some(KeyKind::Text(_))) => {
@@ -83,7 +98,7 @@ impl<'a> Query<'a> {
                     lookups.map(|(column, name)| column.lookup.replace(Column::ASKED, name));
                 if !plan.shape.key.is_exact() {
                     query.asked_at = Some(columns.len());
-                    columns.push("seawall_0");
+                    columns.push("seawall_0".into());
                 }
                 let from = format!("{} {table}", sql.join_asked(&names, &rows));
                 (from, lookups.collect::<Vec<_>>().join(" AND "))
@@ -98,8 +113,9 @@ impl<'a> Query<'a> {
         purpose: Purpose,
         after: Option<&Cursor>,
         limit: usize,
+        size: RowSize,
     ) -> Query<'a> {
-        let (mut query, columns) = Query::start(plan, purpose);
+        let (mut query, columns) = Query::start(plan, purpose, limit, size);
         let order: Vec<_> = plan.key.iter().map(|column| column.order.as_str()).collect();
         let mut conditions: Vec<_> = order.iter().map(|key| format!("{key} IS NOT NULL")).collect();
         if let Some(Cursor(literals)) = after {
@@ -116,8 +132,14 @@ impl<'a> Query<'a> {
     }
 
     /// The keys that a `warm = { … }` setting picks.
-    pub fn chosen(plan: &'a Plan, purpose: Purpose, choice: &WarmChoice, limit: u64) -> Query<'a> {
-        let (query, columns) = Query::start(plan, purpose);
+    pub fn chosen(
+        plan: &'a Plan,
+        purpose: Purpose,
+        choice: &WarmChoice,
+        limit: usize,
+        size: RowSize,
+    ) -> Query<'a> {
+        let (query, columns) = Query::start(plan, purpose, limit, size);
         let conditions = choice.condition.iter().map(|sql| enclosed(sql)).collect();
         let order =
             choice.order_by.as_ref().map(|sql| format!(" ORDER BY {sql}\n")).unwrap_or_default();
@@ -125,25 +147,36 @@ impl<'a> Query<'a> {
         query.finish(&columns, &table, conditions, &format!("{order} LIMIT {limit}"))
     }
 
-    fn start(plan: &'a Plan, purpose: Purpose) -> (Query<'a>, Vec<&'a str>) {
-        let stored = if purpose == Purpose::Scan { &[] } else { plan.stored.as_slice() };
-        let mut columns: Vec<_> = stored.iter().map(|column| column.select.as_str()).collect();
-        let place = |key: &'a Column| {
+    fn start(
+        plan: &'a Plan,
+        purpose: Purpose,
+        most_rows: usize,
+        size: RowSize,
+    ) -> (Query<'a>, Vec<String>) {
+        let stored = if purpose.reads_rows() { plan.stored.as_slice() } else { &[] };
+        let is_key = |column: &Column| plan.key.iter().any(|key| key.position == column.position);
+        let select = |column: &Column| match is_key(column) {
+            true => column.select.clone(),
+            false => cut_short(plan.engine, column, size.value_limit),
+        };
+        let mut columns: Vec<_> = stored.iter().map(select).collect();
+        let place = |key: &Column| {
             stored.iter().position(|column| column.position == key.position).unwrap_or_else(|| {
-                columns.push(&key.select);
+                columns.push(key.select.clone());
                 columns.len() - 1
             })
         };
         let key_at = plan.key.iter().map(place).collect();
+        let select = String::new();
         (
-            Query { plan, purpose, select: String::new(), key_at, asked_at: None, limit: None },
+            Query { plan, purpose, select, key_at, asked_at: None, limit: None, most_rows, size },
             columns,
         )
     }
 
     fn finish(
         mut self,
-        columns: &[&str],
+        columns: &[String],
         from: &str,
         mut conditions: Vec<String>,
         tail: &str,
@@ -174,6 +207,35 @@ fn literals<'a>(plan: &'a Plan, key: &'a Key) -> impl Iterator<Item = String> {
         .iter()
         .zip(format.parts(key))
         .map(|(kind, part)| dialect(plan.engine).literal(*kind, &part))
+}
+
+/// Reads a column so that a value past `limit` bytes comes only a little past it. The driver holds
+/// a whole row before it shows any, and one value can be a gigabyte.
+fn cut_short(engine: Engine, column: &Column, limit: usize) -> String {
+    let value = &column.select;
+    let past = limit + 1;
+    // Binary takes two digits a byte.
+    let half_past = limit / 2 + 1;
+    let is = |prefixes: &[&str]| prefixes.iter().any(|prefix| column.type_name.starts_with(prefix));
+    match (engine, column.value, column.key) {
+        (Engine::Postgres, ValueKind::Json, _) => format!("left({value}::text, {past})"),
+        (Engine::Postgres, _, Some(KeyKind::Binary)) => format!("substr({value}, 1, {half_past})"),
+        // Only the length of a short value is looked at, which costs less than counting its characters.
+        (Engine::Postgres, _, _)
+            if ["text", "character varying", "citext"].contains(&column.type_name.as_str()) =>
+        {
+            format!(
+                "CASE WHEN octet_length({value}) > {limit} THEN left({value}, {past}) ELSE {value} END"
+            )
+        }
+        (Engine::MySql, ValueKind::Binary, _) if !is(&["binary", "varbinary"]) => {
+            format!("LEFT({value}, {half_past})")
+        }
+        (Engine::MySql, _, _) if is(&["mediumtext", "longtext", "json"]) => {
+            format!("LEFT({value}, {past})")
+        }
+        _ => value.clone(),
+    }
 }
 
 /// The line break ends any `--` comment in the operator's SQL.

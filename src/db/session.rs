@@ -7,9 +7,9 @@ use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::postgres::{PgConnection, PgRow};
-use sqlx::{AssertSqlSafe, Either, Executor, Row as _};
+use sqlx::{AssertSqlSafe, Connection as _, Either, Executor, Row as _};
 
-use super::{DbError, Dialect, connect, set_up, sqlite};
+use super::{DbError, Dialect, Fault, connect, set_up, sqlite};
 use crate::config::{DatabaseUrl, Engine};
 
 /// A session whose query was dropped is in no known state: drop it too.
@@ -17,7 +17,12 @@ pub struct Session {
     driver: Driver,
     /// Goes before each query, and lasts for that message only.
     prelude: String,
+    /// When the PostgreSQL server that first answered was started. Behind a pooler, a later message
+    /// can reach another server, so the prelude ends by asking again.
+    server_started: Option<Vec<u8>>,
     timeout: Duration,
+    /// Of the URL, with the options that could change which rows it sees.
+    pub(super) url_digest: u64,
 }
 
 enum Driver {
@@ -126,10 +131,16 @@ impl Session {
                     Driver::Sqlite(sqlite::Connection::open(url.file(), limit, write).await?)
                 }
             };
-            let mut session = Session { driver, prelude: String::new(), timeout };
+            let mut session = Session {
+                driver,
+                prelude: String::new(),
+                server_started: None,
+                timeout,
+                url_digest: url.digest(),
+            };
             match url.engine {
                 Engine::Postgres => {
-                    session.prelude = set_up::postgres_prelude(&mut session, limit).await?
+                    session.prelude = set_up::postgres_prelude(&mut session, url, limit).await?
                 }
                 Engine::MySql => set_up::mysql(&mut session, limit).await?,
                 Engine::Sqlite => {}
@@ -137,6 +148,28 @@ impl Session {
             Ok(session)
         })
         .await
+        .map_err(DbError::while_connecting)
+    }
+
+    /// Says goodbye, so that the server doesn't log an aborted connection.
+    pub async fn close(self) {
+        let closed = async {
+            match self.driver {
+                Driver::Postgres(link) => link.close().await,
+                Driver::MySql(link) => link.close().await,
+                Driver::Sqlite(_) => Ok(()),
+            }
+        };
+        _ = tokio::time::timeout(self.timeout, closed).await;
+    }
+
+    /// Gives back the buffer that a long row needed, which the driver would keep.
+    pub fn shrink_buffers(&mut self) {
+        match &mut self.driver {
+            Driver::Postgres(link) => link.shrink_buffers(),
+            Driver::MySql(link) => link.shrink_buffers(),
+            Driver::Sqlite(_) => {}
+        }
     }
 
     pub fn engine(&self) -> Engine {
@@ -148,9 +181,9 @@ impl Session {
     }
 
     /// Whether it may be used again. A MySQL message that failed part-way may have left its one-off
-    /// isolation level to the next.
+    /// isolation level to the next, and the rest of a result that was too large is still on its way.
     pub fn survives(&self, error: &DbError) -> bool {
-        self.engine() != Engine::MySql && !error.fault.is_lost()
+        self.engine() != Engine::MySql && !error.fault.is_lost() && error.fault != Fault::TooLarge
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
@@ -164,17 +197,50 @@ impl Session {
         sql: &str,
         mut each: impl FnMut(usize, Row<'_>) + Send,
     ) -> Result<(), DbError> {
-        let (sql, timeout) = ([&self.prelude, sql].concat(), self.timeout);
+        let each = |ended, row: Row<'_>| {
+            each(ended, row);
+            Ok(())
+        };
+        self.try_run(sql, None, each).await
+    }
+
+    /// As [`Session::run`], but stops reading when `each` fails. SQLite fails on a value past
+    /// `longest_value`; the other databases are told of it in the SQL.
+    pub async fn try_run(
+        &mut self,
+        sql: &str,
+        longest_value: Option<usize>,
+        mut each: impl FnMut(usize, Row<'_>) -> Result<(), DbError> + Send,
+    ) -> Result<(), DbError> {
+        let sql = [&self.prelude, sql].concat();
+        let timeout = self.timeout;
         let raw = |sql| sqlx::raw_sql(AssertSqlSafe(sql));
         match &mut self.driver {
             Driver::Postgres(link) => {
+                let mut in_prelude = !self.prelude.is_empty();
+                let first_started = &mut self.server_started;
+                let each = |ended, row: Row<'_>| {
+                    if !in_prelude {
+                        return each(ended, row);
+                    }
+                    in_prelude = false;
+                    match row.cell(0) {
+                        Cell::Text(started)
+                            if first_started.get_or_insert_with(|| started.into()) == started =>
+                        {
+                            Ok(())
+                        }
+                        _ => Err(DbError::moved()),
+                    }
+                };
                 within(timeout, drain(link.fetch_many(raw(sql)), Row::Postgres, each)).await
             }
             Driver::MySql(link) => {
                 within(timeout, drain(link.fetch_many(raw(sql)), Row::MySql, each)).await
             }
             Driver::Sqlite(link) => {
-                within(timeout, link.run(sql, |ended, row| each(ended, Row::Sqlite(row)))).await
+                let each = |ended, row: sqlite::SqliteRow<'_>| each(ended, Row::Sqlite(row));
+                within(timeout, link.run(sql, longest_value, each)).await
             }
         }
     }
@@ -201,13 +267,13 @@ async fn within<T>(
 async fn drain<Summary, R>(
     mut steps: BoxStream<'_, sqlx::Result<Either<Summary, R>>>,
     wrap: impl Fn(R) -> Row<'static>,
-    mut each: impl FnMut(usize, Row<'_>),
+    mut each: impl FnMut(usize, Row<'_>) -> Result<(), DbError>,
 ) -> Result<(), DbError> {
     let mut ended = 0;
     while let Some(step) = steps.try_next().await? {
         match step {
             Either::Left(_) => ended += 1,
-            Either::Right(row) => each(ended, wrap(row)),
+            Either::Right(row) => each(ended, wrap(row))?,
         }
     }
     Ok(())

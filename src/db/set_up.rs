@@ -2,12 +2,19 @@
 
 use std::time::Duration;
 
-use super::{DbError, Session};
+use super::postgres::Postgres;
+use super::{DbError, Dialect, Session};
+use crate::config::DatabaseUrl;
 
 /// The settings that our queries rely on, where this server's defaults differ. All are local to
-/// the message's transaction, so none stays on a pooler's connection.
+/// the message's transaction, so none stays on a pooler's connection. The prelude gives one row,
+/// which says when the server started.
+///
+/// A SQL_ASCII database holds any bytes, and would fail a whole statement for one value that isn't
+/// UTF-8. So it is asked to check nothing, and each value is checked here, where it fails alone.
 pub(super) async fn postgres_prelude(
     session: &mut Session,
+    url: &DatabaseUrl,
     timeout: Duration,
 ) -> Result<String, DbError> {
     let differing = "SELECT fix FROM (VALUES
@@ -16,12 +23,20 @@ pub(super) async fn postgres_prelude(
         (current_setting('TimeZone') = 'UTC', 'SET LOCAL TimeZone = UTC'),
         (current_setting('DateStyle') LIKE 'ISO%', 'SET LOCAL DateStyle = ISO'),
         (current_setting('IntervalStyle') = 'postgres', 'SET LOCAL IntervalStyle = postgres'),
+        (current_setting('server_encoding') <> 'SQL_ASCII', 'SET LOCAL client_encoding = SQL_ASCII'),
         (current_setting('bytea_output') = 'hex', 'SET LOCAL bytea_output = hex'),
         (current_setting('extra_float_digits')::int > 0, 'SET LOCAL extra_float_digits = 1')
         ) setting (fine, fix) WHERE NOT fine";
     let fixes: String =
         session.rows(differing).await?.iter().flat_map(|row| [row.text(0), ";"]).collect();
-    Ok(format!("{fixes}SET LOCAL statement_timeout = {};", timeout.as_millis()))
+    let timeout = timeout.as_millis();
+    // Another of a pooler's clients may have left its own search path on the connection.
+    let schemas = url.server().session.schemas.as_deref().map(|schemas| Postgres.text(schemas));
+    let path = schemas.map(|schemas| format!(", set_config('search_path', {schemas}, true)"));
+    let path = path.unwrap_or_default();
+    Ok(format!(
+        "{fixes}SET LOCAL statement_timeout = {timeout};SELECT pg_postmaster_start_time(){path};"
+    ))
 }
 
 pub(super) async fn mysql(session: &mut Session, timeout: Duration) -> Result<(), DbError> {

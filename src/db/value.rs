@@ -77,7 +77,9 @@ fn utf8(bytes: &[u8]) -> Result<&str, Unreadable> {
 }
 
 fn binary(bytes: &[u8]) -> Value<'static> {
-    Value::Text(format!("\\x{}", hex::encode(bytes)).into())
+    let mut text = hex::encode(bytes);
+    text.insert_str(0, "\\x");
+    Value::Text(text.into())
 }
 
 fn float(real: f64) -> String {

@@ -6,9 +6,11 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::cache::{Cache, Table};
 use crate::db::{Purpose, Query};
-use crate::fetch::Background;
-use crate::http::ids::Ids;
+use crate::fetch::Fetcher;
+use crate::guard::Demand;
+use crate::http::ids;
 use crate::key::{Key, KeyKind};
+use crate::read::KeyParser;
 
 pub struct Known {
     pub table: Arc<Table>,
@@ -22,13 +24,15 @@ pub async fn sample(cache: &Cache, base: &str, count: usize) -> anyhow::Result<V
     let each = count.div_ceil(tables.len().max(1));
     let mut known = Vec::new();
     for table in &tables {
-        let page = Background::new(cache, table)
-            .fetch(each, |plan, _| Query::page(plan, Purpose::Scan, None, each))
+        let page = Fetcher::new(cache, table, Demand::Background)
+            .for_keys()
+            .fetch(each, |plan, size, rows| Query::page(plan, Purpose::Scan, None, rows, size))
             .await?;
-        let ids = Ids { format: &table.shape.key, settings: &table.rules().settings };
+        let rules = table.rules();
+        let parser = KeyParser::new(&table.shape.key, &rules.settings);
         for (place, record) in page.fetched.records.into_iter().enumerate() {
             let path = path(table.shape.key.parts(&record.key));
-            if ids.in_path(&path).is_ok() {
+            if ids::in_path(parser, &path).is_ok() {
                 known.push((
                     place,
                     Known { url: url(base, table, &path), table: table.clone(), key: record.key },

@@ -34,7 +34,7 @@ pub struct Follower {
     surveyed: Instant,
     /// Tables that the feed called redefined, until they have been described again.
     redefined: Vec<String>,
-    timeouts: u32,
+    failed_polls: u32,
     trouble: Option<String>,
     /// Nothing is cached yet, so a gap has nothing to drop.
     pristine: bool,
@@ -50,7 +50,7 @@ impl Follower {
             described,
             surveyed: Instant::now(),
             redefined,
-            timeouts: 0,
+            failed_polls: 0,
             trouble: None,
             pristine: false,
         }
@@ -60,7 +60,10 @@ impl Follower {
         let (mut link, plans) = examine(&self.cache.guard.settings()).await?;
         plans.into_iter().for_each(|(name, plan)| self.adopt(name, plan));
         // If this fails, the first round connects again.
-        self.link = identify(&self.cache, &mut link).await.ok().map(|()| link);
+        if let Ok(server) = Identity::of(&mut link.session).await {
+            self.follow(server);
+            self.link = Some(link);
+        }
         Ok(())
     }
 
@@ -115,9 +118,8 @@ impl Follower {
         }
         let mut result = self.catch_up().await;
         // A connection that was cut says nothing yet about the server.
-        if self.trouble.is_none()
-            && result.as_ref().is_err_and(|error| error.fault == Fault::Unreachable)
-        {
+        let was_cut = |error: &DbError| matches!(error.fault, Fault::Unreachable | Fault::Moved);
+        if self.trouble.is_none() && result.as_ref().is_err_and(was_cut) {
             result = self.catch_up().await;
         }
         self.cache.barrier.end_round(began, matches!(result, Ok(true)));
@@ -143,9 +145,10 @@ impl Follower {
     /// False if it read all there is, and that is behind. The link is kept only if all went well.
     async fn catch_up(&mut self) -> Result<bool, DbError> {
         self.cache.guard.pool.reach().await?;
+        let moved = self.cache.guard.pool.take_move();
         let mut link = match self.link.take() {
-            Some(link) => link,
-            None => connect(&self.cache).await?,
+            Some(link) if !moved => link,
+            _ => self.connect().await?,
         };
         self.describe_due(&mut link).await?;
         let stalled = self.poll(&mut link).await?;
@@ -156,6 +159,40 @@ impl Follower {
         Ok(!stalled)
     }
 
+    /// Opens a link to whichever server the address leads to, and follows that one from now on.
+    async fn connect(&mut self) -> Result<Link, DbError> {
+        let cache = self.cache.clone();
+        let mut link = Link::open(&self.listed.database).await?;
+        let server = Identity::of(&mut link.session).await?;
+        if cache.guard.pool.server().is_some_and(|followed| *followed == server) {
+            return Ok(link);
+        }
+        if cache.identity.load().is_some() {
+            tracing::warn!("the database restarted, or is another server or role than before");
+            // First this, so that no query on the old server can store a row after what follows.
+            cache.guard.pool.follow(None);
+            for table in cache.tables() {
+                if table.shape.is_followed() && table.is_self_contained() {
+                    // The next poll either shows that nothing was lost, or reports a gap.
+                    table.doubt_rows_before(cache.clock.now());
+                } else {
+                    cache.apply(&table, Change::Everything);
+                }
+            }
+            // The tables may differ there. Until each is described, no query can run on it.
+            self.redefined = cache.catalog().keys().cloned().collect();
+            self.describe_due(&mut link).await?;
+        }
+        self.follow(server);
+        Ok(link)
+    }
+
+    fn follow(&self, server: Identity) {
+        let server = Some(Arc::new(server));
+        self.cache.identity.store(server.clone());
+        self.cache.guard.pool.follow(server);
+    }
+
     async fn poll(&mut self, link: &mut Link) -> Result<bool, DbError> {
         let cache = self.cache.clone();
         let (tables, plans) = followed(&cache);
@@ -163,8 +200,8 @@ impl Follower {
             cache.trail.set_position(None);
             return Ok(false);
         }
-        // A backlog that can't be read in time is given up as a gap.
-        let from = cache.trail.position().filter(|_| self.timeouts < 3);
+        // A backlog that can't be read, or not in time, is given up as a gap.
+        let from = cache.trail.position().filter(|_| self.failed_polls < 3);
         let mut flushed = vec![false; tables.len()];
         let mut sink = |index: usize, change: Change| {
             // One flush covers the rest of the poll, all of which was committed before it.
@@ -176,13 +213,15 @@ impl Follower {
         let polled = link.feed.poll(&mut link.session, from.as_ref(), &plans, &mut sink).await;
         let Polled { position, gap, redefined, stalled } =
             polled.inspect_err(|error| match error.fault {
-                Fault::Slow | Fault::NoAnswer => self.timeouts += 1,
+                Fault::Slow | Fault::NoAnswer | Fault::Input | Fault::Data => {
+                    self.failed_polls += 1
+                }
                 Fault::Schema | Fault::Denied => {
                     tables.iter().for_each(|table| table.in_doubt.store(true, Relaxed))
                 }
                 _ => {}
             })?;
-        self.timeouts = 0;
+        self.failed_polls = 0;
         if gap && !self.pristine {
             if from.is_some() {
                 tracing::warn!(
@@ -197,7 +236,7 @@ impl Follower {
             self.redefined.push(tables[index].name().into());
         }
         if !stalled {
-            tables.iter().for_each(|table| table.set_unproven(false));
+            tables.iter().for_each(|table| table.trust_rows());
         }
         if let Some(position) = &position {
             cache.trail.pass(position.mark, cache.clock.now());
@@ -291,16 +330,6 @@ impl Follower {
     }
 }
 
-async fn connect(cache: &Cache) -> Result<Link, DbError> {
-    let mut link = Link::open(&cache.guard.settings().database).await?;
-    identify(cache, &mut link).await.map(|()| link)
-}
-
-async fn identify(cache: &Cache, Link { session, .. }: &mut Link) -> Result<(), DbError> {
-    cache.identity.store(Some(Arc::new(Identity::of(session).await?)));
-    Ok(())
-}
-
 fn followed(cache: &Cache) -> (Vec<Arc<Table>>, Vec<Arc<Plan>>) {
     let catalog = cache.catalog();
     let tables = catalog.values().filter_map(|entry| entry.table.as_ref().ok());
@@ -313,7 +342,11 @@ fn followed(cache: &Cache) -> (Vec<Arc<Table>>, Vec<Arc<Plan>>) {
 pub async fn backfill(cache: &Cache, from: &Position) -> Result<bool, DbError> {
     let (at_from, after_from) = (Time::LONG_AGO, Time::LONG_AGO + Duration::from_nanos(1));
     let (tables, plans) = followed(cache);
-    let mut link = connect(cache).await?;
+    let mut link = Link::open(&cache.guard.settings().database).await?;
+    let server = Identity::of(&mut link.session).await?;
+    if cache.guard.pool.server().is_none_or(|followed| *followed != server) {
+        return Err(DbError::moved());
+    }
     let mut sink =
         |index: usize, change: Change| cache.remember(&tables[index], &change, after_from);
     let polled = link.feed.poll(&mut link.session, Some(from), &plans, &mut sink).await?;

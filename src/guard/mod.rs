@@ -8,7 +8,7 @@ mod supervise;
 mod switch;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -41,11 +41,13 @@ pub enum Demand {
     Background,
     /// Background work that goes on under `limited`, since a filter saves queries.
     Scan,
+    /// A scan that goes on at any level, since absent keys are flooding a table that has no filter.
+    UrgentScan,
 }
 
 impl Demand {
-    fn is_background(self) -> bool {
-        matches!(self, Demand::Background | Demand::Scan)
+    pub fn is_background(self) -> bool {
+        matches!(self, Demand::Background | Demand::Scan | Demand::UrgentScan)
     }
 }
 
@@ -68,6 +70,8 @@ pub struct Gate {
     table: Option<String>,
     mode: AtomicU8,
     breaker: Breaker,
+    /// A view or a foreign table can hang on another server while this one is well.
+    may_be_remote: AtomicBool,
     limited: Mutex<Option<Arc<Rate>>>,
 }
 
@@ -82,7 +86,8 @@ impl Gate {
     }
 
     /// For a table that was described afresh: its failures were its predecessor's.
-    pub fn forgive(&self) {
+    pub fn reset(&self, may_be_remote: bool) {
+        self.may_be_remote.store(may_be_remote, Relaxed);
         self.breaker.succeed();
     }
 }
@@ -195,6 +200,7 @@ impl Guard {
             Mode::Limited if demand == Demand::Background => Err(Refusal::Switch(Mode::Limited)),
             _ if self.breaker.is_open() => Err(Refusal::DatabaseDown),
             _ if !gate.breaker.would_pass(Instant::now()) => Err(Refusal::TableDown),
+            _ if demand == Demand::UrgentScan => Ok(()),
             _ if self.level() >= Level::Warning
                 && (background || priority == Priority::Optional) =>
             {
@@ -220,7 +226,7 @@ impl Guard {
         match demand {
             Demand::Miss => _waiting = Some(Counted::by(&self.misses_waiting)),
             Demand::Doubtful => self.doubtful.take(1).await,
-            Demand::Background | Demand::Scan => {
+            Demand::Background | Demand::Scan | Demand::UrgentScan => {
                 background = self.background.clone().acquire_owned().await.ok();
                 let patience = Instant::now() + BACKGROUND_PATIENCE;
                 while self.misses_waiting.load(Relaxed) > 0 && Instant::now() < patience {
@@ -280,21 +286,27 @@ impl Guard {
     }
 
     fn failed(&self, gate: &Gate, error: &DbError, now: Instant) {
+        if matches!(error.fault, Fault::Moved | Fault::TooLarge) {
+            return;
+        }
         self.counters.failures.fetch_add(1, Relaxed);
+        let may_be_remote = gate.may_be_remote.load(Relaxed);
+        if error.fault.is_lost() || error.fault == Fault::Login {
+            self.suspect();
+        }
         // What the server itself refuses says nothing of its other tables.
-        let breaker = match error.fault {
-            Fault::Input | Fault::Data => return,
-            Fault::Slow | Fault::Denied | Fault::Schema => &gate.breaker,
-            Fault::Unreachable | Fault::NoAnswer | Fault::Login => {
-                self.suspect();
-                &self.breaker
-            }
+        let (breaker, table, counts_for_level) = match error.fault {
+            Fault::Input | Fault::Data | Fault::Moved | Fault::TooLarge => return,
+            Fault::Denied | Fault::Schema | Fault::Table => (&gate.breaker, &gate.table, false),
+            Fault::Slow => (&gate.breaker, &gate.table, !may_be_remote),
+            // The probe that was just asked for will tell if the database is at fault.
+            Fault::NoAnswer if may_be_remote => (&gate.breaker, &gate.table, false),
+            Fault::Unreachable | Fault::NoAnswer | Fault::Login => (&self.breaker, &None, true),
         };
         if breaker.fail(now, self.settings.load().degrade.breaker_failures) {
-            let table = gate.table.as_ref().filter(|_| std::ptr::eq(breaker, &gate.breaker));
             tracing::warn!(table, %error, "queries keep failing; only trials go through for now");
         }
-        if !matches!(error.fault, Fault::Denied | Fault::Schema) {
+        if counts_for_level {
             self.slots.observe(None);
             self.record(Sample { failed: 1, ..Sample::default() });
             self.review();

@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use serde::Serialize;
 
 use super::Response;
-use crate::cache::Catalog;
 use crate::flight::Failure;
 use crate::key::BadKey;
+use crate::read::ReadError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -89,15 +89,6 @@ impl Problem {
         }
     }
 
-    pub fn unknown_table(name: &str, catalog: &Catalog) -> Problem {
-        let alike = catalog.keys().find(|known| known.eq_ignore_ascii_case(name));
-        let hint = alike.map(|known| format!("; did you mean {known}?")).unwrap_or_default();
-        Problem::new(
-            Kind::UnknownTable,
-            format!("{name} is not among the tables in the settings{hint}"),
-        )
-    }
-
     pub fn allow_only(methods: &'static str) -> Problem {
         Problem {
             allow: Some(methods),
@@ -128,7 +119,8 @@ impl Problem {
             503 => Some((RETRY_AFTER, "1")),
             _ => self.allow.map(|methods| (ALLOW, methods)),
         };
-        let headers = [(CONTENT_TYPE, "application/problem+json")].into_iter().chain(extra);
+        let headers = [(CONTENT_TYPE, "application/problem+json"), (CACHE_CONTROL, "no-store")];
+        let headers = headers.into_iter().chain(extra);
         response
             .headers_mut()
             .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
@@ -138,18 +130,34 @@ impl Problem {
 
 impl From<BadKey> for Problem {
     fn from(bad: BadKey) -> Problem {
-        Problem::new(Kind::BadKey, bad.to_string())
+        let kind = if bad == BadKey::TooLong { Kind::TooLarge } else { Kind::BadKey };
+        Problem::new(kind, bad.to_string())
     }
 }
 
 impl From<&Failure> for Problem {
     fn from(failure: &Failure) -> Problem {
         let kind = match failure {
-            Failure::BadKey => Kind::BadKey,
+            Failure::BadKey(bad) => return bad.clone().into(),
             Failure::Unreadable(_) => Kind::UnreadableRow,
+            Failure::RowTooLarge { .. } => Kind::TooLarge,
             _ => Kind::Unavailable,
         };
         Problem::new(kind, failure.to_string())
+    }
+}
+
+impl From<ReadError> for Problem {
+    fn from(error: ReadError) -> Problem {
+        match error {
+            ReadError::UnknownName { .. } => Problem::new(Kind::UnknownTable, error.to_string()),
+            ReadError::BadId { why, index: Some(index) } => Problem::from(why).at(index),
+            ReadError::BadId { why, index: None } => why.into(),
+            ReadError::TooManyIds | ReadError::TooLarge { .. } => {
+                Problem::new(Kind::TooLarge, error.to_string())
+            }
+            ReadError::Refused(failure) => Problem::from(&failure),
+        }
     }
 }
 

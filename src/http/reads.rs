@@ -1,5 +1,6 @@
-//! The read listener: one service with no router in front, which answers a hit before its future
-//! is polled.
+//! The read listener's service. It only translates between HTTP and the [`Reader`].
+//!
+//! It has no router in front, and answers a hit before its future is polled.
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};
@@ -8,22 +9,17 @@ use std::sync::atomic::AtomicBool;
 
 use futures_util::future::{BoxFuture, Either};
 use http::request::Parts;
-use http::{Method, Request};
+use http::{Method, Request, Uri};
 use hyper::body::Incoming;
 use serde_json::value::RawValue;
-use tokio::time::Instant;
 
-use super::ids::{self, Ids};
-use super::lookup::{self, Asked, Lookup};
-use super::respond::{self, Json};
-use super::{Kind, Problem, Response, access, health, parse_json, read_body};
+use super::body::{self, BodyLimits};
+use super::ids::{self, Asked};
+use super::respond::{self, Form};
+use super::{Kind, Problem, Response, access, health, query};
 use crate::batch::Loader;
-use crate::cache::{Entry, Table};
-use crate::flight::Failure;
-use crate::key::{Comparison, KeyFormat, KeyKind};
-use crate::read::{self, Answer, Content, Interrupted, Terms};
-use crate::row::Layout;
-use crate::stats::Outcome;
+use crate::cache::Cache;
+use crate::read::{Answers, Begun, ReadOptions, Reader};
 
 /// Enough for the most ids, each of the longest.
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -32,15 +28,26 @@ const MAX_BODY_BYTES: usize = 4 << 20;
 pub struct Reads(Arc<Inner>);
 
 struct Inner {
-    loader: Arc<Loader>,
+    reader: Reader,
+    cache: Arc<Cache>,
     ready: Arc<AtomicBool>,
 }
 
-/// What is left to do for a request that memory couldn't answer.
-enum Rest {
-    Load(Arc<Table>, Box<Lookup>),
-    /// The table can't be described just now.
-    Describe,
+enum Routed {
+    Answered(Response),
+    /// A GET that takes the waiting path, with what the hit path gathered for it.
+    Waits(ReadOptions, Option<Box<Answers>>),
+    /// A POST, whose ids are yet to be read.
+    Posted(ReadOptions),
+}
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PostedBatch<'a> {
+    #[serde(borrow, deserialize_with = "ids::array")]
+    ids: &'a RawValue,
+    #[serde(default)]
+    partial: bool,
 }
 
 impl hyper::service::Service<Request<Incoming>> for Reads {
@@ -53,223 +60,147 @@ impl hyper::service::Service<Request<Incoming>> for Reads {
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         let (mut request, body) = request.into_parts();
-        let rest = match self.route(&mut request) {
-            Ok(Either::Left(response)) => return Either::Left(ready(Ok(response))),
-            Err(problem) => return Either::Left(ready(Ok(problem.response()))),
-            Ok(Either::Right(rest)) => rest,
+        let or_problem = |result: Result<Response, Problem>| {
+            Ok(result.unwrap_or_else(|problem| problem.response()))
         };
-        let reads = self.clone();
-        Either::Right(Box::pin(async move {
-            Ok(reads.wait(request, body, rest).await.unwrap_or_else(|problem| problem.response()))
-        }))
+        match self.route(&mut request) {
+            Ok(Routed::Answered(response)) => Either::Left(ready(Ok(response))),
+            Err(problem) => Either::Left(ready(Ok(problem.response()))),
+            Ok(Routed::Waits(options, begun)) => {
+                let reads = self.clone();
+                Either::Right(Box::pin(async move {
+                    or_problem(reads.wait(request, options, begun).await)
+                }))
+            }
+            Ok(Routed::Posted(options)) => {
+                let reads = self.clone();
+                Either::Right(Box::pin(async move {
+                    or_problem(reads.post(request, body, options).await)
+                }))
+            }
+        }
     }
 }
 
 impl Reads {
     pub fn new(loader: Arc<Loader>, ready: Arc<AtomicBool>) -> Reads {
-        Reads(Arc::new(Inner { loader, ready }))
+        Reads(Arc::new(Inner { cache: loader.cache.clone(), reader: Reader::new(loader), ready }))
     }
 
     #[inline]
-    fn route(&self, request: &mut Parts) -> Result<Either<Response, Option<Rest>>, Problem> {
+    fn route(&self, request: &mut Parts) -> Result<Routed, Problem> {
         let is_get = request.method == Method::GET || request.method == Method::HEAD;
         let path = request.uri.path();
         if is_get
             && !path.starts_with("/v1/")
             && let Some(response) = health(path, &self.0.ready)
         {
-            return Ok(Either::Left(response));
+            return Ok(Routed::Answered(response));
         }
-        let cache = &self.0.loader.cache;
-        access::check(&cache.guard.settings_now().reads, &request.uri, &request.headers)?;
-        let (name, id) = target(path)?;
-        if !is_get {
-            return match (&request.method, id) {
-                (&Method::POST, Some("batch")) => Ok(Either::Right(None)),
-                (_, Some("batch")) => Err(Problem::allow_only("GET, HEAD, POST")),
-                _ => Err(Problem::allow_only("GET, HEAD")),
-            };
+        access::check(&self.0.cache.guard.settings_now().reads, &request.uri, &request.headers)?;
+        let (name, asked) = target(&request.uri)?;
+        match asked {
+            Asked::Path(id) if is_get => {
+                let options = query::options(request, &[])?;
+                let hit = self.0.reader.hit(
+                    &ids::decode(name)?,
+                    |parser| ids::in_path(parser, id),
+                    options,
+                )?;
+                Ok(match hit {
+                    Some(json) => Routed::Answered(respond::json(request, json)),
+                    None => Routed::Waits(options, None),
+                })
+            }
+            Asked::Path("batch") if request.method == Method::POST => {
+                Ok(Routed::Posted(query::options(request, &["partial"])?))
+            }
+            Asked::Path("batch") => Err(Problem::allow_only("GET, HEAD, POST")),
+            _ if is_get => self.begin_batch(request),
+            _ => Err(Problem::allow_only("GET, HEAD")),
         }
-        Ok(match self.attempt(request, name, id.map_or(Asked::Query, Asked::Path))? {
-            Either::Left(json) => Either::Left(respond::json(request, json)),
-            Either::Right(rest) => Either::Right(Some(rest)),
-        })
-    }
-
-    /// Gives the body if memory answered it all.
-    #[inline]
-    fn attempt(
-        &self,
-        request: &Parts,
-        name: &str,
-        asked: Asked<'_>,
-    ) -> Result<Either<Json, Rest>, Problem> {
-        let cache = &self.0.loader.cache;
-        let (catalog, name) = (cache.catalog(), ids::decode(name)?);
-        let Entry { table, settings, .. } =
-            catalog.get(&*name).ok_or_else(|| Problem::unknown_table(&name, &cache.catalog()))?;
-        let Ok(table) = table else { return Ok(Either::Right(Rest::Describe)) };
-        let ids = Ids { format: &table.shape.key, settings };
-        let Asked::Path(path) = asked else {
-            return self.attempt_batch(request, table, asked, ids);
-        };
-        let (key, strict) = (ids.in_path(path)?, lookup::is_strict(request, settings));
-        if !strict && let Some(json) = lookup::hit(cache, table, &key) {
-            return Ok(Either::Left(json));
-        }
-        Ok(Either::Right(Rest::Load(
-            table.clone(),
-            Box::new(Lookup::single(key, strict, cache.clock.now())),
-        )))
     }
 
     #[inline(never)]
-    fn attempt_batch(
-        &self,
-        request: &Parts,
-        table: &Arc<Table>,
-        asked: Asked<'_>,
-        ids: Ids<'_>,
-    ) -> Result<Either<Json, Rest>, Problem> {
-        let cache = &self.0.loader.cache;
-        let mut lookup = Lookup::parse(request, asked, ids, cache.clock.now())?;
-        lookup.take_hits(cache, table)?;
-        if !lookup.keys.is_empty() {
-            return Ok(Either::Right(Rest::Load(table.clone(), Box::new(lookup))));
+    fn begin_batch(&self, request: &mut Parts) -> Result<Routed, Problem> {
+        let (name, asked) = target(&request.uri)?;
+        let options = query::options(request, &["ids", "partial"])?;
+        let begun = self.0.reader.begin(&ids::decode(name)?, &asked, options)?;
+        if !query::parameters(request.uri.query().unwrap_or_default())
+            .any(|(name, _)| name == "ids")
+        {
+            return Err(Problem::new(Kind::BadRequest, "add /ID or ?ids=1,2,3"));
         }
-        self.answer(table, lookup, Vec::new()).map(Either::Left).map_err(|(problem, _)| problem)
+        let form = form(asked, options);
+        Ok(match begun {
+            Begun::Answered(answers) => Routed::Answered(respond::answers(request, answers, form)),
+            Begun::Unfinished(begun) => Routed::Waits(options, begun.map(Box::new)),
+        })
     }
 
     async fn wait(
         &self,
         mut request: Parts,
+        options: ReadOptions,
+        begun: Option<Box<Answers>>,
+    ) -> Result<Response, Problem> {
+        let (name, asked) = target(&request.uri)?;
+        let form = form(asked, options);
+        let finished = self
+            .0
+            .reader
+            .finish(&ids::decode(name)?, &asked, options, begun.map(|begun| *begun))
+            .await;
+        Ok(finished
+            .map_or_else(respond::error, |answers| respond::answers(&mut request, answers, form)))
+    }
+
+    async fn post(
+        &self,
+        mut request: Parts,
         body: Incoming,
-        mut rest: Option<Rest>,
+        mut options: ReadOptions,
     ) -> Result<Response, Problem> {
-        #[derive(serde::Deserialize)]
-        struct Batch<'a> {
-            #[serde(borrow)]
-            ids: Vec<&'a RawValue>,
-            #[serde(default)]
-            partial: bool,
-        }
-        let (loader, cache) = (&self.0.loader, &self.0.loader.cache);
-        let body = if request.method == Method::POST {
-            Some(read_body(body, MAX_BODY_BYTES).await?)
-        } else {
-            None
+        let Inner { reader, cache, .. } = &*self.0;
+        let limits = BodyLimits {
+            max_bytes: MAX_BODY_BYTES,
+            small: Some(&cache.in_flight.requests),
+            large: &cache.in_flight.bodies,
+            connections: Some(&cache.in_flight.connections),
+            timeout: cache.guard.timeout(),
         };
-        let batch = body.as_deref().map(parse_json::<Batch<'_>>).transpose()?;
-        let uri = request.uri.clone();
-        let (name, id) = target(uri.path())?;
-        let asked = match (&batch, id) {
-            (Some(batch), _) => Asked::Body { ids: &batch.ids, partial: batch.partial },
-            (None, id) => id.map_or(Asked::Query, Asked::Path),
+        let body = body::read(body, limits).await?;
+        let batch: PostedBatch<'_> = body.json()?;
+        options.partial |= batch.partial;
+        let asked = Asked::Body(batch.ids);
+        let name = ids::decode(target(&request.uri)?.0)?;
+        let finished = match reader.begin(&name, &asked, options)? {
+            Begun::Answered(answers) => Ok(answers),
+            Begun::Unfinished(begun) => reader.finish(&name, &asked, options, begun).await,
         };
-        let (timeout, mut has_waited) = (cache.guard.timeout(), false);
-        let deadline = Instant::now() + timeout;
-        loop {
-            let next = match rest.take() {
-                Some(rest) => Either::Right(rest),
-                None => self.attempt(&request, name, asked)?,
-            };
-            match next {
-                Either::Left(json) => return Ok(respond::json(&mut request, json)),
-                Either::Right(Rest::Load(table, lookup)) => {
-                    let terms = Terms { strict: lookup.strict, arrived: lookup.arrived, deadline };
-                    match read::read(loader, &table, &lookup.keys, terms).await {
-                        Ok(answers) => {
-                            return Ok(respond::either(
-                                &mut request,
-                                self.answer(&table, *lookup, answers),
-                            ));
-                        }
-                        Err(Interrupted::TooLarge) => return Err(lookup::too_large()),
-                        Err(Interrupted::Retired) => tokio::task::yield_now().await,
-                    }
-                }
-                // It may be back in a moment, as when a migration drops and creates it.
-                Either::Right(Rest::Describe)
-                    if !has_waited && cache.barrier.is_moving(cache.clock.now(), timeout / 4) =>
-                {
-                    cache
-                        .barrier
-                        .wait(cache.clock.now(), (timeout / 4).min(deadline - Instant::now()))
-                        .await;
-                    has_waited = true;
-                }
-                Either::Right(Rest::Describe) => {
-                    return self.without_table(&mut request, name, asked);
-                }
-            }
-        }
-    }
-
-    fn answer(
-        &self,
-        table: &Arc<Table>,
-        lookup: Lookup,
-        answers: Vec<Answer>,
-    ) -> Result<Json, (Problem, Outcome)> {
-        let cache = &self.0.loader.cache;
-        let view = cache.view(table);
-        for (answer, key) in answers.iter().zip(&lookup.keys) {
-            match answer.outcome {
-                Outcome::Hit => view.count_hits(1, |_| Some(key)),
-                outcome => table.stats().count(outcome, 1),
-            };
-        }
-        cache.latency.observe(view.now.since(lookup.arrived), 1);
-        lookup.complete(answers, &table.layout, view.rules().settings.fallback.as_deref(), view.now)
-    }
-
-    /// With no description, ids can only be counted, and answered with the fallback or a 503.
-    fn without_table(
-        &self,
-        request: &mut Parts,
-        name: &str,
-        asked: Asked<'_>,
-    ) -> Result<Response, Problem> {
-        let (cache, name) = (&self.0.loader.cache, ids::decode(name)?);
-        let Entry { settings, listing, .. } = cache
-            .catalog()
-            .get(&*name)
-            .cloned()
-            .ok_or_else(|| Problem::unknown_table(&name, &cache.catalog()))?;
-        let failure = Failure::Undescribed;
-        let width = match asked {
-            Asked::Path(path) => path.split('/').count(),
-            _ => settings.key.as_ref().map_or(1, Vec::len),
-        };
-        let any_text = KeyFormat(vec![KeyKind::Text(Comparison::Exact); width]);
-        let Ok(lookup) = Lookup::parse(
-            request,
-            asked,
-            Ids { format: &any_text, settings: &settings },
-            cache.clock.now(),
-        ) else {
-            return Ok(respond::problem(&Problem::from(&failure), Outcome::Refused));
-        };
-        let fallback = settings.fallback.as_deref().filter(|_| !lookup.strict);
-        let answer = match fallback {
-            Some(_) => Answer::new(Outcome::Fallback, Content::Fallback),
-            None => Answer::new(Outcome::Refused, Content::Failed(failure)),
-        };
-        listing.stats.count(answer.outcome, lookup.keys.len() as u64);
-        let answers = vec![answer; lookup.keys.len()];
-        let now = lookup.arrived;
-        Ok(respond::either(request, lookup.complete(answers, &Layout::new(&[]), fallback, now)))
+        Ok(finished.map_or_else(respond::error, |answers| {
+            respond::answers(&mut request, answers, form(asked, options))
+        }))
     }
 }
 
-/// The table's name and the id, both still encoded.
+/// The table's name, still encoded, and where the URL has its ids.
 #[inline]
-fn target(path: &str) -> Result<(&str, Option<&str>), Problem> {
-    let rest = path
+fn target(uri: &Uri) -> Result<(&str, Asked<'_>), Problem> {
+    let rest = uri
+        .path()
         .strip_prefix("/v1/")
         .ok_or_else(|| Problem::new(Kind::NotFound, "rows are at /v1/TABLE/ID"))?;
     Ok(match rest.bytes().position(|byte| byte == b'/') {
-        Some(slash) => (&rest[..slash], Some(&rest[slash + 1..])),
-        None => (rest, None),
+        Some(slash) => (&rest[..slash], Asked::Path(&rest[slash + 1..])),
+        None => (rest, Asked::Query(uri.query().unwrap_or_default())),
     })
+}
+
+fn form(asked: Asked<'_>, options: ReadOptions) -> Form {
+    match asked {
+        Asked::Path(_) => Form::Single,
+        _ if options.partial => Form::Partial,
+        _ => Form::Batch,
+    }
 }

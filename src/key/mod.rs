@@ -36,6 +36,15 @@ pub enum BadKey {
     Parts { given: usize, expected: usize },
     #[error("the key must be {0}")]
     Type(Cow<'static, str>),
+    #[error("a key may be {MAX_KEY_BYTES} bytes long at most")]
+    TooLong,
+    #[error("the key doesn't match the table's key_pattern")]
+    Pattern,
+    /// It is not written as its protocol writes ids.
+    #[error("{0}")]
+    Syntax(&'static str),
+    #[error("the database rejects this key as a value of its column's type")]
+    Rejected,
 }
 
 /// The kinds of a key's columns, in order.

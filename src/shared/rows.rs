@@ -14,9 +14,11 @@ use twox_hash::XxHash3_64;
 
 use super::link::Link;
 use super::{BUCKETS, Shared};
+use crate::by_keys::BATCH_BYTES;
 use crate::cache::{Found, Mark, Table};
 use crate::clock::{Calendar, Time};
 use crate::db::Identity;
+use crate::in_flight::Reservation;
 use crate::key::Key;
 use crate::store::Life;
 
@@ -26,14 +28,17 @@ const LONGEST_LEASE: Duration = Duration::from_millis(500);
 /// Even rows that never expire leave the tier some day, or their keys would pile up.
 const LONGEST_STAY: Duration = Duration::from_secs(24 * 3600);
 const LARGEST_ROW: usize = 1 << 20;
+const LEAST_ROOM: usize = 16 << 10;
 
 #[derive(Default)]
 pub struct Claim {
     pub found: Vec<(Key, Found)>,
     /// To be read from the database.
     pub ours: Vec<Key>,
-    /// Another sidecar is reading these.
+    /// To be asked for again in a moment: another sidecar is reading them, or there was no room.
     pub theirs: Vec<Key>,
+    /// What the rows take, until they are stored.
+    pub room: Option<Reservation>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,16 +52,24 @@ struct Value<'a> {
 
 impl Shared {
     pub async fn claim(&self, table: &Arc<Table>, keys: Vec<Key>, take_leases: bool) -> Claim {
-        let groups = self.group(keys, |key| key);
-        let claims =
-            join_all(groups.map(|(group, keys)| self.claim_group(table, group, keys, take_leases)))
-                .await;
-        claims.into_iter().fold(Claim::default(), |mut all, Claim { found, ours, theirs }| {
-            all.found.extend(found);
-            all.ours.extend(ours);
-            all.theirs.extend(theirs);
-            all
-        })
+        let groups: Vec<_> = self.group(keys, |key| key).collect();
+        // Twice what is expected, so that rows of uneven size come in one call.
+        let size = table.row_size();
+        let room_for = |keys: &[Key]| 2 * size.bytes_of(keys.len()).min(BATCH_BYTES) + LEAST_ROOM;
+        let bytes: usize = groups.iter().map(|(_, keys)| room_for(keys)).sum();
+        // The client's buffer holds a reply while it is taken apart.
+        let room = self.cache.in_flight.loads.reserve(2 * bytes).await;
+        let claims = groups.into_iter().map(|(group, keys)| {
+            let bytes = room_for(&keys);
+            self.claim_group(table, group, keys, bytes, take_leases)
+        });
+        let mut all = Claim { room: Some(room), ..Claim::default() };
+        for claim in join_all(claims).await {
+            all.found.extend(claim.found);
+            all.ours.extend(claim.ours);
+            all.theirs.extend(claim.theirs);
+        }
+        all
     }
 
     async fn claim_group(
@@ -64,6 +77,7 @@ impl Shared {
         table: &Arc<Table>,
         group: usize,
         mut keys: Vec<Key>,
+        room: usize,
         take_leases: bool,
     ) -> Claim {
         let lease_ms = LONGEST_LEASE.min(self.cache.guard.timeout() / 4).as_millis() as u64;
@@ -79,23 +93,32 @@ impl Shared {
             for lease in if leasing { names("lease", &keys) } else { Vec::new() } {
                 commands.cmd("SET").arg(lease).arg(1).arg("NX").arg("PX").arg(lease_ms);
             }
-            commands.cmd("MGET").arg(names("row", &keys));
+            commands.cmd("EVAL").arg(include_str!("get_rows.lua")).arg(keys.len());
+            commands.arg(names("row", &keys)).arg(room);
             let Some(mut replies) =
                 self.call::<Vec<redis::Value>>(&self.breakers[group], &commands).await
             else {
                 break;
             };
-            let values = replies
-                .pop()
-                .and_then(|values| redis::from_redis_value::<Vec<Option<Vec<u8>>>>(values).ok());
-            let (mut values, calendar) =
-                (values.unwrap_or_default().into_iter(), self.cache.clock.calendar());
+            let Some(Ok(mut values)) = replies.pop().map(redis::Value::into_sequence) else {
+                break;
+            };
+            if let Some(redis::Value::Int(length)) =
+                values.pop_if(|last| matches!(last, redis::Value::Int(_)))
+            {
+                table.set_row_size(table.row_size().after_rows_of(length as usize));
+                claim.theirs.extend(keys.drain(values.len()..));
+            }
+            let calendar = self.cache.clock.calendar();
+            let mut values = values.into_iter();
             for (index, key) in std::mem::take(&mut keys).into_iter().enumerate() {
-                match values
-                    .next()
-                    .flatten()
-                    .and_then(|value| self.accept(table, value.into(), &key, calendar))
-                {
+                let found = match values.next() {
+                    Some(redis::Value::BulkString(value)) => {
+                        self.accept(table, value.into(), &key, calendar)
+                    }
+                    _ => None,
+                };
+                match found {
                     Some(found) => claim.found.push((key, found)),
                     None if replies.get(index) == Some(&redis::Value::Nil) => {
                         claim.theirs.push(key)
@@ -149,14 +172,31 @@ impl Shared {
     }
 
     /// Stores a load's rows and gives up its leases, in the background. `mark` is from before it began.
-    pub fn publish(self: &Arc<Self>, table: &Table, mark: Option<Mark>, results: &[(Key, Found)]) {
+    pub fn publish(
+        self: &Arc<Self>,
+        table: &Table,
+        mark: Option<Mark>,
+        began: Time,
+        results: &[(Key, Found)],
+    ) {
         let (calendar, now, name) =
             (self.cache.clock.calendar(), self.cache.clock.now(), self.names(table));
+        // The follower flushes or retires a table before it names another server or role. So if this
+        // holds after the names were made, they are those of the server that the rows came from.
+        let is_current = !table.flushed_since(began);
         for (group, results) in self.group(results, |(key, _)| key) {
             let mut commands = redis::pipe();
+            let length = |found: &Found| match found {
+                Found::Row { row, .. } if row.len() <= LARGEST_ROW => row.len(),
+                _ => 0,
+            };
+            // The commands hold one copy and the client's buffer another. With no room, the rows stay local.
+            let bytes: usize = results.iter().map(|(_, found)| length(found)).sum();
+            let room = self.cache.in_flight.loads.try_reserve(2 * bytes).filter(|_| is_current);
             for (key, found) in &results {
                 if let Found::Row { own, row, life, as_of: Some(_), .. } = found
                     && row.len() <= LARGEST_ROW
+                    && room.is_some()
                 {
                     let [loaded_ms, expires_ms] =
                         [life.loaded, life.expires].map(|time| calendar.unix_ms(time));
@@ -175,9 +215,10 @@ impl Shared {
             let leases: Vec<_> = results.iter().map(|(key, _)| name("lease", key)).collect();
             commands.cmd("DEL").arg(leases).ignore();
             let shared = self.clone();
-            tokio::spawn(
-                async move { shared.call::<()>(&shared.breakers[group], &commands).await },
-            );
+            tokio::spawn(async move {
+                shared.call::<()>(&shared.breakers[group], &commands).await;
+                drop(room);
+            });
         }
     }
 
@@ -198,8 +239,11 @@ impl Shared {
 
     fn names(&self, table: &Table) -> impl Fn(&str, &Key) -> Vec<u8> + use<> {
         let rows = table.shape.digest;
-        let space = self.digest(|Identity { database, instance }| {
-            format!("{FORMAT} {database} {instance} {rows}")
+        let self_contained = table.is_self_contained();
+        let space = self.digest(|Identity { database, run, role, url }| {
+            // Other rows may depend on the session, so they are shared only where that is the same.
+            let session = if self_contained { String::new() } else { format!("{role} {url}") };
+            format!("{FORMAT} {database} {run} {rows} {session}")
         });
         let space = space.unwrap_or_default();
         move |kind, key| {

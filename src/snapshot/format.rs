@@ -19,7 +19,7 @@ const MAGIC: &[u8; 8] = b"SEAWALL1";
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
-    /// A digest of the database's address.
+    /// A digest of the database's address, and of any options for its session.
     pub database: u64,
     /// Every change up to here is reflected in the rows and the filters.
     pub position: Option<Position>,

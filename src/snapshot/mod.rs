@@ -12,7 +12,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
-use twox_hash::XxHash3_64;
 
 use self::format::{Header, SavedRow, SavedTable, Writer};
 pub use self::restore::{Restored, restore};
@@ -31,10 +30,6 @@ pub struct Written {
 
 fn path(settings: &Settings) -> PathBuf {
     settings.data_dir.join("snapshot")
-}
-
-fn database_digest(settings: &Settings) -> u64 {
-    XxHash3_64::oneshot(settings.database.url.to_string().as_bytes())
 }
 
 /// Logs how it went.
@@ -64,15 +59,17 @@ fn write_to(cache: &Cache, out: impl io::Write) -> io::Result<u64> {
     let mut tables = cache.tables();
     tables.retain(|table| !table.rules().settings.local_only);
     let spaces: Vec<_> = tables.iter().map(|table| table.space()).collect();
+    let calendar = cache.clock.calendar();
     let describe = |table: &Arc<Table>| SavedTable {
         name: table.name().into(),
         settings: settings_digest(&table.rules().settings),
         shape: table.shape.clone(),
-        filter: (table.shape.coverage == Coverage::Keys).then(|| table.filter.save()).flatten(),
+        filter: (table.shape.coverage == Coverage::Keys)
+            .then(|| table.filter.save(calendar))
+            .flatten(),
     };
-    let calendar = cache.clock.calendar();
     let header = Header {
-        database: database_digest(&cache.guard.settings()),
+        database: cache.guard.settings().database.url.digest(),
         position,
         confirmed_ms: calendar.unix_ms(confirmed),
         written_ms: calendar.now_ms(),

@@ -51,14 +51,18 @@ impl Restored {
 
     pub(crate) fn read(&mut self, cache: &Cache, input: impl Read) -> io::Result<usize> {
         let (mut reader, header) = Reader::begin(input)?;
-        let same_database = header.database == super::database_digest(&cache.guard.settings());
+        let same_database = header.database == cache.guard.settings().database.url.digest();
         let calendar = cache.clock.calendar();
         // Whatever the wall clock did meanwhile, all this happened before the process began.
         let past = |unix_ms| calendar.time(unix_ms).min(cache.started - Duration::from_millis(1));
         self.tables = header
             .tables
             .into_iter()
-            .map(|saved| Remembered::new(cache, saved, same_database))
+            .map(|saved| {
+                let scanned_ms = saved.filter.as_ref().and_then(|filter| filter.scanned_ms);
+                let scanned = past(scanned_ms.unwrap_or(header.written_ms));
+                Remembered::new(cache, saved, same_database, scanned)
+            })
             .collect();
         if self.has_rows() {
             cache.trail.set_position(header.position);
@@ -127,6 +131,7 @@ impl Remembered {
         cache: &Cache,
         SavedTable { name, settings, shape, filter }: SavedTable,
         same_database: bool,
+        filter_scanned: Time,
     ) -> Remembered {
         let entry = cache.catalog().get(&name).cloned().filter(|entry| !entry.settings.local_only);
         let entry = entry.filter(|entry| settings_digest(&entry.settings) == settings);
@@ -140,7 +145,7 @@ impl Remembered {
             && table.wants_filter()
             && cache.filter_fits(table, filter.bits.len())
         {
-            table.filter.restore(filter);
+            table.filter.restore(filter, filter_scanned);
         }
         Remembered {
             name,

@@ -1,10 +1,12 @@
 //! Warm-ups as an operator sees them: progress, an end, and a way to cancel.
 
 use std::collections::VecDeque;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -72,6 +74,12 @@ impl Job {
         deadline: Duration,
         work: impl Future<Output = Result<bool, String>>,
     ) {
+        let work = async {
+            match AssertUnwindSafe(work).catch_unwind().await {
+                Ok(ended) => ended,
+                Err(_) => Err("it crashed; see the log".into()),
+            }
+        };
         match tokio::time::timeout(deadline, self.cancel.run_until_cancelled(work)).await {
             Ok(None) => {}
             Ok(Some(Ok(full))) => {

@@ -12,12 +12,14 @@ use futures_util::future::{join, join_all};
 pub use self::job::{Job, JobReport, JobState, Jobs, MAX_RUNNING};
 use self::scan::Scan;
 pub use self::scan::keep_filters;
-use crate::batch::{Loader, MAX_BATCH};
-use crate::cache::{Filled, Found, Offer, Table};
+use crate::batch::Loader;
+use crate::by_keys::{ByKeys, MAX_BATCH, Part};
+use crate::cache::{Cache, Filled, Found, Offer, Table};
 use crate::clock::Time;
 use crate::config::{Warm, WarmChoice};
-use crate::db::{Purpose, Query};
-use crate::fetch::{Background, Page, Stopped, sort_out};
+use crate::db::{Cursor, Fault, Purpose, Query};
+use crate::fetch::{Fetcher, Page, Stopped};
+use crate::guard::Demand;
 use crate::key::{Key, KeyList};
 use crate::shared::{Claim, Shared};
 use crate::store::Origin;
@@ -63,8 +65,8 @@ async fn warm_all(
     with_filters: bool,
 ) {
     let one = async |(table, source): &(Arc<Table>, Source)| {
-        let background = Background::new(&loader.cache, table);
-        let mut warmer = Warmer { loader, job, background, scan: None, full: false };
+        let mut warmer =
+            Warmer { loader, cache: &loader.cache, table, job, scan: None, full: false };
         let warmed = warmer.warm(source, with_filters).await;
         warmed.map(|()| warmer.full).map_err(|stopped| format!("{}: {stopped}", table.name()))
     };
@@ -79,21 +81,26 @@ async fn warm_all(
 
 struct Warmer<'a> {
     loader: &'a Loader,
+    cache: &'a Cache,
+    table: &'a Arc<Table>,
     job: &'a Job,
-    background: Background<'a>,
     scan: Option<Scan<'a>>,
     full: bool,
 }
 
-impl Warmer<'_> {
+impl<'a> Warmer<'a> {
+    fn fetcher(&self) -> Fetcher<'a> {
+        Fetcher::new(self.cache, self.table, Demand::Background)
+    }
+
     async fn warm(&mut self, source: &Source, with_filter: bool) -> Result<(), Stopped> {
-        let table = self.background.table;
+        let table = self.table;
         let setting = table.rules().settings.warm.clone();
         let paged = matches!(source, Source::Settings) && !matches!(setting, Warm::Chosen(_));
         let with_filter = with_filter && table.wants_filter() && table.filter.state().is_none();
-        let estimate = if paged || with_filter { self.background.estimate().await? } else { 0 };
+        let estimate = if paged || with_filter { self.fetcher().estimate().await? } else { 0 };
         if with_filter {
-            self.scan = Scan::begin(self.background, estimate).await;
+            self.scan = Scan::begin(self.cache, table, estimate).await;
         }
         let alone = table.warming.lock().await;
         match (source, setting) {
@@ -113,60 +120,93 @@ impl Warmer<'_> {
     }
 
     fn shared(&self) -> Option<&Arc<Shared>> {
-        self.loader.shared.as_ref().filter(|shared| shared.serves(self.background.table))
+        self.loader.shared.as_ref().filter(|shared| shared.serves(self.table))
     }
 
     async fn pages(&mut self, estimate: usize) -> Result<(), Stopped> {
         self.job.total.fetch_add(estimate as u64, Relaxed);
-        // In a fleet only keys are paged, since another sidecar may have loaded the rows.
-        let purpose = if self.shared().is_some() { Purpose::Scan } else { Purpose::Warm };
-        let background = self.background;
-        let mut next = Some(background.page(purpose, None).await?);
-        while let Some(page) = next.take().filter(|_| !self.full) {
-            // The database works on the next page while this one is stored.
-            let following = async {
-                let Some(after) = &page.fetched.next else { return Ok(None) };
-                background.page(purpose, Some(after)).await.map(Some)
+        // In a fleet another sidecar may have loaded the rows. And where no index says that a key has
+        // one row, only a look-up by that key shows whether it has two.
+        let is_unique = self.table.plan.load().as_ref().is_some_and(|plan| plan.key_is_unique);
+        if self.shared().is_some() || !is_unique {
+            self.pages_of_keys(None).await
+        } else {
+            self.pages_of_rows().await
+        }
+    }
+
+    async fn pages_of_rows(&mut self) -> Result<(), Stopped> {
+        let mut fetcher = self.fetcher();
+        let mut after = None;
+        let mut next = fetcher.page(Purpose::Warm, None).await;
+        while !self.full {
+            let page = match next {
+                // No page can get past a row that is too large, or that breaks the query.
+                Err(Stopped::Failed(error))
+                    if matches!(error.fault, Fault::TooLarge | Fault::Data) =>
+                {
+                    return self.pages_of_keys(after).await;
+                }
+                page => page?,
             };
-            let (following, stored) = join(following, self.store(&page, purpose)).await;
-            next = stored.and(following)?;
+            after = page.fetched.next.clone();
+            let Some(cursor) = &after else {
+                self.store(page);
+                break;
+            };
+            // The database works on the next page while this one is stored.
+            next =
+                join(fetcher.page(Purpose::Warm, Some(cursor)), async { self.store(page) }).await.0;
         }
         Ok(())
     }
 
-    async fn store(
-        &mut self,
-        Page { fetched, began }: &Page,
-        purpose: Purpose,
-    ) -> Result<(), Stopped> {
+    fn store(&mut self, Page { fetched, began }: Page) {
         if let Some(scan) = &mut self.scan {
-            scan.add(fetched);
+            scan.add(&fetched);
         }
-        if purpose == Purpose::Scan {
-            return self
-                .keys(fetched.records.iter().map(|record| record.key.clone()), Origin::Warm)
-                .await;
-        }
-        let Background { cache, table, .. } = self.background;
-        let rules = table.rules();
+        let rules = self.table.rules();
         let offers = fetched.records.iter().filter(|record| record.settled).filter_map(|record| {
             let row = fetched.row(record).ok()?;
-            Some(Offer { key: &record.key, row, life: rules.life(row, *began), as_of: *began })
+            Some(Offer { key: &record.key, row, life: rules.life(row, began), as_of: began })
         });
-        self.count(cache.warm_page(table, offers, *began));
+        self.count(self.cache.warm_page(self.table, offers, began));
+    }
+
+    async fn pages_of_keys(&mut self, mut after: Option<Cursor>) -> Result<(), Stopped> {
+        let mut fetcher = self.fetcher().for_keys();
+        while !self.full {
+            let Page { fetched, .. } = fetcher.page(Purpose::Scan, after.as_ref()).await?;
+            if let Some(scan) = &mut self.scan {
+                scan.add(&fetched);
+            }
+            let keys: KeyList = fetched.records.iter().map(|record| record.key.clone()).collect();
+            after = fetched.next.clone();
+            // Its room may be what the loads of its rows have to wait for.
+            drop(fetched);
+            self.keys(keys.iter(), Origin::Warm).await?;
+            if after.is_none() {
+                break;
+            }
+        }
         Ok(())
     }
 
     async fn choose(&self, choice: &WarmChoice) -> Result<KeyList, Stopped> {
-        let limits = self.background.cache.guard.settings().cache;
+        let limits = self.cache.guard.settings().cache;
         let room =
             (limits.max_bytes / LEAST_ENTRY_BYTES).min(limits.max_entries.unwrap_or(usize::MAX));
-        let limit = choice.limit.unwrap_or(DEFAULT_CHOICE).min(room as u64);
-        let page = self.background.fetch(limit as usize, |plan, slow| {
-            Query::chosen(plan, Purpose::Scan, choice, (limit >> (3 * slow)).max(1))
-        });
-        let page = page.await?;
-        Ok(page.fetched.records.into_iter().map(|record| record.key).collect())
+        let mut limit = room.min(choice.limit.unwrap_or(DEFAULT_CHOICE) as usize);
+        let mut fetcher = self.fetcher().for_keys();
+        loop {
+            let list = fetcher.fetch(limit, |plan, size, rows| {
+                Query::chosen(plan, Purpose::List, choice, rows, size)
+            });
+            match list.await {
+                Err(Stopped::Outgrown) => limit = limit.div_ceil(2),
+                list => return Ok(list?.fetched.listed_keys().collect()),
+            }
+        }
     }
 
     async fn list(&mut self, keys: &KeyList, origin: Origin) -> Result<(), Stopped> {
@@ -182,7 +222,7 @@ impl Warmer<'_> {
         while !self.full {
             let mut batch: Vec<_> = keys
                 .by_ref()
-                .take(self.background.page_size(Purpose::Warm).min(MAX_BATCH))
+                .take(self.fetcher().page_size(Purpose::Warm).min(MAX_BATCH))
                 .collect();
             if batch.is_empty() {
                 break;
@@ -192,7 +232,7 @@ impl Warmer<'_> {
             }
             self.load(batch, origin).await?;
             // From here on, named rows would only push each other out.
-            let store = self.background.cache.store.stats();
+            let store = self.cache.store.stats();
             self.full |= origin == Origin::Refresh
                 && store.evictions > 0
                 && self.job.rows.load(Relaxed) > store.entries as u64;
@@ -207,9 +247,10 @@ impl Warmer<'_> {
         keys: Vec<Key>,
         origin: Origin,
     ) -> Result<Vec<Key>, Stopped> {
-        let began = self.background.cache.clock.now();
-        let Claim { found, ours, theirs } = shared.claim(self.background.table, keys, true).await;
+        let began = self.cache.clock.now();
+        let Claim { found, ours, theirs, room } = shared.claim(self.table, keys, true).await;
         self.keep(&found, began, origin);
+        drop((found, room));
         self.load(ours, origin).await?;
         if !theirs.is_empty() {
             tokio::time::sleep(Shared::LEASE_POLL).await;
@@ -218,26 +259,25 @@ impl Warmer<'_> {
     }
 
     async fn load(&mut self, keys: Vec<Key>, origin: Origin) -> Result<(), Stopped> {
-        if keys.is_empty() {
-            return Ok(());
+        let mark = self.cache.trail.mark();
+        let mut by_keys = ByKeys::new(self.fetcher(), Purpose::Warm, keys);
+        while !self.full
+            && let Some(part) = by_keys.next().await
+        {
+            let (results, began) = match part {
+                Part::Read { results, began } => (results, began),
+                Part::Unread { why, .. } => return Err(why),
+            };
+            if let Some(shared) = self.shared() {
+                shared.publish(self.table, mark, began, &results);
+            }
+            self.keep(&results, began, origin);
         }
-        let Background { cache, table, .. } = self.background;
-        let mark = cache.trail.mark();
-        let page = self
-            .background
-            .fetch(keys.len(), |plan, _| Query::by_keys(plan, Purpose::Warm, &keys))
-            .await?;
-        let found = sort_out(table, keys, &page.fetched, page.began);
-        if let Some(shared) = self.shared() {
-            shared.publish(table, mark, &found);
-        }
-        self.keep(&found, page.began, origin);
         Ok(())
     }
 
     fn keep(&mut self, results: &[(Key, Found)], began: Time, origin: Origin) {
-        let Background { cache, table, .. } = self.background;
-        self.count(cache.warm_keys(table, results, began, origin));
+        self.count(self.cache.warm_keys(self.table, results, began, origin));
     }
 
     fn count(&mut self, filled: Filled) {

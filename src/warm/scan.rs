@@ -13,7 +13,7 @@ use crate::cache::{Cache, Table};
 use crate::clock::Time;
 use crate::config::FilterMode;
 use crate::db::{Cursor, Fetched, Purpose};
-use crate::fetch::{Background, Stopped};
+use crate::fetch::{Fetcher, Stopped};
 use crate::guard::Demand;
 
 const LEAST_CAPACITY: usize = 2048;
@@ -21,9 +21,13 @@ const LEAST_CAPACITY: usize = 2048;
 /// One that didn't fit is tried again as often.
 const OLD_AGE: Duration = Duration::from_secs(600);
 
+/// A filter that gives 404s is rebuilt this often, so that an insert which the feed missed is not
+/// absent for ever.
+const FOLLOWED_OLD_AGE: Duration = Duration::from_secs(3600);
+
 /// A scan under way. A warm-up hands it its pages, so that the table is read once for both.
 pub struct Scan<'a> {
-    source: Background<'a>,
+    source: Fetcher<'a>,
     began: Time,
     capacity: usize,
     keys: usize,
@@ -39,8 +43,7 @@ enum Progress {
 
 impl<'a> Scan<'a> {
     /// `None` if the filter would take more than its share of memory.
-    pub async fn begin(source: Background<'a>, keys: usize) -> Option<Scan<'a>> {
-        let Background { cache, table, .. } = source;
+    pub async fn begin(cache: &'a Cache, table: &'a Arc<Table>, keys: usize) -> Option<Scan<'a>> {
         let capacity = (keys + keys / 4).max(LEAST_CAPACITY);
         let fits = cache.filter_fits(table, filter_bytes(capacity));
         if !table.filter_aside.swap(!fits, Relaxed) && !fits {
@@ -55,7 +58,7 @@ impl<'a> Scan<'a> {
             return None;
         }
         let scan = Scan {
-            source,
+            source: Fetcher::new(cache, table, Demand::Scan).for_keys(),
             began: cache.clock.now(),
             capacity,
             keys: 0,
@@ -91,9 +94,9 @@ impl<'a> Scan<'a> {
             if last_try || !complete || well_sized {
                 break;
             }
-            let (source, keys) = (self.source, self.keys);
+            let Scan { source: Fetcher { cache, table, .. }, keys, .. } = self;
             drop(self);
-            let Some(again) = Scan::begin(source, keys).await else { return Ok(()) };
+            let Some(again) = Scan::begin(cache, table, keys).await else { return Ok(()) };
             self = again;
         }
         Ok(())
@@ -131,7 +134,7 @@ fn rescan_every(table: &Table) -> Option<Duration> {
 
 fn is_due(cache: &Cache, table: &Table) -> bool {
     let lifetime = if table.shape.is_followed() {
-        Duration::MAX
+        FOLLOWED_OLD_AGE
     } else {
         rescan_every(table).unwrap_or(OLD_AGE)
     };
@@ -145,14 +148,13 @@ fn is_due(cache: &Cache, table: &Table) -> bool {
 
 /// Scans, then rests, so that a table in constant upheaval is scanned for a small part of the time.
 async fn rebuild(cache: &Cache, table: Arc<Table>) -> String {
-    let (source, began) =
-        (Background { cache, table: &table, demand: Demand::Scan }, Instant::now());
+    let began = Instant::now();
     let scanned = async {
         let keys = match table.filter.state() {
             Some(state) if !state.worn_out => state.keys,
-            _ => source.estimate().await?,
+            _ => Fetcher::new(cache, &table, Demand::Scan).estimate().await?,
         };
-        match Scan::begin(source, keys).await {
+        match Scan::begin(cache, &table, keys).await {
             Some(scan) => scan.finish().await,
             None => Ok(()),
         }

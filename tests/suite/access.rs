@@ -29,6 +29,22 @@ sqlite!(
         }
     }
 
+    async fn a_tokenless_admin_listener_shows_no_row_without_the_token_for_reads(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        let rig = Rig::start(&db, "token = 'token-for-the-reads'").await;
+        let bearer = "Bearer token-for-the-reads";
+        rig.goods(1).header("authorization", bearer).await.ok();
+
+        let show = || rig.admin.get("/admin/cache/goods/1");
+        let pin =
+            rig.admin.call(Method::PATCH, "/admin/cache/goods/1").json(json!({"persist": true}));
+        for call in [show(), pin] {
+            call.await.assert_problem(401, "unauthorized");
+        }
+        assert_eq!(show().header("authorization", bearer).await.ok()["row"]["name"], "item 1");
+        assert_eq!(rig.admin.get("/metrics").await.status, 200);
+    }
+
     async fn tokenless_listeners_refuse_a_foreign_origin_or_host(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         let rig = Rig::start(&db, "").await;

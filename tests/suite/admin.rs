@@ -2,6 +2,13 @@
 
 use crate::prelude::*;
 
+/// A write that the feed never sees.
+fn hidden(db: &Database, write: &str) -> String {
+    // The log's only trace of the change goes before anyone can see it.
+    let erase = "delete from seawall.log_0 where xid = pg_current_xact_id()::text::bigint";
+    db.pick(format!("{write}; {erase}"), format!("set sql_log_bin = 0; {write}"), String::new())
+}
+
 sqlite!(
     async fn admin_drops_one_key_or_one_table(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
@@ -61,14 +68,41 @@ every_server!(
         eventually("an audit", async || rig.count("tables/goods/audit/checked").await > 0).await;
         assert_eq!(rig.count("tables/goods/audit/mismatches").await, 0);
 
-        let hidden = "update goods set name = 'hidden' where id = 1";
-        // The log's only trace of the change goes before anyone can see it.
-        let erase = "delete from seawall.log_0 where xid = pg_current_xact_id()::text::bigint";
-        let (erased, unlogged) =
-            (format!("{hidden}; {erase}"), format!("set sql_log_bin = 0; {hidden}"));
-        db.run(db.pick(&*erased, &unlogged, "")).await;
+        db.run(&hidden(&db, "update goods set name = 'hidden' where id = 1")).await;
         rig.wait_for_name("goods/1", Some("hidden")).await;
         rig.wait_for("tables/goods/audit/mismatches", 1).await;
+    }
+
+    async fn audit_finds_rows_that_were_inserted_behind_the_feeds_back(engine: Engine) {
+        for filter in ["auto", "off"] {
+            let db = Database::with_goods(engine, 10).await;
+            let settings = format!(
+                "feed.audit_one_in = 1\ntables.goods = {{ filter = '{filter}', negative_ttl = '1h' }}"
+            );
+            let rig = Rig::start(&db, &settings).await;
+            assert_eq!(rig.goods(11).await.name(), None);
+
+            db.run(&hidden(&db, "insert into goods values (11, 'hidden', ''), (12, 'hidden', '')"))
+                .await;
+            rig.wait_for_name("goods/11", Some("hidden")).await;
+            rig.wait_for("tables/goods/audit/mismatches", 1).await;
+            if filter == "auto" {
+                rig.wait_for("tables/goods/filter/keys", 12).await;
+            }
+        }
+    }
+
+    async fn a_filter_ages_across_restarts(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        let mut rig = Rig::start(&db, "").await;
+        db.run(&hidden(&db, "insert into goods values (11, 'hidden', '')")).await;
+        rig.advance(seconds(40 * 60)).await;
+        rig.stop().await;
+        rig.serve().await;
+        rig.goods(11).await.assert_absent(Source::Filter);
+
+        rig.advance(seconds(30 * 60)).await;
+        rig.wait_for_name("goods/11", Some("hidden")).await;
     }
 
     async fn audit_does_not_blame_a_change_that_the_feed_is_about_to_bring(engine: Engine) {

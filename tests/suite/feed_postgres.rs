@@ -172,6 +172,23 @@ postgres!(
         rig.assert_current(path, Some("new")).await;
     }
 
+    async fn binary_key_from_a_writer_on_escape_output_is_the_same_key(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run("create table goods (id bytea primary key, name text); insert into goods values ('cafe01', 'old')").await;
+        let rig = Rig::start(&db, "").await;
+        rig.get("goods/636166653031").await.assert_name("old");
+
+        db.run(
+            r"set bytea_output = escape; update goods set name = 'new';
+                 insert into goods values ('beef', 'new'), ('\x5c78ff00', 'new'), ('', 'new')",
+        )
+        .await;
+        for key in ["636166653031", "62656566", "5c78ff00", "%5Cx"] {
+            rig.assert_current(&format!("goods/{key}"), Some("new")).await;
+        }
+        assert_eq!(rig.count("tables/goods/feed/flushes").await, 0);
+    }
+
     async fn foreign_table_has_no_feed(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         db.run(&format!(

@@ -105,6 +105,25 @@ postgres!(
         }
     }
 
+    async fn sidecars_of_different_tenants_share_only_what_is_the_same_for_both(engine: Engine) {
+        let (db, redis) = (Database::with_goods(engine, 3).await, Service::redis("").await);
+        db.run("create view mine as select id, current_setting('app.tenant') as name from goods")
+            .await;
+        let mut fleet =
+            Fleet::on(&db, &redis, "[tables.goods]\n[tables.mine]\nkey = ['id']", 0).await;
+        let url = db.url_through(fleet.proxy.port(), READER);
+        let of = |tenant| format!("database.url = '{url}&options=-c%20app.tenant%3D{tenant}'");
+
+        let first = fleet.join(&db, &of("a")).await;
+        first.get("mine/1").await.assert_row("a", Source::Miss);
+        first.goods(1).await.ok();
+        wait_for_rows(&redis, 2).await;
+        let other = fleet.join(&db, &of("b")).await;
+        other.get("mine/1").await.assert_row("b", Source::Miss);
+        other.goods(1).await.assert_row("item 1", Source::Shared);
+        fleet.join(&db, &of("a")).await.get("mine/1").await.assert_row("a", Source::Shared);
+    }
+
     async fn only_sidecars_that_would_read_the_same_bytes_share_them(engine: Engine) {
         let (db, redis) = (Database::with_goods(engine, 3).await, Service::redis("").await);
         let mut fleet = Fleet::on(&db, &redis, "", 1).await;
@@ -193,5 +212,24 @@ postgres!(
         {
             assert!(!output.contains("sesame"), "{output}");
         }
+    }
+);
+
+mysql!(
+    /// Two containers of one image have the same host name, port and data folder. One after the other
+    /// in one folder, these two do too.
+    async fn servers_that_look_alike_share_no_rows(engine: Engine) {
+        let (mut db, redis) = (Database::with_goods(engine, 3).await, Service::redis("").await);
+        db.run("create view listed as select * from goods").await;
+        let twin = db.backup().await;
+        db.rename(1, "of the first").await;
+        let mut fleet =
+            Fleet::on(&db, &redis, "[tables.listed]\nkey = ['id']\nttl = '1h'", 1).await;
+        fleet.members[0].get("listed/1").await.assert_name("of the first");
+        wait_for_rows(&redis, 1).await;
+        fleet.members.clear();
+
+        db.restore(twin).await;
+        fleet.join(&db, "").await.get("listed/1").await.assert_row("item 1", Source::Miss);
     }
 );

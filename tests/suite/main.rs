@@ -15,7 +15,10 @@ mod commands;
 mod connections;
 mod expiry;
 mod flights;
+mod http_caching;
+mod id_lists;
 mod keys;
+mod large_rows;
 mod odd_tables;
 mod reads;
 mod tls;
@@ -33,9 +36,11 @@ mod feed_sqlite;
 mod proofs;
 mod races;
 mod schema;
+mod server_changes;
 mod stress;
 
 // Restarts and failures.
+mod isolation;
 mod levels;
 mod outages;
 mod snapshots;
@@ -51,7 +56,7 @@ mod prelude {
     pub use serde_json::{Value, json};
 
     pub use crate::support::client::{Answer, Endpoint, Source, answers};
-    pub use crate::support::database::{ADMIN, Database, Engine, PASSWORD, READER};
+    pub use crate::support::database::{ADMIN, Database, Engine, PASSWORD, PLAIN_READER, READER};
     pub use crate::support::proxy::Traffic;
     pub use crate::support::rig::{Rig, outcome};
     pub use crate::support::sql::series;

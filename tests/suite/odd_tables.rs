@@ -21,6 +21,15 @@ every_database!(
         rig.get(&format!("goods/{real}/1")).await.assert_row("real", Source::Hit);
     }
 
+    async fn warm_up_serves_neither_of_a_views_two_rows_for_one_key(engine: Engine) {
+        let db = Database::with_goods(engine, 3).await;
+        db.run("create view twice as select * from goods union all select 2, 'twin', ''").await;
+        let rig = Rig::start(&db, "tables.twice = { key = ['id'], warm = 'auto' }").await;
+
+        rig.get("twice/1").await.assert_row("item 1", Source::Hit);
+        rig.get("twice/2").await.assert_problem(503, "unreadable-row");
+    }
+
     async fn a_condition_on_the_clock_has_no_feed_and_one_on_columns_has(engine: Engine) {
         let db = Database::start(engine).await;
         db.run("create table goods (id integer primary key, current_version integer, due date)")
@@ -102,6 +111,40 @@ mysql!(
                 .ok_or_else(String::new)
         });
         answer.await.assert_name("item 1");
+    }
+
+    async fn a_read_of_a_myisam_table_leaves_no_dirty_read_to_the_next(engine: Engine) {
+        let db = Database::with_goods(engine, 1).await;
+        db.create_goods("other", 1).await;
+        db.run("alter table goods engine = MyISAM; create view listed as select * from other")
+            .await;
+        let settings =
+            "database.max_connections = 1\n[tables.goods]\n[tables.listed]\nkey = ['id']";
+        let rig = Rig::start(&db, settings).await;
+        let mut writer = db.connect().await;
+        writer.run("begin; update other set name = 'uncommitted'").await;
+
+        rig.goods(1).await.assert_row("item 1", Source::Miss);
+        rig.get("listed/1").await.assert_row("item 1", Source::Miss);
+    }
+
+    async fn a_table_that_the_binlog_cannot_vouch_for_is_served_with_no_feed(engine: Engine) {
+        let mut db = Database::with_goods(engine, 1).await;
+        db.run("alter table goods engine = MyISAM; create table merged like goods; alter table merged engine = MERGE union = (goods)").await;
+        let mut tables = vec!["goods"];
+        // MySQL has no MyRocks.
+        if db.is_mariadb() {
+            db.options = vec!["--plugin-load-add=ha_rocksdb".into()];
+            db.restart().await;
+            db.run("create table rocks like goods; alter table rocks engine = RocksDB").await;
+            db.insert_goods("rocks", 1..=1).await;
+            tables.push("rocks");
+        }
+        for table in tables {
+            let rig = Rig::start(&db, &format!("[tables.{table}]")).await;
+            rig.get(&format!("{table}/1")).await.assert_row("item 1", Source::Miss);
+            assert_eq!(rig.status(&format!("tables/{table}/feed/coverage")).await, "none");
+        }
     }
 
     async fn a_value_that_the_binlog_library_cannot_read_still_drops_its_row(engine: Engine) {

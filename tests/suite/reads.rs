@@ -106,7 +106,7 @@ sqlite!(
         }
         rig.get("goods").await.assert_problem(400, "bad-request");
         rig.get("goods?ids=1,x").await.assert_problem(400, "bad-key");
-        for id in [json!(1.5), json!(null), json!({}), json!([1, 2])] {
+        for id in [json!(1.5), json!([null, null]), json!({}), json!([1, 2])] {
             rig.batch("goods", [id]).await.assert_problem(400, "bad-key");
         }
         assert_eq!(rig.reads.delete("/v1/goods/1").await.status, 405);

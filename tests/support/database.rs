@@ -80,7 +80,7 @@ impl Database {
     }
 
     /// Has a copy of MySQL's files take a `server_uuid` of its own.
-    fn forget_identity(&self) {
+    pub fn forget_identity(&self) {
         let _ = fs::remove_file(self.data().join("auto.cnf"));
     }
 
@@ -237,6 +237,11 @@ impl Database {
             server.signal(self.pick(Signal::INT, Signal::TERM, Signal::TERM));
             server.exit().await;
         }
+    }
+
+    /// Ends the server at once, so that it loses what it has not written.
+    pub fn crash(&mut self) {
+        self.server = None;
     }
 
     pub async fn restart(&mut self) {

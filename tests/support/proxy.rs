@@ -86,6 +86,7 @@ impl Drop for Gate {
 struct State {
     statements: Vec<(Instant, Traffic)>,
     connections: usize,
+    upstream: u16,
     /// Each trap, with the number of messages that it has taken.
     traps: Vec<(Arc<Trap>, usize)>,
     delay: Option<(Option<Traffic>, RangeInclusive<u64>)>,
@@ -119,14 +120,13 @@ impl Proxy {
     pub async fn start(protocol: Protocol, upstream: u16) -> Proxy {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let port = listener.local_addr().unwrap().port();
-        let state = Arc::<Mutex<State>>::default();
+        let state = Arc::new(Mutex::new(State { upstream, ..State::default() }));
         let shared = state.clone();
         let accepting = tokio::spawn(async move {
             let mut links = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
                 let traffic = Mutex::new(Traffic::Other);
-                links
-                    .spawn(Link { protocol, state: shared.clone(), traffic }.run(client, upstream));
+                links.spawn(Link { protocol, state: shared.clone(), traffic }.run(client));
                 while links.try_join_next().is_some() {}
             }
         });
@@ -191,6 +191,11 @@ impl Proxy {
         self.state.lock().delay = None;
     }
 
+    /// Sends new connections to another port, as a moved address does. Open ones stay where they are.
+    pub fn redirect(&self, upstream: u16) {
+        self.state.lock().upstream = upstream;
+    }
+
     /// Closes every open connection. New ones work.
     pub fn cut(&self) {
         std::mem::take(&mut self.state.lock().cut).cancel();
@@ -211,11 +216,11 @@ struct Link {
 }
 
 impl Link {
-    async fn run(self, mut client: TcpStream, upstream: u16) -> io::Result<()> {
-        let (cut, swallow) = {
+    async fn run(self, mut client: TcpStream) -> io::Result<()> {
+        let (cut, swallow, upstream) = {
             let mut state = self.state.lock();
             state.connections += 1;
-            (state.cut.clone(), state.swallow.clone())
+            (state.cut.clone(), state.swallow.clone(), state.upstream)
         };
         let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await?;
         client.set_nodelay(true)?;

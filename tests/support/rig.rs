@@ -202,6 +202,12 @@ impl Rig {
         command
     }
 
+    /// Has the sidecar in this process take on the settings as they are now.
+    pub async fn reload(&self) {
+        let sidecar = self.sidecar.as_ref().expect("a running sidecar");
+        sidecar.reload(parse(&self.settings).unwrap()).await.expect("the reload to work");
+    }
+
     /// Stops the sidecar in this process as SIGTERM would.
     pub async fn stop(&mut self) {
         self.client = None;

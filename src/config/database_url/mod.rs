@@ -99,10 +99,14 @@ impl DatabaseUrl {
     }
 
     /// All that reaches the server's session besides the host, database, user and password, and
-    /// so could change which rows are seen. It is empty if nothing does. It may hold a secret,
-    /// so it is for digests and not for output.
-    pub fn session_options(&self) -> String {
+    /// so could change which rows are seen. It is empty if nothing does. It may hold a secret.
+    fn session_options(&self) -> String {
         self.server.session.canonical()
+    }
+
+    /// Equal for URLs that ask the same server for the same session, whatever their passwords.
+    pub fn digest(&self) -> u64 {
+        twox_hash::XxHash3_64::oneshot(format!("{self}{}", self.session_options()).as_bytes())
     }
 }
 

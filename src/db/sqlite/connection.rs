@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rusqlite::fallible_iterator::FallibleIterator;
+use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 use rusqlite::{Batch, ErrorCode, OpenFlags};
 use tokio::sync::mpsc;
@@ -81,25 +82,26 @@ impl Connection {
     pub async fn run(
         &self,
         sql: String,
-        mut each: impl FnMut(usize, SqliteRow<'_>),
+        longest_value: Option<usize>,
+        mut each: impl FnMut(usize, SqliteRow<'_>) -> Result<(), DbError>,
     ) -> Result<(), DbError> {
         // An open connection would go on reading the old file for ever.
         if file_identity(&self.path) != self.file {
             return Err(DbError::new(Fault::Unreachable, "the database file was replaced"));
         }
         let (link, deadline) = (self.link.clone(), Instant::now() + self.timeout);
-        let (sender, mut chunks) = mpsc::channel(4);
+        let (sender, mut chunks) = mpsc::channel(1);
         spawn_blocking(move || {
-            let last = execute(&mut link.lock(), &sql, deadline, |chunk| {
+            let last = execute(&mut link.lock(), &sql, deadline, longest_value, |chunk| {
                 sender.blocking_send((Ok(chunk), false)).is_ok()
             });
             _ = sender.blocking_send((last, true));
         });
         while let Some((chunk, is_last)) = chunks.recv().await {
             let Chunk { rows, cells, bytes } = chunk?;
-            rows.into_iter().for_each(|(ended, row)| {
-                each(ended, SqliteRow { cells: &cells[row], bytes: &bytes })
-            });
+            for (ended, row) in rows {
+                each(ended, SqliteRow { cells: &cells[row], bytes: &bytes })?;
+            }
             if is_last {
                 return Ok(());
             }
@@ -113,8 +115,12 @@ fn execute(
     link: &mut rusqlite::Connection,
     sql: &str,
     deadline: Instant,
+    longest_value: Option<usize>,
     send: impl Fn(Chunk) -> bool,
 ) -> rusqlite::Result<Chunk> {
+    // SQLite refuses a longer value before it reads it.
+    let longest_value = longest_value.and_then(|bytes| i32::try_from(bytes).ok());
+    link.set_limit(Limit::SQLITE_LIMIT_LENGTH, longest_value.unwrap_or(i32::MAX))?;
     link.progress_handler(10_000, Some(move || Instant::now() >= deadline))?;
     let (mut statements, mut chunk, mut ended) = (Batch::new(link, sql), Chunk::default(), 0);
     while let Some(mut statement) = statements.next()? {
@@ -188,7 +194,10 @@ impl From<rusqlite::Error> for DbError {
             ) => Fault::Slow,
             Some(ErrorCode::PermissionDenied | ErrorCode::ReadOnly) => Fault::Denied,
             Some(ErrorCode::NotADatabase | ErrorCode::CannotOpen) => Fault::Login,
-            Some(ErrorCode::TooBig | ErrorCode::TypeMismatch) => Fault::Data,
+            Some(ErrorCode::TooBig) => Fault::TooLarge,
+            Some(ErrorCode::TypeMismatch) => Fault::Data,
+            // The pages of its other tables may be whole.
+            Some(ErrorCode::DatabaseCorrupt) => Fault::Table,
             Some(ErrorCode::Unknown)
                 if message.contains("malformed JSON") || message.contains("overflow") =>
             {

@@ -1,8 +1,5 @@
 //! What each binlog event means for the served tables. What can't be understood flushes them.
 
-#[path = "statement.rs"]
-mod statement;
-
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -11,7 +8,7 @@ use mysql_async::binlog::row::BinlogRow;
 use mysql_async::binlog::value::BinlogValue;
 use mysql_async::{BinlogStream, Value};
 
-use self::statement::{Effect, Statement};
+use super::statement::{Effect, Statement};
 use crate::cache::Change;
 use crate::db::{Cascade, Column, Name, Plan};
 use crate::feed::{Logged, Sink, report};

@@ -105,6 +105,8 @@ pub(super) async fn following(
     session: &mut Session,
     name: &Name,
 ) -> Result<Following, DbError> {
+    const MERGE_TABLES: &str =
+        "SELECT 1 FROM information_schema.tables WHERE engine = 'MRG_MyISAM' LIMIT 1";
     const RIGHTS: &str = "grant this user REPLICATION SLAVE and REPLICATION CLIENT";
     let following = Following {
         replica: replication(server, session).await? != Replication::None,
@@ -117,7 +119,15 @@ pub(super) async fn following(
         MySql.about(name),
     );
     let table = session.row(&table).await?;
-    if !matches!(table.text(3), "InnoDB" | "MyISAM" | "Aria" | "ROCKSDB") {
+    if table.text(3) == "ROCKSDB" {
+        return none(
+            "MyRocks has no READ UNCOMMITTED, so a row can't be checked for a commit under way",
+        );
+    }
+    if table.text(3) == "MyISAM" && session.row(MERGE_TABLES).await?.get(0).is_some() {
+        return none("a MERGE table may write to it, and the binlog would name only that one");
+    }
+    if !matches!(table.text(3), "InnoDB" | "MyISAM" | "Aria") {
         return none("views, and tables that live in memory or elsewhere, are not in the binlog");
     }
     if !table.flag(0) {

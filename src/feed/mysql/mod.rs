@@ -2,6 +2,7 @@
 
 mod events;
 mod inspect;
+mod statement;
 mod stream;
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use self::stream::{Place, Stream};
 use super::{Feed, Polled, Sink};
 use crate::cache::Position;
 use crate::config::DatabaseUrl;
-use crate::db::identity::SERVER_IDENTITY;
+use crate::db::identity::{MYSQL_RUN, MYSQL_SERVER};
 use crate::db::{DbError, Following, Name, Plan, Session, TextRow};
 
 const REPLICATION_CHECK: Duration = Duration::from_millis(500);
@@ -29,6 +30,7 @@ pub(super) struct Binlog {
 #[derive(Clone)]
 struct Server {
     identity: String,
+    run: String,
     is_mariadb: bool,
     /// MySQL renamed some statements.
     says_binary_log: bool,
@@ -44,7 +46,7 @@ impl Binlog {
         if let Some(server) = &self.server {
             return Ok(server.clone());
         }
-        let about = format!("SELECT VERSION(), CONCAT_WS(' ', {SERVER_IDENTITY})");
+        let about = format!("SELECT VERSION(), CONCAT_WS(' ', {MYSQL_SERVER}), {MYSQL_RUN}");
         let about = session.row(&about).await?;
         let version: Vec<u32> =
             about.text(0).split('.').map_while(|part| part.parse().ok()).collect();
@@ -52,6 +54,7 @@ impl Binlog {
         let cipher = session.row("SHOW SESSION STATUS LIKE 'Ssl_cipher'").await?;
         let server = Server {
             identity: about.text(1).into(),
+            run: about.text(2).into(),
             is_mariadb,
             says_binary_log: !is_mariadb && version >= vec![8, 2],
             uses_tls: !cipher.text(1).is_empty(),

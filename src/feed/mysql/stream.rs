@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use mysql_async::binlog::EventType;
 use mysql_async::binlog::events::{Event, RotateEvent};
+use mysql_async::prelude::Queryable;
 use mysql_async::{BinlogStream, BinlogStreamRequest};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
@@ -13,6 +14,7 @@ use super::Server;
 use super::events::Reader;
 use crate::cache::{Mark, Position};
 use crate::config::DatabaseUrl;
+use crate::db::identity::MYSQL_RUN;
 use crate::db::{DbError, Fault, TextRow, connect};
 
 /// The longest wait for an event that is known to exist.
@@ -24,12 +26,15 @@ const LOST_POSITION: u16 = 1236;
 pub(super) struct Place {
     file: String,
     offset: u64,
+    /// The run of the server that it was read on. The first release didn't save it.
+    #[serde(default)]
+    run: Option<String>,
 }
 
 impl Place {
     pub fn from_status(status: &TextRow) -> Result<Place, DbError> {
         let file = status.get(0).ok_or_else(|| DbError::new(Fault::Schema, "the binlog is off"))?;
-        Ok(Place { file: file.into(), offset: status.number(1) })
+        Ok(Place { file: file.into(), offset: status.number(1), run: None })
     }
 
     /// File names end in a number that outgrows its padding.
@@ -42,6 +47,7 @@ pub(super) struct Stream {
     events: BinlogStream,
     place: Place,
     server: String,
+    run: String,
     /// When the file was begun. A restored server makes files of the same names again.
     file_began: u32,
 }
@@ -75,6 +81,7 @@ impl Stream {
     pub async fn open(url: &DatabaseUrl, server: &Server, at: Place) -> Result<Stream, DbError> {
         let gone =
             || DbError::new(Fault::Unreachable, "the binlog was reset while it was being opened");
+        let at = Place { run: Some(server.run.clone()), ..at };
         unless_lost(Stream::connect(url, server, at).await)?.ok_or_else(gone)
     }
 
@@ -90,7 +97,7 @@ impl Stream {
             return Ok(None);
         };
         Ok(unless_lost(Stream::connect(url, server, place).await)?
-            .filter(|stream| stream.position() == *from))
+            .filter(|stream| stream.position().mark == from.mark))
     }
 
     async fn connect(url: &DatabaseUrl, server: &Server, place: Place) -> Result<Stream, Broken> {
@@ -98,13 +105,25 @@ impl Stream {
             // The server drops a replica when another gives the same id.
             let request = BinlogStreamRequest::new(fastrand::u32(1 << 30..));
             let request = request.with_filename(place.file.as_bytes()).with_pos(place.offset);
-            let connection = connect::binlog(url, server.uses_tls).await.map_err(Broken::Other)?;
+            let mut connection =
+                connect::binlog(url, server.uses_tls).await.map_err(Broken::Other)?;
+            // This is a connection of its own, and the address may have moved since the other's.
+            let run: Option<String> = connection.query_first(format!("SELECT {MYSQL_RUN}")).await?;
+            if run.as_ref() != Some(&server.run) {
+                return Err(Broken::Other(DbError::moved()));
+            }
             Ok::<_, Broken>(connection.get_binlog_stream(request).await?)
         };
         let events = tokio::time::timeout(PATIENCE, request)
             .await
             .map_err(|_| Broken::Other(DbError::no_answer()))??;
-        let mut stream = Stream { events, place, server: server.identity.clone(), file_began: 0 };
+        let mut stream = Stream {
+            events,
+            place,
+            server: server.identity.clone(),
+            run: server.run.clone(),
+            file_began: 0,
+        };
         // Wherever a stream starts, it is first sent its file's name and description.
         loop {
             let header = stream.next().await?.header();
@@ -132,6 +151,8 @@ impl Stream {
     async fn read_events(&mut self, end: &Place, reader: &mut Reader<'_>) -> Result<(), Broken> {
         // A compressed transaction gives its end before its contents.
         let mut unpacking = false;
+        let mut file_was_closed = false;
+        let mut same_run = self.place.run.as_ref().is_none_or(|run| *run == self.run);
         while unpacking || self.place.order() < end.order() {
             let event = self.next().await?;
             let header = event.header();
@@ -139,8 +160,20 @@ impl Stream {
                 Ok(EventType::ROTATE_EVENT) => {
                     let next =
                         event.read_event::<RotateEvent<'_>>().map_err(|_| Broken::LostPosition)?;
-                    self.place = Place { file: next.name().into(), offset: next.position() };
+                    // A server that crashed leaves its file with no last event, and may have lost
+                    // commits that are in it. The stream then makes up a rotation to the next.
+                    let is_made_up = header.log_pos() == 0 || header.timestamp() == 0;
+                    if is_made_up && next.name() != self.place.file && !file_was_closed {
+                        return Err(Broken::LostPosition);
+                    }
+                    file_was_closed = false;
+                    self.place.file = next.name().into();
+                    self.place.offset = next.position();
                     continue;
+                }
+                Ok(EventType::STOP_EVENT) => {
+                    file_was_closed = true;
+                    same_run = true;
                 }
                 Ok(EventType::HEARTBEAT_EVENT) => continue,
                 Ok(EventType::FORMAT_DESCRIPTION_EVENT) => self.file_began = header.timestamp(),
@@ -154,6 +187,11 @@ impl Stream {
             }
             tokio::task::coop::consume_budget().await;
         }
+        // Another run that didn't follow a shutdown of ours is another server, with a log that looks alike.
+        if !same_run {
+            return Err(Broken::LostPosition);
+        }
+        self.place.run = Some(self.run.clone());
         Ok(())
     }
 

@@ -1,6 +1,9 @@
 //! PostgreSQL's feed: a trigger log, polled by snapshot. `log.sql` holds most of its logic.
 
+mod cursor;
+
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,12 +11,15 @@ use async_trait::async_trait;
 use serde_json::value::RawValue;
 use twox_hash::XxHash3_64;
 
+use self::cursor::Cursor;
 use super::{
     Feed, INSTALL_ADVICE, Logged, Polled, Sink, Step, Wanted, logged_places, plans_tagged, report,
 };
 use crate::cache::{Mark, Position};
+use crate::db::identity::PostgresRun;
 use crate::db::postgres::Postgres;
-use crate::db::{Coverage, DbError, Dialect, Following, Name, Plan, Session, TextRow};
+use crate::db::{Coverage, DbError, Dialect, Fault, Following, Name, Plan, Session, TextRow};
+use crate::key::KeyKind;
 
 /// Of what is installed. A log of another version is not read.
 const VERSION: &str = "1";
@@ -21,10 +27,23 @@ const SEGMENTS: usize = 4;
 /// A replica that has more to replay, or receives nothing, is stalled once it stands still this long.
 const STANDSTILL: Duration = Duration::from_millis(500);
 
+/// Far more than a pooler gives one user.
+const MAX_BACKENDS: usize = 10_000;
+
+/// Which of the log's keys to ask for. Any other drops its whole table.
+#[derive(Clone, Copy)]
+enum Keys {
+    All,
+    AsciiOnly,
+}
+
 #[derive(Default)]
 pub(super) struct TriggerLog {
     /// How far a replica has replayed, and when it was last seen to be keeping up.
     replayed: (String, Option<Instant>),
+    run: Option<PostgresRun>,
+    /// The server's processes that are known to belong to `run`.
+    backends: HashSet<u32>,
 }
 
 #[async_trait]
@@ -84,49 +103,21 @@ impl Feed for TriggerLog {
         plans: &[Arc<Plan>],
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
-        let list = |item: &dyn Fn(&Plan) -> String| {
-            plans.iter().map(|plan| item(plan)).collect::<Vec<_>>().join(",")
+        let run = match &self.run {
+            Some(run) => run.clone(),
+            None => self.run.insert(PostgresRun::of(session).await?).clone(),
         };
-        let sql = format!(
-            "SELECT /* seawall:feed */ * FROM seawall.poll({}, ARRAY[{}]::oid[], ARRAY[{}]::text[])",
-            Postgres.text(from.map_or("{}", |from| &from.cursor)),
-            list(&|plan| format!(
-                "to_regclass({})",
-                Postgres.text(&Postgres.table(&plan.relation.name))
-            )),
-            list(&|plan| Postgres.text(&plan.following.version)),
-        );
-        let mut polled = Polled { position: from.cloned(), ..Polled::default() };
-        let read = session.run(&sql, |_, row| {
-            let row = row.to_text();
-            match row.text(0) {
-                "change" => {
-                    for (index, plan) in plans_tagged(plans, row.text(1)) {
-                        let values = row
-                            .get(2)
-                            .and_then(|json| serde_json::from_str::<Vec<&RawValue>>(json).ok());
-                        let (old, new) = values
-                            .as_deref()
-                            .map(|values| values.split_at(values.len() / 2))
-                            .unzip();
-                        report(sink, index, plan, logged(plan, old), logged(plan, new));
-                    }
-                }
-                "redefined" => polled.redefined.push(row.number(1)),
-                "replica" => polled.stalled = self.is_stalled(&row),
-                "position" => {
-                    let (sequence, run) = row.text(3).split_once(' ').unwrap_or_default();
-                    let mark = Mark {
-                        lineage: XxHash3_64::oneshot(run.as_bytes()),
-                        sequence: sequence.parse().unwrap_or_default(),
-                    };
-                    polled.position = Some(Position { mark, cursor: row.text(2).into() });
-                }
-                _ => polled.gap = true,
+        let holds = |from: &&Position| {
+            serde_json::from_str::<Cursor>(&from.cursor).is_ok_and(|cursor| cursor.holds_on(&run))
+        };
+        let from = from.filter(holds);
+        match self.read_log(session, &run, from, plans, Keys::All, sink).await {
+            // Some encodings have characters that Unicode lacks, and one such key fails the statement.
+            Err(error) if matches!(error.fault, Fault::Input | Fault::Data) => {
+                self.read_log(session, &run, from, plans, Keys::AsciiOnly, sink).await
             }
-        });
-        read.await?;
-        Ok(polled)
+            polled => polled,
+        }
     }
 
     async fn install(
@@ -201,6 +192,67 @@ impl Feed for TriggerLog {
 }
 
 impl TriggerLog {
+    async fn read_log(
+        &mut self,
+        session: &mut Session,
+        run: &PostgresRun,
+        from: Option<&Position>,
+        plans: &[Arc<Plan>],
+        keys: Keys,
+        sink: Sink<'_>,
+    ) -> Result<Polled, DbError> {
+        let mut polled = Polled { position: from.cloned(), ..Polled::default() };
+        let mut position = None;
+        let mut server = TextRow::default();
+        let sql = poll_sql(run, from, plans, keys);
+        let read = session.run(&sql, |_, row| {
+            let row = row.to_text();
+            match row.text(0) {
+                "change" => report_change(&row, plans, sink),
+                "redefined" => polled.redefined.push(row.number(1)),
+                "replica" => polled.stalled = self.is_stalled(&row),
+                "position" => position = Some(row),
+                "server" => server = row,
+                _ => polled.gap = true,
+            }
+        });
+        read.await?;
+        self.check_run(session, run, server.number(1)).await?;
+
+        if let Some(row) = position {
+            let log = serde_json::from_str(row.text(2)).unwrap_or_default();
+            let cursor = Cursor { run: Some(run.clone()), lsn: server.text(2).parse().ok(), log };
+            let (sequence, installation) = row.text(3).split_once(' ').unwrap_or_default();
+            let lineage = format!("{} {installation}", run.name());
+            polled.position = Some(Position {
+                mark: Mark {
+                    lineage: XxHash3_64::oneshot(lineage.as_bytes()),
+                    sequence: sequence.parse().unwrap_or_default(),
+                },
+                cursor: serde_json::to_string(&cursor).unwrap_or_default(),
+            });
+        }
+        Ok(polled)
+    }
+
+    /// A connection to a pooler outlives a crash of the server. No backend does, so the run needs
+    /// another look only when a new one answers.
+    async fn check_run(
+        &mut self,
+        session: &mut Session,
+        run: &PostgresRun,
+        backend: u32,
+    ) -> Result<(), DbError> {
+        if self.backends.len() >= MAX_BACKENDS {
+            self.backends.clear();
+        }
+        let is_new = self.backends.insert(backend);
+        if is_new && PostgresRun::of(session).await?.name() != run.name() {
+            return Err(DbError::moved());
+        }
+        Ok(())
+    }
+
     fn is_stalled(&mut self, replica: &TextRow) -> bool {
         let (replayed, kept_up) = &mut self.replayed;
         let (receiving, backlog) = (replica.flag(1), replica.text(3) == "true");
@@ -213,13 +265,66 @@ impl TriggerLog {
     }
 }
 
+fn poll_sql(run: &PostgresRun, from: Option<&Position>, plans: &[Arc<Plan>], keys: Keys) -> String {
+    let list = |item: &dyn Fn(&Plan) -> String| {
+        plans.iter().map(|plan| item(plan)).collect::<Vec<_>>().join(",")
+    };
+    let cursor = Postgres.text(from.map_or("{}", |from| &from.cursor));
+    let tables = list(&|plan| {
+        format!("to_regclass({})", Postgres.text(&Postgres.table(&plan.relation.name)))
+    });
+    let versions = list(&|plan| Postgres.text(&plan.following.version));
+    let columns = match keys {
+        Keys::All => "*",
+        Keys::AsciiOnly => {
+            "kind, number, CASE WHEN first COLLATE \"C\" ~ '^[ -~]*$' THEN first END, second"
+        }
+    };
+    // A standby can't tell, and some hosted servers won't.
+    let lsn = if run.timeline.is_some() { "pg_current_wal_insert_lsn() - '0/0'" } else { "NULL" };
+    format!(
+        "SELECT /* seawall:feed */ {columns} FROM seawall.poll({cursor}, ARRAY[{tables}]::oid[], ARRAY[{versions}]::text[]);
+         SELECT 'server', pg_backend_pid(), {lsn}"
+    )
+}
+
+fn report_change(change: &TextRow, plans: &[Arc<Plan>], sink: Sink<'_>) {
+    let values = change.get(2).and_then(|json| serde_json::from_str::<Vec<&RawValue>>(json).ok());
+    let (old, new) = values.as_deref().map(|values| values.split_at(values.len() / 2)).unzip();
+    for (index, plan) in plans_tagged(plans, change.text(1)) {
+        report(sink, index, plan, logged(plan, old), logged(plan, new));
+    }
+}
+
 fn logged(plan: &Plan, values: Option<&[&RawValue]>) -> Logged {
     let Some(values) = values else { return Logged::Unknown };
-    let part = |place: usize| match values.get(place)?.get() {
-        "null" => None,
-        raw => Some(serde_json::from_str::<String>(raw).map_or(Cow::from(raw), Cow::from)),
+    let part = |(place, kind): (usize, &KeyKind)| {
+        let text = match values.get(place)?.get() {
+            "null" => return None,
+            raw => serde_json::from_str::<String>(raw).map_or(Cow::from(raw), Cow::from),
+        };
+        let is_escaped = *kind == KeyKind::Binary && !text.starts_with("\\x");
+        Some(if is_escaped { hex::encode(unescape(text.as_bytes())).into() } else { text })
     };
-    Logged::parse(plan, logged_places(plan).map(part))
+    Logged::parse(plan, logged_places(plan).zip(&plan.shape.key.0).map(part))
+}
+
+/// Reads binary as a writer on `bytea_output = escape` logs it: a backslash doubled, and any byte
+/// that can't be printed as a backslash and three octal digits. So it never begins as hex does.
+fn unescape(mut text: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len());
+    loop {
+        let (byte, rest) = match text {
+            [] => return bytes,
+            [b'\\', b'\\', rest @ ..] => (b'\\', rest),
+            [b'\\', high, middle, low, rest @ ..] => {
+                ((high & 3) << 6 | (middle & 7) << 3 | (low & 7), rest)
+            }
+            [byte, rest @ ..] => (*byte, rest),
+        };
+        bytes.push(byte);
+        text = rest;
+    }
 }
 
 /// The table, its partitions and its heirs.

@@ -1,0 +1,375 @@
+//! One read's answers, a place for each id, as they are gathered and as they are handed out.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::room::{Room, Shortage};
+use super::{Id, Ids, KeyParser, MAX_IDS, ReadError, ReadOptions};
+use crate::cache::{Cache, Entry, View};
+use crate::clock::Time;
+use crate::flight::Failure;
+use crate::in_flight::{SMALL_ANSWER, Share};
+use crate::key::{BadKey, Key};
+use crate::row::{Layout, SLACK};
+use crate::stats::Outcome;
+
+/// A longer row is kept by itself, so that it can be freed as soon as it is rendered.
+const LONGEST_PACKED: usize = 8 << 10;
+/// The most that a protocol writes for an id with no row, and for one that failed.
+const ABSENT_BYTES: usize = 16;
+const FAILURE_BYTES: usize = 320;
+/// What a request's task costs while it waits, and what each of its keys costs besides its bytes.
+const WAITING_REQUEST_BYTES: usize = 1536;
+const WAITING_KEY_BYTES: usize = 320;
+
+/// A finished body.
+pub struct Json {
+    pub bytes: Bytes,
+    pub provenance: Provenance,
+}
+
+/// Where an answer came from. For a batch: its worst member, and its nearest expiry.
+#[derive(Clone, Copy, Debug)]
+pub struct Provenance {
+    pub outcome: Outcome,
+    pub fresh_until: Time,
+    pub now: Time,
+}
+
+/// What is said of one id.
+pub enum Answer<'a> {
+    Found(Outcome, Object<'a>),
+    Absent(Outcome),
+    Failed(&'a Failure),
+}
+
+pub enum Object<'a> {
+    /// The row is the first `length` of `bytes`.
+    Row {
+        layout: &'a Layout,
+        bytes: &'a [u8],
+        length: usize,
+    },
+    Fallback(&'a str),
+}
+
+impl Object<'_> {
+    #[inline]
+    pub fn append_to(&self, json: &mut Vec<u8>) {
+        match *self {
+            Object::Row { layout, bytes, length } => layout.render_first(bytes, length, json),
+            Object::Fallback(text) => json.extend_from_slice(text.as_bytes()),
+        }
+    }
+}
+
+enum Place {
+    Open,
+    /// Where the row is in [`Answers::packed`].
+    Row(Outcome, Range<usize>),
+    LongRow(Outcome, Box<[u8]>),
+    Fallback,
+    Absent(Outcome),
+    Failed(Box<Failure>),
+    /// These two are settled by the id alone, and are not counted as reads.
+    NullId,
+    BadId(Box<Failure>),
+}
+
+struct Doubt {
+    index: usize,
+    other: Option<Key>,
+    advice: &'static str,
+}
+
+pub struct Answers {
+    pub(super) entry: Entry,
+    pub(super) options: ReadOptions,
+    pub(super) arrived: Time,
+    /// An id that is null or bad has an empty key, which no row has.
+    pub(super) keys: Vec<Key>,
+    places: Vec<Place>,
+    open: usize,
+    /// Of the hit path. The waiting path's are counted one by one.
+    hits: usize,
+    packed: Vec<u8>,
+    doubts: Vec<Doubt>,
+    room: Room,
+    provenance: Provenance,
+}
+
+impl Answers {
+    pub(super) fn new(entry: Entry, options: ReadOptions, arrived: Time, room: Room) -> Answers {
+        Answers {
+            entry,
+            options,
+            arrived,
+            keys: Vec::new(),
+            places: Vec::new(),
+            open: 0,
+            hits: 0,
+            packed: Vec::new(),
+            doubts: Vec::new(),
+            room,
+            provenance: Provenance {
+                outcome: Outcome::Hit,
+                fresh_until: Time::NEVER,
+                now: arrived,
+            },
+        }
+    }
+
+    pub(super) fn parse(&mut self, ids: &impl Ids, parser: KeyParser<'_>) -> Result<(), ReadError> {
+        let likely = MAX_IDS.min(ids.bytes() / 4 + 1);
+        self.keys.reserve(likely);
+        self.places.reserve(likely);
+        ids.parse(parser, |id| {
+            let index = self.keys.len();
+            match id {
+                _ if index == MAX_IDS => return Err(ReadError::TooManyIds),
+                Id::Key(key) => self.ask(key),
+                Id::Ambiguous { key, other, advice } => {
+                    self.doubts.push(Doubt { index, other, advice });
+                    self.ask(key);
+                }
+                Id::Null => self.settle_at_once(Place::NullId, ABSENT_BYTES),
+                Id::Bad(why) if self.options.partial => {
+                    self.settle_at_once(Place::BadId(Failure::BadKey(why).into()), FAILURE_BYTES)
+                }
+                Id::Bad(why) => return Err(ReadError::BadId { why, index: Some(index) }),
+            }
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn ask(&mut self, key: Key) {
+        self.keys.push(key);
+        self.places.push(Place::Open);
+        self.open += 1;
+    }
+
+    fn settle_at_once(&mut self, place: Place, bytes: usize) {
+        self.keys.push(Key::default());
+        self.places.push(place);
+        self.room.bytes += bytes;
+    }
+
+    /// Copies out the rows that are fresh in memory, as far as there is room.
+    pub(super) fn take_hits(&mut self, view: &View<'_>, share: &Share) {
+        let Ok(table) = &self.entry.table else { return };
+        let open_before = self.open;
+        self.packed.reserve(128 * self.keys.len());
+        view.all_fresh(&self.keys, |index, row, until| {
+            let bytes = table.layout.room(row.len());
+            if self.room.take(bytes, share).is_err() {
+                // The waiting path will come to it again.
+                self.room.bytes -= bytes;
+                return;
+            }
+            self.places[index] = Place::row(Outcome::Hit, row, &mut self.packed);
+            self.provenance.fresh_until = self.provenance.fresh_until.min(until);
+            self.open -= 1;
+        });
+        self.hits = open_before - self.open;
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.open == 0 && self.room.is_enough()
+    }
+
+    pub(super) fn is_open(&self, index: usize) -> bool {
+        matches!(self.places[index], Place::Open)
+    }
+
+    pub(super) fn open_places(&self) -> Vec<usize> {
+        (0..self.places.len()).filter(|index| self.is_open(*index)).collect()
+    }
+
+    pub(super) fn bytes_while_waiting(&self) -> usize {
+        // A key is held here, by its flight, in its queue and in its query.
+        let keys: usize = self.keys.iter().map(|key| WAITING_KEY_BYTES + 4 * key.len()).sum();
+        WAITING_REQUEST_BYTES + keys + self.room.bytes.min(SMALL_ANSWER)
+    }
+
+    /// What the whole answer will take, going by the part that there is.
+    pub(super) fn likely_bytes(&self) -> usize {
+        let settled = (self.places.len() - self.open + 1).min(self.places.len());
+        self.room.bytes.div_ceil(settled.max(1)) * self.places.len() + SMALL_ANSWER
+    }
+
+    /// Makes sure of room for what has been gathered.
+    pub(super) fn confirm_room(&mut self, share: &Share) -> Result<(), Shortage> {
+        self.room.take(0, share)
+    }
+
+    /// The row is copied, so that no reader holds on to the room of the load that brought it.
+    pub(super) fn found(
+        &mut self,
+        index: usize,
+        outcome: Outcome,
+        row: &[u8],
+        fresh_until: Time,
+        share: &Share,
+    ) -> Result<(), Shortage> {
+        let bytes = self.entry.table.as_ref().map_or(0, |table| table.layout.room(row.len()));
+        self.room.take(bytes, share)?;
+        self.provenance.fresh_until = self.provenance.fresh_until.min(fresh_until);
+        let place = Place::row(outcome, row, &mut self.packed);
+        self.settle(index, place);
+        Ok(())
+    }
+
+    pub(super) fn absent(
+        &mut self,
+        index: usize,
+        outcome: Outcome,
+        share: &Share,
+    ) -> Result<(), Shortage> {
+        self.room.take(ABSENT_BYTES, share)?;
+        self.settle(index, Place::Absent(outcome));
+        Ok(())
+    }
+
+    /// Answers with a marked stale copy, else the table's marked fallback, else the failure.
+    pub(super) fn give_up(
+        &mut self,
+        index: usize,
+        failure: Failure,
+        view: Option<&View<'_>>,
+        share: &Share,
+    ) -> Result<(), Shortage> {
+        let is_about_the_row = matches!(
+            failure,
+            Failure::BadKey(_) | Failure::Unreadable(_) | Failure::RowTooLarge { .. }
+        );
+        if !self.options.strict && !is_about_the_row {
+            let key = self.keys[index].clone();
+            if let Some(view) = view.filter(|view| !view.is_bypassed()) {
+                let copy = view.peek(&key, |row, _, until| {
+                    let outcome = if view.now < until { Outcome::Hit } else { Outcome::Stale };
+                    self.found(index, outcome, row, until, share)
+                });
+                if let Some(copied) = copy {
+                    return copied;
+                }
+            }
+            if let Some(fallback) = &self.entry.settings.fallback
+                && !view.is_some_and(|view| view.was_absent(&key))
+            {
+                self.room.take(fallback.len() + SLACK, share)?;
+                self.settle(index, Place::Fallback);
+                return Ok(());
+            }
+        }
+        self.room.take(FAILURE_BYTES, share)?;
+        self.settle(index, Place::Failed(failure.into()));
+        Ok(())
+    }
+
+    fn settle(&mut self, index: usize, place: Place) {
+        self.places[index] = place;
+        self.open -= 1;
+    }
+
+    /// Adds a place, past the ids' own, for the other meaning of each ambiguous id that has no row.
+    /// Gives the number of ids, for [`Answers::resolve_doubts`].
+    pub(super) fn ask_other_meanings(&mut self) -> usize {
+        let ids = self.places.len();
+        self.doubts.retain(|doubt| matches!(self.places[doubt.index], Place::Absent(_)));
+        let others: Vec<_> = self.doubts.iter().filter_map(|doubt| doubt.other.clone()).collect();
+        others.into_iter().for_each(|key| self.ask(key));
+        ids
+    }
+
+    pub(super) fn resolve_doubts(&mut self, ids: usize) {
+        self.keys.truncate(ids);
+        let mut others = self.places.split_off(ids).into_iter();
+        for doubt in std::mem::take(&mut self.doubts) {
+            self.places[doubt.index] = match doubt.other.and_then(|_| others.next()) {
+                Some(Place::Absent(_)) => continue,
+                Some(failed @ Place::Failed(_)) => failed,
+                _ => Place::BadId(Failure::BadKey(BadKey::Syntax(doubt.advice)).into()),
+            };
+            self.room.bytes += FAILURE_BYTES;
+        }
+    }
+
+    /// Counts each key by its outcome, which also picks some for the audit.
+    pub(super) fn count(&mut self, cache: &Cache) {
+        let view = self.entry.table.as_ref().ok().map(|table| cache.view(table));
+        match &view {
+            Some(view) if self.hits == self.keys.len() => {
+                view.count(Outcome::Hit, self.hits, |nth| self.keys.get(nth));
+            }
+            _ => {
+                for (place, key) in self.places.iter().zip(&self.keys) {
+                    let Some(outcome) = place.outcome() else { continue };
+                    self.provenance.outcome = self.provenance.outcome.max(outcome);
+                    match view.as_ref().filter(|_| outcome.is_from_memory()) {
+                        Some(view) => view.count(outcome, 1, |_| Some(key)),
+                        None => self.entry.listing.stats.count(outcome, 1),
+                    };
+                }
+            }
+        }
+        self.provenance.now = view.map_or(self.arrived, |view| view.now);
+        cache.latency.observe(self.provenance.now.since(self.arrived), 1);
+    }
+
+    /// Has `write` append each id's answer to one body, in order. It gets the id's index.
+    #[inline]
+    pub fn render<E>(
+        mut self,
+        mut write: impl FnMut(usize, Answer<'_>, &mut Vec<u8>) -> Result<(), E>,
+        end: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<Json, E> {
+        let no_layout = Layout::default();
+        let layout = self.entry.table.as_ref().map_or(&no_layout, |table| &table.layout);
+        let fallback = self.entry.settings.fallback.as_deref().unwrap_or("{}");
+        self.packed.extend_from_slice(&[0; SLACK]);
+        let mut body = Vec::with_capacity(self.room.bytes);
+        for (index, place) in self.places.into_iter().enumerate() {
+            let answer = match &place {
+                Place::Row(outcome, row) => {
+                    let bytes = &self.packed[row.start..];
+                    Answer::Found(*outcome, Object::Row { layout, bytes, length: row.len() })
+                }
+                Place::LongRow(outcome, bytes) => {
+                    Answer::Found(*outcome, Object::Row { layout, bytes, length: bytes.len() })
+                }
+                Place::Fallback => Answer::Found(Outcome::Fallback, Object::Fallback(fallback)),
+                Place::Absent(outcome) => Answer::Absent(*outcome),
+                Place::NullId => Answer::Absent(Outcome::Hit),
+                Place::Failed(failure) | Place::BadId(failure) => Answer::Failed(failure),
+                Place::Open => Answer::Failed(&Failure::Timeout),
+            };
+            write(index, answer, &mut body)?;
+        }
+        end(&mut body);
+        Ok(Json { bytes: self.room.cover(body), provenance: self.provenance })
+    }
+}
+
+impl Place {
+    #[inline]
+    fn row(outcome: Outcome, row: &[u8], packed: &mut Vec<u8>) -> Place {
+        if row.len() > LONGEST_PACKED {
+            return Place::LongRow(outcome, row.into());
+        }
+        packed.extend_from_slice(row);
+        Place::Row(outcome, packed.len() - row.len()..packed.len())
+    }
+
+    fn outcome(&self) -> Option<Outcome> {
+        match self {
+            Place::Row(outcome, _) | Place::LongRow(outcome, _) | Place::Absent(outcome) => {
+                Some(*outcome)
+            }
+            Place::Fallback => Some(Outcome::Fallback),
+            Place::Failed(_) => Some(Outcome::Refused),
+            Place::Open | Place::NullId | Place::BadId(_) => None,
+        }
+    }
+}
