@@ -60,9 +60,9 @@ spec:
             httpGet: { path: /healthz, port: probes }
             timeoutSeconds: 5
           resources:
-            # max_memory, and room for connections and rows on their way in.
-            requests: { cpu: 100m, memory: 384Mi }
-            limits: { memory: 384Mi }
+            # max_memory + 192 MiB, as docs/operations.md explains.
+            requests: { cpu: 100m, memory: 448Mi }
+            limits: { memory: 448Mi }
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

@@ -1,9 +1,9 @@
 //! Reads that every contender answers from memory.
 
 use crate::data::{self, shuffled, track_path};
-use crate::load::{Requests, measure, pinned};
+use crate::load::{Requests, measure};
 use crate::report::{heading, in_turn, row};
-use crate::servers::{Seawall, Server};
+use crate::servers::{Seawall, Server, pinned};
 use crate::support::database::Engine;
 use crate::support::process::program;
 

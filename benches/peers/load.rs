@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
-use crate::servers::Server;
+use crate::servers::{Server, pinned};
 use crate::support::process::program;
 
 pub const RUN: Duration = Duration::from_secs(3);
@@ -28,12 +28,6 @@ pub struct Requests {
     pub connections: usize,
     pub depth: usize,
     pub header: Option<&'static str>,
-}
-
-pub fn pinned(core: usize, program: impl AsRef<std::ffi::OsStr>) -> Command {
-    let mut command = Command::new("taskset");
-    command.args(["-c", &core.to_string()]).arg(program);
-    command
 }
 
 /// Of a process and its descendants, living or reaped.

@@ -3,6 +3,7 @@
 
 #[path = "../../src/allocator.rs"]
 mod allocator;
+mod builds;
 mod data;
 mod fleet;
 mod footprint;
@@ -27,7 +28,7 @@ static ALLOCATOR: allocator::BySize = allocator::BySize;
 
 type Scenario = (&'static str, fn() -> LocalBoxFuture<'static, ()>);
 
-const SCENARIOS: [Scenario; 15] = [
+const SCENARIOS: [Scenario; 16] = [
     ("hits", || Box::pin(hits::single())),
     ("batch", || Box::pin(hits::batch())),
     ("misses", || Box::pin(misses::all_misses())),
@@ -42,9 +43,11 @@ const SCENARIOS: [Scenario; 15] = [
     ("outages", || Box::pin(outages::run())),
     ("polling", || Box::pin(fleet::polling_cost())),
     ("fleet", || Box::pin(fleet::local_hits())),
-    // It takes a quarter of an hour, so it runs only by name.
     ("soak", || Box::pin(soak::run())),
+    ("builds", || Box::pin(builds::run())),
 ];
+/// One takes a quarter of an hour, and the other needs another build.
+const ONLY_BY_NAME: [&str; 2] = ["soak", "builds"];
 
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
@@ -63,7 +66,7 @@ fn main() {
             let files = rustix::process::Rlimit { current: files.maximum, ..files };
             rustix::process::setrlimit(rustix::process::Resource::Nofile, files).unwrap();
             for (name, scenario) in SCENARIOS {
-                if names.contains(&name) || (names.is_empty() && name != "soak") {
+                if names.contains(&name) || (names.is_empty() && !ONLY_BY_NAME.contains(&name)) {
                     runtime.block_on(scenario());
                 }
             }

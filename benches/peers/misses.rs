@@ -11,7 +11,7 @@ use crate::servers::{Seawall, Server};
 use crate::support::database::{Database, Engine};
 use crate::usual::redis_key;
 
-const COLD: &str = "[tables.track]\nwarm = 'none'";
+pub const COLD: &str = "[tables.track]\nwarm = 'none'";
 pub const SERVERS: [(Engine, &str); 2] =
     [(Engine::Postgres, "PostgreSQL"), (Engine::Mysql, "MariaDB")];
 
@@ -60,7 +60,7 @@ pub async fn all_misses() {
 }
 
 /// The median latency in µs of misses that come 2 ms apart, on the ids that wrk won't reach.
-async fn one_at_a_time(server: &Server, ids: &[u64]) -> f64 {
+pub async fn one_at_a_time(server: &Server, ids: &[u64]) -> f64 {
     let (endpoint, mut latencies) = (server.endpoint(), Vec::new());
     for id in ids.iter().rev().take(400) {
         tokio::time::sleep(Duration::from_millis(2)).await;

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::load::pinned;
 use crate::support::client::{Client, Endpoint};
 use crate::support::database::{ADMIN, Database, READER};
 use crate::support::process::{Port, Process, program, run};
 use crate::support::rig::seawall;
 use crate::support::services::Service;
+
+pub const THIS_BUILD: &str = env!("CARGO_BIN_EXE_seawall");
 
 pub struct Server {
     pub name: &'static str,
@@ -29,6 +30,12 @@ fn folder() -> TempDir {
     let folder = TempDir::with_prefix_in("seawall-bench-", "/dev/shm").unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
     folder
+}
+
+pub fn pinned(core: usize, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new("taskset");
+    command.args(["-c", &core.to_string()]).arg(program);
+    command
 }
 
 pub async fn pinned_redis(settings: &str) -> Service {
@@ -172,6 +179,16 @@ impl Seawall {
     }
 
     pub async fn start(database: &Database, url: &str, settings: &str, pin: bool) -> Seawall {
+        Seawall::of_build(THIS_BUILD, database, url, settings, pin).await
+    }
+
+    pub async fn of_build(
+        binary: &str,
+        database: &Database,
+        url: &str,
+        settings: &str,
+        pin: bool,
+    ) -> Seawall {
         let (port, admin_port, folder) = (Port::reserve(), Port::reserve(), folder());
         let file = folder.path().join("seawall.toml");
         fs::write(&file, settings).unwrap();
@@ -186,7 +203,6 @@ impl Seawall {
             .and_then(|listen| listen.as_str().map(String::from));
         let address = given.unwrap_or(format!("127.0.0.1:{}", port.number));
         let admin = format!("127.0.0.1:{}", admin_port.number);
-        let binary = env!("CARGO_BIN_EXE_seawall");
         let mut command = if pin { pinned(0, binary) } else { Command::new(binary) };
         command
             .current_dir(folder.path())

@@ -268,7 +268,10 @@ impl Guard {
     }
 
     /// Counts a read that waited for the database, and whether it had to give up.
-    pub fn note_wait(&self, shed: bool) {
+    pub fn note_wait(&self, gate: &Gate, shed: bool) {
+        if gate.may_be_remote.load(Relaxed) && gate.breaker.is_suspect() {
+            return;
+        }
         self.record(Sample { reads: 1, shed: shed.into(), ..Sample::default() });
     }
 

@@ -292,7 +292,7 @@ impl<'a> Wait<'a> {
             }
         }
         if !loads.doubtful {
-            self.cache.guard.note_wait(shed);
+            self.cache.guard.note_wait(&self.table.listing.gate, shed);
         }
         Ok(())
     }

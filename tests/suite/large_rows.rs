@@ -205,6 +205,20 @@ sqlite!(
     }
 );
 
+mysql!(
+    async fn a_huge_write_is_not_held_by_the_feed(engine: Engine) {
+        let db = Database::with_goods(engine, 1).await;
+        db.run("create table files (content longblob); insert into files values (repeat('x', 60000000))").await;
+        let mut rig = serve(&db, "").await;
+        rig.goods(1).await.ok();
+
+        db.run("begin; update files set content = repeat('y', 60000000); update goods set name = 'new'; commit").await;
+        rig.wait_for_name("goods/1", Some("new")).await;
+        rig.settle().await;
+        assert!(rig.binary().peak_resident_bytes() < 128 << 20);
+    }
+);
+
 postgres!(
     async fn large_rows_come_from_the_shared_tier_a_few_at_a_time(engine: Engine) {
         let db = names_of(engine, "1000000", 300).await;

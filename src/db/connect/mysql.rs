@@ -26,6 +26,9 @@ const FORGIVEN_NAME: &str = "NotValidForName.invalid";
 const BINLOG_SET_UP: &str = "SET @master_heartbeat_period = 30000000000, \
     @source_heartbeat_period = 30000000000, @mariadb_slave_capability = 4";
 
+/// The driver holds an event whole, so a larger one is not read, and is a gap in the feed.
+const LARGEST_EVENT: usize = 24 << 20;
+
 pub async fn mysql(url: &DatabaseUrl) -> Result<MySqlConnection, DbError> {
     let server = url.server();
     certificates::check_files(&server.tls, &SPELLING).await?;
@@ -116,7 +119,7 @@ fn binlog_options(server: &Server, host: &Host) -> OptsBuilder {
         .prefer_socket(false)
         .user(Some(queries.get_username()))
         .pass(server.password.as_ref().map(Secret::expose))
-        .max_allowed_packet(Some(1 << 30))
+        .max_allowed_packet(Some(LARGEST_EVENT))
         .init(vec![BINLOG_SET_UP])
 }
 

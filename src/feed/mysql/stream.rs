@@ -63,6 +63,10 @@ impl From<mysql_async::Error> for Broken {
             mysql_async::Error::Server(error) if error.code == LOST_POSITION => {
                 Broken::LostPosition
             }
+            // An event too large to hold is passed over. The driver gives only text to tell it by.
+            other if other.to_string().contains("larger than max_allowed_packet") => {
+                Broken::LostPosition
+            }
             other => Broken::Other(other.into()),
         }
     }
