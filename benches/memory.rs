@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --bench memory -- [MIB]`, on Linux. It fails if a peak is over the bound.
 
-#[path = "../src/allocator.rs"]
+#[path = "../src/memory/allocator.rs"]
 mod allocator;
 
 use std::ops::Range;

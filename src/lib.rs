@@ -19,42 +19,29 @@
 //! `audit` checks a sample of hits, and `snapshot` carries the cache across a restart. `admin`,
 //! `drill` and `cli` are for operators, and `sidecar`, `state` and `upkeep` put it all together.
 
-mod absent;
-mod admin;
-mod audit;
-mod batch;
-mod by_keys;
 mod cache;
 pub mod cli;
-pub mod clock;
 pub mod config;
 mod db;
-mod disk;
-mod drill;
 pub mod feed;
-mod fetch;
-mod flight;
-#[cfg(any(test, fuzzing))]
-pub mod fuzzing;
+mod fleet;
 mod guard;
-mod http;
-pub mod in_flight;
-mod key;
+mod load;
+mod memory;
+mod model;
 mod read;
-mod row;
-mod shared;
+mod serve;
 mod sidecar;
 mod snapshot;
-mod state;
-mod stats;
 pub mod store;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod testing;
-mod upkeep;
-mod varint;
-mod warm;
+mod util;
 
+pub use model::clock;
 pub use sidecar::Sidecar;
+#[cfg(fuzzing)]
+pub use testing::fuzzing;
 
 /// All the TLS clients take the process's provider. A program that embeds this may have set its own.
 #[allow(

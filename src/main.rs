@@ -1,3 +1,4 @@
+#[path = "memory/allocator.rs"]
 mod allocator;
 
 use std::process::ExitCode;

@@ -1,7 +1,7 @@
 //! Seawall beside its peers, in one run. `benches/run` installs them; `docs/performance.md` has
 //! the method and the current figures. All load goes to loopback, for a few seconds at a time.
 
-#[path = "../../src/allocator.rs"]
+#[path = "../../src/memory/allocator.rs"]
 mod allocator;
 mod builds;
 mod data;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 
-use crate::clock::{Time, Watermark};
+use crate::model::clock::{Time, Watermark};
 
 /// A feed that has confirmed nothing for this long is silent, whether it is dead or behind.
 const SILENT_AFTER: Duration = Duration::from_secs(2);

@@ -8,7 +8,7 @@ use super::table::State;
 use super::{Cache, Listing, Rules, Table};
 use crate::config::TableSettings;
 use crate::db::{Plan, Shape, settings_digest};
-use crate::stats::TableStats;
+use crate::model::stats::TableStats;
 
 pub type Catalog = HashMap<String, Entry>;
 

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 
 use super::{Cache, Table, View};
-use crate::clock::Time;
-use crate::flight::{Failure, Load, Loaded};
-use crate::key::Key;
+use crate::load::flights::{Failure, Load, Loaded};
+use crate::model::clock::Time;
+use crate::model::key::Key;
 use crate::store::{Kept, Life, Origin};
 
 /// Fills hold their table's lock for no more than this many rows at a time.

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::clock::Time;
+use crate::model::clock::Time;
 
 /// Exact for recent events. Of a forgotten time it says that anything may have happened.
 pub struct History {

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::table::State;
 use super::{Cache, Table};
-use crate::clock::Time;
-use crate::key::Key;
+use crate::model::clock::Time;
+use crate::model::key::Key;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {

@@ -3,6 +3,7 @@
 //! [`View`] looks, [`Change`] invalidates, and `fill` stores. Every load is fenced by the time at
 //! which it began: if its key has changed since, its result is not kept.
 
+pub mod absent;
 mod barrier;
 mod catalog;
 mod fill;
@@ -29,13 +30,13 @@ pub use self::rules::Rules;
 pub use self::table::{Listing, Table};
 pub use self::trail::{Mark, Position, Trail};
 pub use self::view::{SILENT_TTL, View};
-use crate::absent::NegativeCache;
-use crate::clock::{Clock, Time};
+use crate::cache::absent::NegativeCache;
 use crate::db::Identity;
 use crate::guard::Guard;
-use crate::in_flight::InFlight;
-use crate::key::Key;
-use crate::stats::Histogram;
+use crate::memory::InFlight;
+use crate::model::clock::{Clock, Time};
+use crate::model::key::Key;
+use crate::model::stats::Histogram;
 use crate::store::Store;
 
 pub struct Cache {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
-use crate::clock::Time;
 use crate::config::{TableSettings, Ttl};
 use crate::db::{Coverage, Shape, find_name};
-use crate::row::{self, Field, Value};
+use crate::model::clock::Time;
+use crate::model::row::{self, Field, Value};
 use crate::store::Life;
 
 pub struct Rules {

@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Rules;
-use crate::absent::Filter;
-use crate::clock::{Time, Watermark};
+use crate::cache::absent::Filter;
 use crate::config::{FilterMode, Mode, Priority, TableSettings};
 use crate::db::{Plan, RowSize, Shape};
-use crate::flight::Flights;
 use crate::guard::Gate;
-use crate::row::Layout;
-use crate::stats::TableStats;
+use crate::load::flights::Flights;
+use crate::model::clock::{Time, Watermark};
+use crate::model::row::Layout;
+use crate::model::stats::TableStats;
 use crate::store::{Space, Store};
 
 /// What stays of a table while its definition changes or it can't be described.

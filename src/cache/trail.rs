@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Time;
+use crate::model::clock::Time;
 
 const MAX_MARKS: usize = 4096;
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::table::State;
 use super::{Barrier, Cache, Rules, Table};
-use crate::clock::Time;
 use crate::config::FilterMode;
-use crate::key::Key;
-use crate::stats::Outcome;
+use crate::model::clock::Time;
+use crate::model::key::Key;
+use crate::model::outcome::Outcome;
 use crate::store::{Hit, Life};
 
 /// While its feed is silent, an entry is fresh for at most this long after it was last confirmed.

@@ -7,7 +7,7 @@ use crate::cache::{Rules, SILENT_TTL};
 use crate::config::{Consistency, FilterMode, Problems, Settings, Ttl};
 use crate::db::{Coverage, Plan};
 use crate::feed::{self, Startup};
-use crate::shared::Shared;
+use crate::fleet::Shared;
 
 pub async fn run(settings: &Settings) -> anyhow::Result<()> {
     let url = &settings.database.url;

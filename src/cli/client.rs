@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::say;
-use crate::admin::status::Status;
-use crate::admin::{Degrade, Scope};
 use crate::config::{Address, Listener, Mode, Ttl};
+use crate::serve::admin::status::Status;
+use crate::serve::admin::{Degrade, Scope};
 
 pub struct Client {
     http: reqwest::Client,

@@ -270,7 +270,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Degrade { mode, table, expires_in, sidecar } => {
             sidecar.client()?.degrade(mode, table, expires_in).await
         }
-        Command::Drill { json, given } => drill::run(given.sources().load()?, json).await,
+        Command::Drill { json, given } => drill::command::run(given.sources().load()?, json).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "seawall", &mut script);

@@ -7,8 +7,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Sidecar;
-use crate::clock::Clock;
 use crate::config::Sources;
+use crate::model::clock::Clock;
 
 /// For how long `serve` has run, which is cheaper to read than a clock.
 static SECONDS: AtomicU32 = AtomicU32::new(0);

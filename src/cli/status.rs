@@ -6,8 +6,8 @@ use bytesize::ByteSize;
 
 use super::client::Client;
 use super::{say, table};
-use crate::admin::status::{BreakerState, DatabaseStatus, Status, TableStatus};
-use crate::stats::Outcome;
+use crate::model::outcome::Outcome;
+use crate::serve::admin::status::{BreakerState, DatabaseStatus, Status, TableStatus};
 
 pub async fn run(client: Client, as_json: bool) -> anyhow::Result<()> {
     let status = client.status().await?;

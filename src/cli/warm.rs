@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::client::{Client, Refused};
 use super::id_list::{self, Id};
 use super::say;
-use crate::warm::{JobReport, JobState};
+use crate::load::warm::{JobReport, JobState};
 
 pub async fn run(
     client: Client,

@@ -9,9 +9,9 @@ use twox_hash::XxHash3_64;
 use super::size::MAX_RESULT_BYTES;
 use super::{Cell, Cursor, DbError, Fault, Purpose, Query, Row, RowSize, Session, ValueKind};
 use crate::config::Engine;
-use crate::in_flight::{Reservation, Share};
-use crate::key::{Comparison, Key, KeyKind};
-use crate::varint;
+use crate::memory::{Reservation, Share};
+use crate::model::key::{Comparison, Key, KeyKind};
+use crate::util::varint;
 
 /// A driver's buffer is given back after a row of this size.
 const LONG_ROW: usize = 64 << 10;

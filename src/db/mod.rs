@@ -35,7 +35,7 @@ pub use self::session::{Cell, Row, Session, TextRow};
 pub use self::size::RowSize;
 pub use self::value::ValueKind;
 use crate::config::Engine;
-use crate::key::KeyKind;
+use crate::model::key::KeyKind;
 
 /// What differs between databases, other than the driver.
 #[async_trait]

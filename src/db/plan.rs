@@ -5,7 +5,7 @@ use twox_hash::XxHash3_64;
 use super::proof::Dependence;
 use super::{Column, Coverage, Following, Relation, Shape, UniqueKey};
 use crate::config::{BigNumbers, Consistency, Engine, TableSettings};
-use crate::key::KeyFormat;
+use crate::model::key::KeyFormat;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::{
     Column, DbError, Dialect, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
 };
-use crate::key::{Comparison, KeyKind};
+use crate::model::key::{Comparison, KeyKind};
 
 pub struct Postgres;
 

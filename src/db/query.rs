@@ -2,8 +2,8 @@
 
 use super::{Cell, Column, Dialect, Plan, RowSize, ValueKind, dialect};
 use crate::config::{Engine, WarmChoice};
-use crate::key::{Key, KeyKind};
-use crate::row::Value;
+use crate::model::key::{Key, KeyKind};
+use crate::model::row::Value;
 
 /// Named in a comment on each query, for whoever reads the database's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]

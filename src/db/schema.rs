@@ -7,7 +7,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::ValueKind;
-use crate::key::{KeyFormat, KeyKind};
+use crate::model::key::{KeyFormat, KeyKind};
 
 /// A `source` setting taken apart.
 #[derive(Debug, PartialEq, Eq)]

@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 use super::{Link, Polled, Startup, Unfit, examine};
 use crate::cache::{Cache, Change, Entry, Mark, Position, Table};
-use crate::clock::Time;
 use crate::config::Settings;
 use crate::db::{Coverage, DbError, Fault, Identity, Plan};
 use crate::guard::Rate;
+use crate::model::clock::Time;
 
 /// However many readers wait at the barrier. With its burst, no second sees over 1,000.
 const ROUNDS_PER_SECOND: f64 = 950.0;

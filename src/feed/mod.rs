@@ -19,7 +19,7 @@ pub use self::install::{install, uninstall};
 use crate::cache::{Change, Position};
 use crate::config::{DatabaseSettings, Engine, TableSettings};
 use crate::db::{self, DbError, Fault, Following, Name, Plan, Session, proof};
-use crate::key::Key;
+use crate::model::key::Key;
 
 /// Takes a change, and the index of the plan that it is for.
 type Sink<'a> = &'a mut (dyn FnMut(usize, Change) + Send);

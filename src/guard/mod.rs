@@ -24,7 +24,7 @@ pub use self::supervise::LevelChange;
 pub use self::switch::{Setting, Switch};
 use crate::config::{Mode, Priority, Settings};
 use crate::db::{DbError, Fault, Pool};
-use crate::stats::{Counted, Histogram};
+use crate::model::stats::{Counted, Histogram};
 
 /// The part of the budget for keys that are most likely absent.
 const DOUBTFUL_SHARE: f64 = 0.1;

@@ -95,7 +95,7 @@ impl Guard {
         tracing::warn!(position = %switch, "the degrade switch moved");
         self.review();
         let settings = self.settings();
-        let saved = crate::disk::in_background(move || {
+        let saved = crate::util::disk::in_background(move || {
             switch.save(&settings.data_dir, settings.degrade.mode)
         });
         let warn =

@@ -7,7 +7,7 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Mode;
-use crate::disk;
+use crate::util::disk;
 
 const FILE: &str = "switch.json";
 

@@ -7,12 +7,12 @@ use bytes::Bytes;
 use super::room::{Room, Shortage};
 use super::{Id, Ids, KeyParser, MAX_IDS, ReadError, ReadOptions};
 use crate::cache::{Cache, Entry, View};
-use crate::clock::Time;
-use crate::flight::Failure;
-use crate::in_flight::{SMALL_ANSWER, Share};
-use crate::key::{BadKey, Key};
-use crate::row::{Layout, SLACK};
-use crate::stats::Outcome;
+use crate::load::flights::Failure;
+use crate::memory::{SMALL_ANSWER, Share};
+use crate::model::clock::Time;
+use crate::model::key::{BadKey, Key};
+use crate::model::outcome::Outcome;
+use crate::model::row::{Layout, SLACK};
 
 /// A longer row is kept by itself, so that it can be freed as soon as it is rendered.
 const LONGEST_PACKED: usize = 8 << 10;

@@ -2,7 +2,7 @@
 
 use super::ReadError;
 use crate::config::TableSettings;
-use crate::key::{BadKey, Key, KeyFormat, KeyKind, MAX_KEY_BYTES};
+use crate::model::key::{BadKey, Key, KeyFormat, KeyKind, MAX_KEY_BYTES};
 
 pub const MAX_IDS: usize = 1000;
 

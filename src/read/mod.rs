@@ -17,13 +17,13 @@ pub use self::answers::{Answer, Answers, Json, Provenance};
 pub use self::ids::{Id, Ids, KeyParser, MAX_IDS};
 use self::room::{Room, Shortage};
 use self::wait::{Interrupted, Wait};
-use crate::batch::Loader;
 use crate::cache::{Cache, Catalog, Entry, Table};
 use crate::config::Consistency;
-use crate::flight::Failure;
-use crate::in_flight::Reservation;
-use crate::key::{BadKey, Comparison, Key, KeyFormat, KeyKind};
-use crate::stats::Outcome;
+use crate::load::flights::Failure;
+use crate::load::loader::Loader;
+use crate::memory::Reservation;
+use crate::model::key::{BadKey, Comparison, Key, KeyFormat, KeyKind};
+use crate::model::outcome::Outcome;
 
 /// One single hit in this many is timed.
 const TIMED_ONE_IN: u64 = 64;

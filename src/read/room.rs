@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::in_flight::{Reservation, SMALL_ANSWER, Share};
+use crate::memory::{Reservation, SMALL_ANSWER, Share};
 
 /// The bytes that an answer will take, and its reservation once it is too large to go without.
 #[derive(Default)]

@@ -8,13 +8,14 @@ use tokio::time::Instant;
 
 use super::Answers;
 use super::room::Shortage;
-use crate::batch::Loader;
 use crate::cache::{Cache, Table, View};
-use crate::clock::Time;
-use crate::flight::{Failure, Lane, Loaded, Waiter};
 use crate::guard::Demand;
-use crate::in_flight::Share;
-use crate::stats::{Counted, Outcome};
+use crate::load::flights::{Failure, Lane, Loaded, Waiter};
+use crate::load::loader::Loader;
+use crate::memory::Share;
+use crate::model::clock::Time;
+use crate::model::outcome::Outcome;
+use crate::model::stats::Counted;
 
 /// How long a reader with a stale copy waits for a database that is known to be sick.
 const STALE_PATIENCE: Duration = Duration::from_millis(25);

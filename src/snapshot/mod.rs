@@ -18,7 +18,7 @@ pub use self::restore::{Restored, restore};
 use crate::cache::{Cache, Table};
 use crate::config::Settings;
 use crate::db::{Coverage, settings_digest};
-use crate::disk;
+use crate::util::disk;
 
 const BLOCK_BYTES: usize = 256 << 10;
 

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use super::format::{Reader, SavedRow, SavedTable};
 use crate::cache::{Cache, Table};
-use crate::clock::Time;
 use crate::db::{Coverage, settings_digest};
-use crate::key::{Key, KeyFormat, KeyList};
+use crate::load::warm::Source;
+use crate::model::clock::Time;
+use crate::model::key::{Key, KeyFormat, KeyList};
 use crate::store::{Kept, Life};
-use crate::warm::Source;
 
 /// The snapshot's keys, kept until it is known whether its rows hold.
 #[derive(Default)]

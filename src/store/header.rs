@@ -2,7 +2,7 @@
 
 use super::Life;
 use super::standing::Standing;
-use crate::clock::Time;
+use crate::model::clock::Time;
 
 pub const HEADER: usize = 28;
 pub const MAX_SLOTS: usize = 1 << (64 - TIME_BITS);

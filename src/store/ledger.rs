@@ -11,7 +11,7 @@ use super::spaces::Spaces;
 use super::standing::Standing;
 use super::victim::{Chooser, Need, Shortage};
 use super::{Kept, Life, Limits, Origin, Policy, Shards, Space, Stats};
-use crate::clock::Time;
+use crate::model::clock::Time;
 
 /// An entry may take one part in this many of the store.
 const LARGEST_PART: usize = 8;

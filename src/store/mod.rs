@@ -37,7 +37,7 @@ use self::shard::Shard;
 use self::shards::{Apart, Shards};
 use self::slab::Id;
 pub use self::types::{Kept, Life, Limits, Origin, Policy, Space, Stats, Usage};
-use crate::clock::Time;
+use crate::model::clock::Time;
 
 /// How many entries are dropped for one hold of a lock.
 const SLICE: usize = 64;

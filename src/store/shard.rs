@@ -11,7 +11,7 @@ use super::header::{HEADER, Header, Millis};
 use super::heap::Heap;
 use super::slab::{Entry, Id, Slab};
 use super::unread::Unread;
-use crate::clock::Time;
+use crate::model::clock::Time;
 
 /// Seeded at random, so that callers can't choose keys that collide. The unit tests must repeat.
 #[derive(Clone, Default)]

@@ -8,7 +8,7 @@ use super::auto::Pace;
 use super::shard::{KeyHasher, Shard};
 use super::slab::Id;
 use super::standing::Moment;
-use crate::clock::Time;
+use crate::model::clock::Time;
 
 /// Each shard has a part-filled page for each size class, so a small store has few shards.
 const BYTES_A_SHARD: usize = 32 << 20;

@@ -2,7 +2,7 @@
 
 use super::Policy;
 use super::auto::{History, Pace, Reuses};
-use crate::clock::Time;
+use crate::model::clock::Time;
 
 /// By policy: a [`History`], a [`Frequency`], or the microsecond of the last use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Time;
+use crate::model::clock::Time;
 
 /// What leaves when the store is full. All but `Auto` are Redis's, with its meanings.
 #[derive(

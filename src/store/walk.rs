@@ -10,7 +10,7 @@ use super::header::Header;
 use super::slab::Cursor;
 use super::standing::Moment;
 use super::{Life, Space, Store};
-use crate::clock::Time;
+use crate::model::clock::Time;
 
 /// The most cells looked at, and about the most bytes copied, for one hold of a lock.
 const SLICE_CELLS: usize = 512;

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { bytes, duration, percent } from "../../src/admin/console/format.js";
-import { members } from "../../src/admin/console/json.js";
-import { quantile } from "../../src/admin/console/rates.js";
+import { bytes, duration, percent } from "../../src/serve/admin/console/format.js";
+import { members } from "../../src/serve/admin/console/json.js";
+import { quantile } from "../../src/serve/admin/console/rates.js";
 
 test("members keeps each value's source, and the columns' order", () => {
   const row = String.raw`{"b":1.10,"2":9007199254740993,"a\"":"x\\","":{"k":[1,"}",{"z":":,"}]}, "n" : null}`;

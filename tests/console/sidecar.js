@@ -78,7 +78,7 @@ export class Sidecar {
     return response;
   }
 
-  /** @returns {Promise<import("../../src/admin/console/types.js").Status>} */
+  /** @returns {Promise<import("../../src/serve/admin/console/types.js").Status>} */
   async status() {
     return (await fetch(`http://${this.admin}/admin/status`)).json();
   }

@@ -12,7 +12,7 @@ use super::calls::{arguments, is_fixed_sqlite_time};
 use super::{syntax, vocabulary};
 use crate::config::Engine;
 use crate::db::{Column, Relation, ValueKind};
-use crate::key::{Comparison, KeyKind};
+use crate::model::key::{Comparison, KeyKind};
 
 /// All that a piece of SQL refers to.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use super::proof::syntax::PartialIndex;
 use super::{
     Column, DbError, Dialect, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
 };
-use crate::key::{Comparison, KeyKind};
+use crate::model::key::{Comparison, KeyKind};
 
 pub struct Sqlite;
 

@@ -12,7 +12,7 @@ use super::statement::{Effect, Statement};
 use crate::cache::Change;
 use crate::db::{Cascade, Column, Name, Plan};
 use crate::feed::{Logged, Sink, report};
-use crate::key::KeyKind;
+use crate::model::key::KeyKind;
 
 /// MariaDB's annotation, checkpoint, GTID, GTID list and encryption events.
 const MARIADB_BOOKKEEPING: std::ops::RangeInclusive<u8> = 160..=164;

@@ -19,7 +19,7 @@ use crate::cache::{Mark, Position};
 use crate::db::identity::PostgresRun;
 use crate::db::postgres::Postgres;
 use crate::db::{Coverage, DbError, Dialect, Fault, Following, Name, Plan, Session, TextRow};
-use crate::key::KeyKind;
+use crate::model::key::KeyKind;
 
 /// Of what is installed. A log of another version is not read.
 const VERSION: &str = "1";
@@ -142,7 +142,7 @@ impl Feed for TriggerLog {
             let again =
                 format!("SELECT pg_catalog.json_build_array({}, {})", of("($1)"), of("($2)"));
             let mut sql = fill(
-                include_str!("table.sql"),
+                include_str!("../../../migrations/feed/postgres/1/table.sql"),
                 &[
                     ("tag", &tag.to_string()),
                     ("old", &of("OLD")),
@@ -165,7 +165,10 @@ impl Feed for TriggerLog {
         if !steps.is_empty() {
             let log = step(
                 "the log in schema seawall",
-                &fill(include_str!("log.sql"), &[("version", VERSION)]),
+                &fill(
+                    include_str!("../../../migrations/feed/postgres/1/log.sql"),
+                    &[("version", VERSION)],
+                ),
             );
             steps.insert(0, Step { done: steps.iter().all(|step| step.done), ..log });
         }
@@ -185,7 +188,7 @@ impl Feed for TriggerLog {
         }
         steps.push(step(
             "the log in schema seawall, once no table is followed",
-            &fill(include_str!("remove.sql"), &[]),
+            &fill(include_str!("../../../migrations/feed/postgres/1/remove.sql"), &[]),
         ));
         Ok(steps)
     }

@@ -1,0 +1,138 @@
+//! Reads rows by their keys, in as many queries as it takes. Misses, refreshes, warm-up and audits
+//! all do it this way.
+//!
+//! A key or a row that breaks its query is found by halving, and fails alone.
+
+use hashbrown::HashMap;
+
+use crate::cache::{Found, Table};
+use crate::db::{DbError, Fault, Fetched, Gathering, Purpose, Query, Record, Unreadable};
+use crate::load::fetcher::{Fetcher, Stopped};
+use crate::load::flights::Failure;
+use crate::model::clock::Time;
+use crate::model::key::{BadKey, Key, KeyKind};
+
+/// The most keys in one query, and about the most bytes of rows.
+pub const MAX_BATCH: usize = 1000;
+pub const BATCH_BYTES: usize = 4 << 20;
+
+pub struct ByKeys<'a> {
+    fetcher: Fetcher<'a>,
+    purpose: Purpose,
+    /// The groups of keys that are still to be read. The last is next.
+    groups: Vec<Vec<Key>>,
+}
+
+/// What came of some of the keys.
+pub enum Part {
+    Read { results: Vec<(Key, Found)>, began: Time },
+    Unread { keys: Vec<Key>, why: Stopped },
+}
+
+impl<'a> ByKeys<'a> {
+    pub fn new(fetcher: Fetcher<'a>, purpose: Purpose, keys: Vec<Key>) -> ByKeys<'a> {
+        ByKeys { fetcher, purpose, groups: vec![keys] }
+    }
+
+    pub fn has_more(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
+    /// Lets the caller give up on keys that have not been read yet.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Key) -> bool) {
+        self.groups.iter_mut().for_each(|group| group.retain(&mut keep));
+    }
+
+    pub async fn next(&mut self) -> Option<Part> {
+        let purpose = self.purpose;
+        loop {
+            let mut keys = self.groups.pop()?;
+            if keys.is_empty() {
+                continue;
+            }
+            let fitting = self.fetcher.size.rows_in(BATCH_BYTES);
+            if keys.len() > fitting {
+                self.groups.push(keys.split_off(fitting));
+            }
+            let page = self
+                .fetcher
+                .fetch(keys.len(), |plan, size, _| Query::by_keys(plan, purpose, &keys, size));
+            match page.await {
+                Ok(page) => {
+                    let results =
+                        match_rows_to_keys(self.fetcher.table, keys, &page.fetched, page.began);
+                    return Some(Part::Read { results, began: page.began });
+                }
+                Err(Stopped::Outgrown) if keys.len() == 1 => self.groups.push(keys),
+                Err(Stopped::Outgrown) => self.halve(keys),
+                Err(Stopped::Failed(error)) => match self.failure_of_one_row(&error) {
+                    Some(_) if keys.len() > 1 => self.halve(keys),
+                    Some(failure) => {
+                        let results = vec![(keys.remove(0), Found::Failed(failure))];
+                        return Some(Part::Read { results, began: self.fetcher.cache.clock.now() });
+                    }
+                    None => return Some(Part::Unread { keys, why: error.into() }),
+                },
+                Err(why) => return Some(Part::Unread { keys, why }),
+            }
+        }
+    }
+
+    fn halve(&mut self, mut keys: Vec<Key>) {
+        self.groups.push(keys.split_off(keys.len() / 2));
+        self.groups.push(keys);
+    }
+
+    /// `None` if the error is not the fault of any one key or row.
+    fn failure_of_one_row(&self, error: &DbError) -> Option<Failure> {
+        // The sidecar checks these kinds in full, so with them the fault lies in a row.
+        let checked = |kind: &KeyKind| matches!(kind, KeyKind::Integer { .. } | KeyKind::Uuid);
+        match error.fault {
+            Fault::Input if !self.fetcher.table.shape.key.0.iter().all(checked) => {
+                Some(Failure::BadKey(BadKey::Rejected))
+            }
+            Fault::Input | Fault::Data => Some(Unreadable::Value.into()),
+            Fault::TooLarge => {
+                let limit = Gathering::largest_row(&self.fetcher.cache.in_flight.loads);
+                Some(Failure::RowTooLarge { mebibytes: limit >> 20 })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Gives what the result holds for each key, in the keys' order.
+fn match_rows_to_keys(
+    table: &Table,
+    keys: Vec<Key>,
+    fetched: &Fetched,
+    began: Time,
+) -> Vec<(Key, Found)> {
+    let rules = table.rules();
+    let places: HashMap<&Key, usize> = keys.iter().zip(0..).collect();
+    let place = |record: &Record| {
+        record.asked.map(|asked| asked as usize).or_else(|| places.get(&record.key).copied())
+    };
+    let mut found = vec![Found::Absent { settled: true }; keys.len()];
+    for record in &fetched.records {
+        let Some(index) = place(record).filter(|index| *index < keys.len()) else { continue };
+        found[index] = match (&found[index], fetched.shared_row(record)) {
+            (Found::Absent { .. }, Ok(row)) => Found::Row {
+                own: (record.key != keys[index]).then(|| record.key.clone()),
+                life: rules.life(&row, began),
+                row,
+                as_of: record.settled.then_some(began),
+                shared: false,
+            },
+            (Found::Absent { .. }, Err(unreadable)) => Found::Failed(unreadable.into()),
+            _ => Found::Failed(Unreadable::Duplicate.into()),
+        };
+    }
+    for index in fetched.uncommitted.iter().filter_map(place) {
+        if let Some(Found::Absent { settled }) = found.get_mut(index) {
+            *settled = false;
+        }
+    }
+    drop(places);
+    keys.into_iter().zip(found).collect()
+}

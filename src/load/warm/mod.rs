@@ -1,0 +1,287 @@
+//! Loads rows before anyone asks for them, and scans keys for the filters.
+
+mod job;
+mod scan;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::future::{join, join_all};
+
+pub use self::job::{Job, JobReport, JobState, Jobs, MAX_RUNNING};
+use self::scan::Scan;
+pub use self::scan::keep_filters;
+use crate::cache::{Cache, Filled, Found, Offer, Table};
+use crate::config::{Warm, WarmChoice};
+use crate::db::{Cursor, Fault, Purpose, Query};
+use crate::fleet::{Claim, Shared};
+use crate::guard::Demand;
+use crate::load::by_keys::{ByKeys, MAX_BATCH, Part};
+use crate::load::fetcher::{Fetcher, Page, Stopped};
+use crate::load::loader::Loader;
+use crate::model::clock::Time;
+use crate::model::key::{Key, KeyList};
+use crate::store::Origin;
+
+/// A choice's keys come in one query, so it has a limit even if none is given.
+const DEFAULT_CHOICE: u64 = 100_000;
+/// An entry's least cost, which bounds how many rows can fit.
+const LEAST_ENTRY_BYTES: usize = 64;
+
+/// Which of a table's rows to load.
+pub enum Source {
+    /// As its `warm` setting says; by key order if that is `none`.
+    Settings,
+    /// An operator named these, so they may push out others.
+    Named(KeyList),
+    /// What a snapshot held, hottest first.
+    Remembered(KeyList),
+    Nothing,
+}
+
+pub async fn run(loader: Arc<Loader>, job: Arc<Job>, tables: Vec<(Arc<Table>, Source)>) {
+    warm_all(&loader, &job, tables, false).await;
+}
+
+/// The start-up warm-up, which also builds the first filters.
+pub async fn run_first(loader: &Loader, job: &Job, mut remembered: HashMap<String, Source>) {
+    let source = |table: Arc<Table>| {
+        let source = match (&table.rules().settings.warm, remembered.remove(table.name())) {
+            (Warm::None, _) => Source::Nothing,
+            (Warm::Auto, Some(source)) => source,
+            _ => Source::Settings,
+        };
+        (table, source)
+    };
+    warm_all(loader, job, loader.cache.tables().into_iter().map(source).collect(), true).await;
+}
+
+/// The tables take turns, a page each, so that they share the memory.
+async fn warm_all(
+    loader: &Loader,
+    job: &Job,
+    tables: Vec<(Arc<Table>, Source)>,
+    with_filters: bool,
+) {
+    let one = async |(table, source): &(Arc<Table>, Source)| {
+        let mut warmer =
+            Warmer { loader, cache: &loader.cache, table, job, scan: None, full: false };
+        let warmed = warmer.warm(source, with_filters).await;
+        warmed.map(|()| warmer.full).map_err(|stopped| format!("{}: {stopped}", table.name()))
+    };
+    let all = async {
+        join_all(tables.iter().map(one))
+            .await
+            .into_iter()
+            .try_fold(false, |any, full| Ok(any | full?))
+    };
+    job.run(loader.cache.guard.settings().warm_deadline, all).await;
+}
+
+struct Warmer<'a> {
+    loader: &'a Loader,
+    cache: &'a Cache,
+    table: &'a Arc<Table>,
+    job: &'a Job,
+    scan: Option<Scan<'a>>,
+    full: bool,
+}
+
+impl<'a> Warmer<'a> {
+    fn fetcher(&self) -> Fetcher<'a> {
+        Fetcher::new(self.cache, self.table, Demand::Background)
+    }
+
+    async fn warm(&mut self, source: &Source, with_filter: bool) -> Result<(), Stopped> {
+        let table = self.table;
+        let setting = table.rules().settings.warm.clone();
+        let paged = matches!(source, Source::Settings) && !matches!(setting, Warm::Chosen(_));
+        let with_filter = with_filter && table.wants_filter() && table.filter.state().is_none();
+        let estimate = if paged || with_filter { self.fetcher().estimate().await? } else { 0 };
+        if with_filter {
+            self.scan = Scan::begin(self.cache, table, estimate).await;
+        }
+        let alone = table.warming.lock().await;
+        match (source, setting) {
+            (Source::Nothing, _) => {}
+            (Source::Named(keys), _) => self.list(keys, Origin::Refresh).await?,
+            (Source::Remembered(keys), _) => self.list(keys, Origin::Warm).await?,
+            (Source::Settings, Warm::Chosen(choice)) => {
+                self.list(&self.choose(&choice).await?, Origin::Warm).await?
+            }
+            (Source::Settings, _) => self.pages(estimate).await?,
+        }
+        drop(alone);
+        match self.scan.take() {
+            Some(scan) => scan.finish().await,
+            None => Ok(()),
+        }
+    }
+
+    fn shared(&self) -> Option<&Arc<Shared>> {
+        self.loader.shared.as_ref().filter(|shared| shared.serves(self.table))
+    }
+
+    async fn pages(&mut self, estimate: usize) -> Result<(), Stopped> {
+        self.job.total.fetch_add(estimate as u64, Relaxed);
+        // In a fleet another sidecar may have loaded the rows. And where no index says that a key has
+        // one row, only a look-up by that key shows whether it has two.
+        let is_unique = self.table.plan.load().as_ref().is_some_and(|plan| plan.key_is_unique);
+        if self.shared().is_some() || !is_unique {
+            self.pages_of_keys(None).await
+        } else {
+            self.pages_of_rows().await
+        }
+    }
+
+    async fn pages_of_rows(&mut self) -> Result<(), Stopped> {
+        let mut fetcher = self.fetcher();
+        let mut after = None;
+        let mut next = fetcher.page(Purpose::Warm, None).await;
+        while !self.full {
+            let page = match next {
+                // No page can get past a row that is too large, or that breaks the query.
+                Err(Stopped::Failed(error))
+                    if matches!(error.fault, Fault::TooLarge | Fault::Data) =>
+                {
+                    return self.pages_of_keys(after).await;
+                }
+                page => page?,
+            };
+            after = page.fetched.next.clone();
+            let Some(cursor) = &after else {
+                self.store(page);
+                break;
+            };
+            // The database works on the next page while this one is stored.
+            next =
+                join(fetcher.page(Purpose::Warm, Some(cursor)), async { self.store(page) }).await.0;
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, Page { fetched, began }: Page) {
+        if let Some(scan) = &mut self.scan {
+            scan.add(&fetched);
+        }
+        let rules = self.table.rules();
+        let offers = fetched.records.iter().filter(|record| record.settled).filter_map(|record| {
+            let row = fetched.row(record).ok()?;
+            Some(Offer { key: &record.key, row, life: rules.life(row, began), as_of: began })
+        });
+        self.count(self.cache.warm_page(self.table, offers, began));
+    }
+
+    async fn pages_of_keys(&mut self, mut after: Option<Cursor>) -> Result<(), Stopped> {
+        let mut fetcher = self.fetcher().for_keys();
+        while !self.full {
+            let Page { fetched, .. } = fetcher.page(Purpose::Scan, after.as_ref()).await?;
+            if let Some(scan) = &mut self.scan {
+                scan.add(&fetched);
+            }
+            let keys: KeyList = fetched.records.iter().map(|record| record.key.clone()).collect();
+            after = fetched.next.clone();
+            // Its room may be what the loads of its rows have to wait for.
+            drop(fetched);
+            self.keys(keys.iter(), Origin::Warm).await?;
+            if after.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn choose(&self, choice: &WarmChoice) -> Result<KeyList, Stopped> {
+        let limits = self.cache.guard.settings().cache;
+        let room =
+            (limits.max_bytes / LEAST_ENTRY_BYTES).min(limits.max_entries.unwrap_or(usize::MAX));
+        let mut limit = room.min(choice.limit.unwrap_or(DEFAULT_CHOICE) as usize);
+        let mut fetcher = self.fetcher().for_keys();
+        loop {
+            let list = fetcher.fetch(limit, |plan, size, rows| {
+                Query::chosen(plan, Purpose::List, choice, rows, size)
+            });
+            match list.await {
+                Err(Stopped::Outgrown) => limit = limit.div_ceil(2),
+                list => return Ok(list?.fetched.listed_keys().collect()),
+            }
+        }
+    }
+
+    async fn list(&mut self, keys: &KeyList, origin: Origin) -> Result<(), Stopped> {
+        self.job.total.fetch_add(keys.len() as u64, Relaxed);
+        self.keys(keys.iter(), origin).await
+    }
+
+    async fn keys(
+        &mut self,
+        mut keys: impl Iterator<Item = Key>,
+        origin: Origin,
+    ) -> Result<(), Stopped> {
+        while !self.full {
+            let mut batch: Vec<_> = keys
+                .by_ref()
+                .take(self.fetcher().page_size(Purpose::Warm).min(MAX_BATCH))
+                .collect();
+            if batch.is_empty() {
+                break;
+            }
+            while let Some(shared) = self.shared().filter(|_| !batch.is_empty()).cloned() {
+                batch = self.through(&shared, batch, origin).await?;
+            }
+            self.load(batch, origin).await?;
+            // From here on, named rows would only push each other out.
+            let store = self.cache.store.stats();
+            self.full |= origin == Origin::Refresh
+                && store.evictions > 0
+                && self.job.rows.load(Relaxed) > store.entries as u64;
+        }
+        Ok(())
+    }
+
+    /// Gives the keys that another sidecar is loading, after a moment's wait for it.
+    async fn through(
+        &mut self,
+        shared: &Shared,
+        keys: Vec<Key>,
+        origin: Origin,
+    ) -> Result<Vec<Key>, Stopped> {
+        let began = self.cache.clock.now();
+        let Claim { found, ours, theirs, room } = shared.claim(self.table, keys, true).await;
+        self.keep(&found, began, origin);
+        drop((found, room));
+        self.load(ours, origin).await?;
+        if !theirs.is_empty() {
+            tokio::time::sleep(Shared::LEASE_POLL).await;
+        }
+        Ok(theirs)
+    }
+
+    async fn load(&mut self, keys: Vec<Key>, origin: Origin) -> Result<(), Stopped> {
+        let mark = self.cache.trail.mark();
+        let mut by_keys = ByKeys::new(self.fetcher(), Purpose::Warm, keys);
+        while !self.full
+            && let Some(part) = by_keys.next().await
+        {
+            let (results, began) = match part {
+                Part::Read { results, began } => (results, began),
+                Part::Unread { why, .. } => return Err(why),
+            };
+            if let Some(shared) = self.shared() {
+                shared.publish(self.table, mark, began, &results);
+            }
+            self.keep(&results, began, origin);
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, results: &[(Key, Found)], began: Time, origin: Origin) {
+        self.count(self.cache.warm_keys(self.table, results, began, origin));
+    }
+
+    fn count(&mut self, filled: Filled) {
+        self.job.rows.fetch_add(filled.rows as u64, Relaxed);
+        self.full |= filled.full;
+    }
+}

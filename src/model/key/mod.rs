@@ -1,0 +1,157 @@
+//! Keys, normalised so that two spellings are equal exactly where the database finds them equal.
+
+mod kind;
+
+use std::borrow::Cow;
+use std::ops::Deref;
+
+use smallvec::SmallVec;
+
+pub use self::kind::{Comparison, KeyKind};
+use crate::util::varint;
+
+/// The longest key that a caller may ask for, in bytes, over all its columns.
+pub const MAX_KEY_BYTES: usize = 2048;
+
+/// A key's columns in their normal form, packed. It means nothing without its [`KeyFormat`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Key(SmallVec<[u8; 24]>);
+
+impl Deref for Key {
+    type Target = [u8];
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl From<&[u8]> for Key {
+    fn from(bytes: &[u8]) -> Key {
+        Key(SmallVec::from_slice(bytes))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadKey {
+    #[error("the table's key has {expected} part(s), not {given}")]
+    Parts { given: usize, expected: usize },
+    #[error("the key must be {0}")]
+    Type(Cow<'static, str>),
+    #[error("a key may be {MAX_KEY_BYTES} bytes long at most")]
+    TooLong,
+    #[error("the key doesn't match the table's key_pattern")]
+    Pattern,
+    /// It is not written as its protocol writes ids.
+    #[error("{0}")]
+    Syntax(&'static str),
+    #[error("the database rejects this key as a value of its column's type")]
+    Rejected,
+}
+
+/// The kinds of a key's columns, in order.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct KeyFormat(pub Vec<KeyKind>);
+
+impl KeyFormat {
+    /// Whether equal keys always have equal bytes. If not, only the database can match them.
+    pub fn is_exact(&self) -> bool {
+        !self.0.contains(&KeyKind::Text(Comparison::Database))
+    }
+
+    #[inline(always)]
+    pub fn parse(&self, parts: &[impl AsRef<str>]) -> Result<Key, BadKey> {
+        if parts.len() != self.0.len() {
+            return Err(BadKey::Parts { given: parts.len(), expected: self.0.len() });
+        }
+        let mut key = Key::default();
+        for (kind, part) in self.0.iter().zip(parts) {
+            key.push(kind, part.as_ref())?;
+        }
+        Ok(key)
+    }
+
+    /// The normal form of each part, as text that [`KeyFormat::parse`] reads back.
+    pub fn parts<'a>(&'a self, mut key: &'a [u8]) -> impl Iterator<Item = Cow<'a, str>> {
+        self.0.iter().map_while(move |kind| match kind {
+            KeyKind::Integer { .. } => {
+                let zigzag = varint::take(&mut key)?;
+                let number = (zigzag >> 1) as i128 ^ -((zigzag & 1) as i128);
+                Some(itoa::Buffer::new().format(number).to_owned().into())
+            }
+            KeyKind::Uuid => {
+                Some(uuid::Uuid::from_slice(key.split_off(..16)?).ok()?.to_string().into())
+            }
+            _ => Some(String::from_utf8_lossy(varint::take_chunk(&mut key)?)),
+        })
+    }
+}
+
+impl Key {
+    /// Appends the next column.
+    #[inline(always)]
+    pub fn push(&mut self, kind: &KeyKind, text: &str) -> Result<(), BadKey> {
+        self.try_push(kind, text).ok_or_else(|| BadKey::Type(kind.expectation()))
+    }
+
+    #[inline(always)]
+    fn try_push(&mut self, kind: &KeyKind, text: &str) -> Option<()> {
+        let KeyKind::Integer { min, max } = *kind else { return self.push_text(kind, text) };
+        let number = text.parse::<i64>().map(i128::from).or_else(|_| text.parse()).ok()?;
+        let zigzag = ((number << 1) ^ (number >> 127)) as u128;
+        (i128::from(min)..=i128::from(max))
+            .contains(&number)
+            .then(|| varint::emit(zigzag, |byte| self.0.push(byte)))
+    }
+
+    fn push_text(&mut self, kind: &KeyKind, text: &str) -> Option<()> {
+        match kind {
+            KeyKind::Uuid => {
+                let uuid = uuid::Uuid::try_parse(text).ok()?;
+                self.0.extend_from_slice(uuid.as_bytes());
+            }
+            _ => {
+                let normal = kind.normalise(text)?;
+                varint::emit(normal.len() as u128, |byte| self.0.push(byte));
+                self.0.extend_from_slice(normal.as_bytes());
+            }
+        }
+        Some(())
+    }
+}
+
+/// Many keys in one allocation, a few bytes each.
+#[derive(Clone, Debug, Default)]
+pub struct KeyList {
+    bytes: Vec<u8>,
+    len: usize,
+}
+
+impl KeyList {
+    pub fn push(&mut self, key: &[u8]) {
+        varint::push_chunk(&mut self.bytes, key);
+        self.len += 1;
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Key> {
+        let mut bytes = self.bytes.as_slice();
+        std::iter::from_fn(move || varint::take_chunk(&mut bytes).map(Key::from))
+    }
+}
+
+impl FromIterator<Key> for KeyList {
+    fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> KeyList {
+        let mut list = KeyList::default();
+        keys.into_iter().for_each(|key| list.push(&key));
+        list
+    }
+}
+
+#[cfg(test)]
+mod tests;

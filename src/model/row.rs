@@ -1,0 +1,207 @@
+//! Compact rows: the values alone, already JSON-escaped, with the column names kept once a table.
+//!
+//! A row is its fields in order. A field is a varint, `length << 1 | quoted`, and that many bytes.
+//! An empty unquoted field is `null`.
+
+use std::borrow::Cow;
+
+use crate::util::varint;
+
+/// One column's value on its way into a row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value<'a> {
+    Null,
+    /// Valid JSON, kept as it is.
+    Json(Cow<'a, str>),
+    Text(Cow<'a, str>),
+}
+
+impl Value<'_> {
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Value::Null => None,
+            Value::Json(text) | Value::Text(text) => Some(text),
+        }
+    }
+
+    /// The most that [`Value::append_to`] adds, less the header.
+    pub fn stored_len(&self) -> usize {
+        let escaped = |byte: u8| match byte {
+            b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+            ..b' ' => 6,
+            _ => 1,
+        };
+        match self {
+            Value::Null => 0,
+            Value::Json(json) => json.len(),
+            Value::Text(text) => text.bytes().map(escaped).sum(),
+        }
+    }
+
+    pub fn append_to(&self, row: &mut Vec<u8>) {
+        let escaped;
+        let (bytes, quoted) = match self {
+            Value::Null => (&[][..], false),
+            Value::Json(json) => (json.as_bytes(), false),
+            Value::Text(text) if needs_escaping(text) => {
+                escaped = json_string(text);
+                (&escaped.as_bytes()[1..escaped.len() - 1], true)
+            }
+            Value::Text(text) => (text.as_bytes(), true),
+        };
+        varint::push(row, (bytes.len() as u128) << 1 | u128::from(quoted));
+        row.extend_from_slice(bytes);
+    }
+}
+
+fn needs_escaping(text: &str) -> bool {
+    // No early exit, so that the loop vectorises.
+    text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
+}
+
+fn json_string(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// A stored value: its JSON text, less the quotes if it is a string.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Field<'a> {
+    pub bytes: &'a [u8],
+    pub quoted: bool,
+}
+
+pub fn fields(mut row: &[u8]) -> impl Iterator<Item = Field<'_>> {
+    std::iter::from_fn(move || {
+        let (from, length, quoted) = next_field(&mut row)?;
+        Some(Field { bytes: &from[..length], quoted })
+    })
+}
+
+/// Values up to this long are copied as if they were this long, which needs no call or branch.
+pub const SLACK: usize = 64;
+const JOINT: usize = 32;
+const NULL: &[u8; SLACK] = b"null                                                            ";
+
+/// Gives bytes that begin with the field's text, its length, and whether it is quoted.
+#[inline(always)]
+fn next_field<'a>(row: &mut &'a [u8]) -> Option<(&'a [u8], usize, bool)> {
+    let header = match *row.first()? {
+        short @ ..0x80 => {
+            *row = &row[1..];
+            usize::from(short)
+        }
+        _ => usize::try_from(varint::take(row)?).ok()?,
+    };
+    let from = std::mem::replace(row, row.get(header >> 1..)?);
+    let (from, length) =
+        std::hint::select_unpredictable(header == 0, (&NULL[..], 4), (from, header >> 1));
+    Some((from, length, header & 1 == 1))
+}
+
+/// Copies `length` bytes, and perhaps up to `N`, and gives the place after them.
+#[inline(always)]
+fn put<const N: usize>(out: &mut [u8], at: usize, from: &[u8], length: usize) -> usize {
+    match (out[at..].first_chunk_mut::<N>(), from.first_chunk()) {
+        (Some(to), Some(from)) if length <= N => *to = *from,
+        _ => put_exactly(&mut out[at..][..length], &from[..length]),
+    }
+    at + length
+}
+
+/// Kept apart, or the compiler would fold the fixed-size copy into this call.
+#[inline(never)]
+fn put_exactly(to: &mut [u8], from: &[u8]) {
+    to.copy_from_slice(from);
+}
+
+/// Puts a table's rows together as JSON objects. Fields past its last column stay hidden.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// What stands before each value, as in `,"name":"`, padded, and its length less that last quote.
+    joints: Vec<(Box<[u8]>, usize)>,
+    overhead: usize,
+}
+
+impl Layout {
+    pub fn new(columns: &[String]) -> Layout {
+        let joint = |(index, name): (usize, &String)| {
+            let joint = format!("{}{}:", if index == 0 { '{' } else { ',' }, json_string(name));
+            ([joint.as_bytes(), &[b'"'; JOINT]].concat().into(), joint.len())
+        };
+        let joints: Vec<(Box<[u8]>, usize)> = columns.iter().enumerate().map(joint).collect();
+        // A field's header makes way for `null`, or for two quotes.
+        let overhead = joints.iter().map(|(_, length)| length + "null".len()).sum::<usize>() + 1;
+        Layout { joints, overhead }
+    }
+
+    /// The room that rendering a row of this length needs.
+    #[inline]
+    pub fn room(&self, length: usize) -> usize {
+        length + self.overhead + SLACK
+    }
+
+    #[inline]
+    pub fn render(&self, row: &[u8], out: &mut Vec<u8>) {
+        self.render_first(row, row.len(), out);
+    }
+
+    /// The row is the first `length` of `bytes`. It is fastest with [`SLACK`] more after it.
+    pub fn render_first(&self, mut bytes: &[u8], length: usize, json: &mut Vec<u8>) {
+        let mut at = json.len();
+        json.resize(at + self.room(length), 0);
+        let out = json.as_mut_slice();
+        for (joint, joint_length) in &self.joints {
+            let Some((from, length, quoted)) = next_field(&mut bytes) else { break };
+            at = put::<JOINT>(out, at, joint, joint_length + usize::from(quoted));
+            at = put::<SLACK>(out, at, from, length);
+            out[at] = b'"';
+            at += usize::from(quoted);
+        }
+        out[at] = b'}';
+        json.truncate(at + 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value as Json;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn value() -> impl Strategy<Value = Json> {
+        prop_oneof![
+            Just(Json::Null),
+            any::<i64>().prop_map(Json::from),
+            any::<String>().prop_map(Json::from),
+            "[\\x00-\\x7f]{0,200}".prop_map(Json::from),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn a_rendered_row_is_its_served_columns_as_json(
+            columns in prop::collection::btree_map(".{0,40}", value(), 1..12),
+            hidden in value(),
+        ) {
+            let mut row = Vec::new();
+            for value in columns.values().chain([&hidden]) {
+                match value {
+                    Json::Null => Value::Null,
+                    Json::String(text) => Value::Text(text.into()),
+                    other => Value::Json(other.to_string().into()),
+                }
+                .append_to(&mut row);
+            }
+            let layout = Layout::new(&columns.keys().cloned().collect::<Vec<_>>());
+            let mut out = b"before".to_vec();
+            layout.render(&row, &mut out);
+            let expected = serde_json::to_string(&columns).unwrap();
+            layout.render_first(&[&row[..], &[7; SLACK]].concat(), row.len(), &mut out);
+            prop_assert_eq!(String::from_utf8(out).unwrap(), format!("before{expected}{expected}"));
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The degrade switch.
+
+use axum::Json;
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{JsonBody, Running, Scope, Shared};
+use crate::config::{Mode, Ttl};
+use crate::guard::{Level, Setting, Switch};
+use crate::serve::{Kind, Problem};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Move {
+    mode: Mode,
+    /// Left out, it sets every table.
+    table: Option<String>,
+    /// How long until it lapses.
+    #[schema(example = "10m", pattern = "^(never|[0-9]{1,9}(ms|s|m|h|d))$")]
+    expires_in: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Degrade {
+    /// Of the table that was set, or else of all.
+    mode: Mode,
+    table: Option<String>,
+    level: Level,
+    pub scope: Scope,
+    /// False if the position couldn't be written to `data_dir`, and so won't survive a restart.
+    pub saved: bool,
+    pub switch: Switch,
+}
+
+fn describe(sidecar: &Running, table: Option<String>, scope: Scope, saved: bool) -> Json<Degrade> {
+    let guard = &sidecar.loader.cache.guard;
+    let switch = guard.switch();
+    let mode = table.as_deref().map_or(switch.all.mode, |table| switch.mode(table));
+    Json(Degrade { mode, table, level: guard.verdict().level, scope, saved, switch })
+}
+
+/// The switch's position.
+#[utoipa::path(get, path = "/admin/degrade", tag = "admin", operation_id = "show_switch",
+    responses((status = 200, description = "`scope` is whom a move would reach.", body = Degrade)))]
+pub async fn show(State(sidecar): Shared) -> Json<Degrade> {
+    let in_fleet = sidecar.loader.shared.as_ref().is_some_and(|shared| shared.is_connected());
+    describe(&sidecar, None, Scope::of(in_fleet), true)
+}
+
+/// Moves the switch, for every table or for one.
+#[utoipa::path(put, path = "/admin/degrade", tag = "admin", operation_id = "move_switch", request_body = Move,
+    responses((status = 200, description = "`scope` is whom it reached.", body = Degrade)))]
+pub async fn set(
+    State(sidecar): Shared,
+    JsonBody(order): JsonBody<Move>,
+) -> Result<Json<Degrade>, Problem> {
+    let cache = &sidecar.loader.cache;
+    order.table.as_deref().map(|table| sidecar.entry(table)).transpose()?;
+    let lasts = order.expires_in.as_deref().map_or(Ok(Ttl::NEVER), str::parse);
+    let lasts =
+        lasts.map_err(|why| Problem::new(Kind::BadRequest, format!("expires_in: {why}")))?;
+    let calendar = cache.clock.calendar();
+    let expires_at_ms =
+        Some(calendar.unix_ms(cache.clock.now() + lasts.0)).filter(|at| *at != u64::MAX);
+    let setting = Setting { mode: order.mode, expires_at_ms };
+
+    // Before, so as not to undo another member's latest move; after, to tell the others of this one.
+    let beat = async || match &sidecar.loader.shared {
+        Some(shared) => shared.beat().await,
+        None => false,
+    };
+    if order.table.is_some() {
+        beat().await;
+    }
+    let saved = cache
+        .guard
+        .move_switch(|switch| switch.set(order.table.as_deref(), setting, calendar.now_ms()))
+        .await;
+    Ok(describe(&sidecar, order.table.clone(), Scope::of(beat().await), saved))
+}

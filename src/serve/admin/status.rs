@@ -1,0 +1,283 @@
+//! The sidecar's state at one moment. `/admin/status`, the metrics and the console all show this.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
+use utoipa::ToSchema;
+
+use super::Running;
+use crate::cache::{Barrier, Cache, Entry, Table};
+use crate::config::Mode;
+use crate::db::Coverage;
+use crate::guard::{Level, Switch};
+use crate::load::warm::JobReport;
+use crate::model::outcome::Outcome;
+use crate::model::stats::Histogram;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    pub version: String,
+    pub ready: bool,
+    pub uptime_seconds: f64,
+    pub level: Level,
+    /// Why the level is what it is.
+    pub reason: String,
+    pub level_changes: u64,
+    /// The switch's position for all tables.
+    pub mode: Mode,
+    pub switch: Switch,
+    pub database: DatabaseStatus,
+    pub memory: MemoryStatus,
+    /// The time from a read's arrival to its answer, within the sidecar.
+    pub latency: Latency,
+    pub shared: Option<SharedStatus>,
+    pub tables: BTreeMap<String, TableStatus>,
+    pub warmups: Vec<JobReport>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct DatabaseStatus {
+    /// With no password.
+    pub url: String,
+    pub breaker: BreakerState,
+    pub queries: u64,
+    pub failures: u64,
+    /// Queries a second allowed now, after the level, the switch and the fleet have had their say.
+    pub budget: f64,
+    pub running: usize,
+    pub concurrency_limit: usize,
+    pub latency: Latency,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum BreakerState {
+    Closed,
+    Open,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Latency {
+    pub sum_seconds: f64,
+    /// Upper bounds in seconds. `counts` has one more, for all that took longer.
+    pub bounds: Vec<f64>,
+    pub counts: Vec<u64>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct MemoryStatus {
+    pub policy: String,
+    /// Rows and filters, with their overhead.
+    pub used_bytes: usize,
+    pub max_bytes: usize,
+    /// Set aside for connections, requests, answers and loads, out of `max_in_flight`.
+    pub in_flight_bytes: usize,
+    pub entries: usize,
+    pub evictions: u64,
+    pub expirations: u64,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SharedStatus {
+    pub connected: bool,
+    pub members: usize,
+    pub failures: u64,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct TableStatus {
+    /// Why it can't be served, if it can't.
+    pub problem: Option<String>,
+    pub key: Vec<String>,
+    pub mode: Mode,
+    pub breaker: BreakerState,
+    pub entries: usize,
+    pub bytes: usize,
+    /// Requests that are waiting for a load.
+    pub waiting: u64,
+    pub queries: u64,
+    pub rows_loaded: u64,
+    /// Keys answered, by outcome.
+    pub reads: BTreeMap<String, u64>,
+    pub feed: FeedStatus,
+    pub filter: FilterStatus,
+    pub audit: AuditStatus,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct FeedStatus {
+    pub coverage: Coverage,
+    pub state: FeedState,
+    /// The age of the last moment up to which every change has been applied.
+    pub lag_ms: Option<u64>,
+    /// Nobody has read for a while, so it polls seldom. The next read waits for one poll.
+    pub dozing: bool,
+    pub changes: u64,
+    pub flushes: u64,
+    /// How to get changes followed by key, where they aren't.
+    pub advice: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum FeedState {
+    Live,
+    Silent,
+    Off,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct FilterStatus {
+    pub state: FilterState,
+    pub keys: usize,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum FilterState {
+    Ready,
+    Building,
+    /// It wouldn't fit, or can't be kept right for this table.
+    Aside,
+    Off,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct AuditStatus {
+    pub checked: u64,
+    pub mismatches: u64,
+}
+
+fn count(counter: &AtomicU64) -> u64 {
+    counter.load(Relaxed)
+}
+
+fn breaker(open: bool) -> BreakerState {
+    if open { BreakerState::Open } else { BreakerState::Closed }
+}
+
+impl From<&Histogram> for Latency {
+    fn from(histogram: &Histogram) -> Latency {
+        Latency {
+            sum_seconds: histogram.sum_seconds(),
+            bounds: Histogram::bounds(),
+            counts: histogram.counts(),
+        }
+    }
+}
+
+impl Status {
+    pub fn of(sidecar: &Running) -> Status {
+        let cache = &sidecar.loader.cache;
+        let (guard, store) = (&cache.guard, cache.store.stats());
+        let (settings, verdict, switch) = (guard.settings(), guard.verdict(), guard.switch());
+        let (running, concurrency_limit) = guard.concurrency();
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            ready: sidecar.ready.load(Relaxed),
+            uptime_seconds: cache.clock.now().since(cache.started).as_secs_f64(),
+            level: verdict.level,
+            reason: verdict.reason.into(),
+            level_changes: count(&guard.counters.level_changes),
+            mode: switch.all.mode,
+            switch,
+            database: DatabaseStatus {
+                url: settings.database.url.to_string(),
+                breaker: breaker(guard.breaker_is_open()),
+                queries: count(&guard.counters.queries),
+                failures: count(&guard.counters.failures),
+                budget: guard.budget(),
+                running,
+                concurrency_limit,
+                latency: (&guard.counters.latency).into(),
+            },
+            memory: MemoryStatus {
+                policy: settings.cache.policy.to_string(),
+                used_bytes: store.used_bytes,
+                max_bytes: store.max_bytes,
+                in_flight_bytes: cache.in_flight.used(),
+                entries: store.entries,
+                evictions: store.evictions,
+                expirations: store.expirations,
+            },
+            latency: (&cache.latency).into(),
+            shared: sidecar.loader.shared.as_ref().map(|shared| SharedStatus {
+                connected: shared.is_connected(),
+                members: shared.members.load(Relaxed),
+                failures: count(&shared.failures),
+            }),
+            tables: cache
+                .entries()
+                .iter()
+                .map(|entry| (entry.listing.name.clone(), table(cache, entry)))
+                .collect(),
+            warmups: sidecar.jobs.reports(),
+        }
+    }
+}
+
+fn table(cache: &Cache, entry: &Entry) -> TableStatus {
+    let (stats, gate, table) =
+        (&entry.listing.stats, &entry.listing.gate, entry.table.as_deref().ok());
+    let (entries, bytes) = table
+        .map(|table| cache.store.usage(table.space()))
+        .map_or((0, 0), |usage| (usage.entries, usage.bytes));
+    let coverage = table.map_or(Coverage::None, |table| table.shape.coverage);
+    let (confirmed, now) = (cache.barrier.confirmed(), cache.clock.now());
+    let state = match coverage {
+        Coverage::None => FeedState::Off,
+        _ if Barrier::is_silent(confirmed, now) || table.is_some_and(Table::is_unproven) => {
+            FeedState::Silent
+        }
+        _ => FeedState::Live,
+    };
+    let plan =
+        table.and_then(|table| table.plan.load_full()).filter(|_| coverage != Coverage::Keys);
+    TableStatus {
+        problem: entry.table.as_ref().err().map(ToString::to_string),
+        key: table.map(|table| table.shape.key_columns.clone()).unwrap_or_default(),
+        mode: gate.mode(),
+        breaker: breaker(gate.breaker_is_open()),
+        entries,
+        bytes,
+        waiting: count(&stats.waiting),
+        queries: count(&stats.queries),
+        rows_loaded: count(&stats.rows_loaded),
+        reads: Outcome::iter()
+            .map(|outcome| (<&str>::from(outcome).into(), stats.reads(outcome)))
+            .collect(),
+        feed: FeedStatus {
+            coverage,
+            state,
+            lag_ms: (state != FeedState::Off).then(|| {
+                now.since(if confirmed.0 == 0 { cache.started } else { confirmed }).as_millis()
+                    as u64
+            }),
+            dozing: table.is_some_and(|table| cache.needs_rousing(table)),
+            changes: count(&stats.changes),
+            flushes: count(&stats.flushes),
+            advice: plan.map(|plan| plan.following.advice.clone()),
+        },
+        filter: table.map_or(FilterStatus { state: FilterState::Off, keys: 0, bytes: 0 }, filter),
+        audit: AuditStatus { checked: count(&stats.audited), mismatches: count(&stats.mismatches) },
+    }
+}
+
+fn filter(table: &Table) -> FilterStatus {
+    let built = table.filter.state();
+    let state = match built {
+        _ if table.rules().settings.filter == crate::config::FilterMode::Off => FilterState::Off,
+        Some(_) => FilterState::Ready,
+        None if table.shape.unfilterable().is_some() || table.filter_aside.load(Relaxed) => {
+            FilterState::Aside
+        }
+        None => FilterState::Building,
+    };
+    FilterStatus { state, keys: built.map_or(0, |built| built.keys), bytes: table.filter.bytes() }
+}

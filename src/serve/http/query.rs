@@ -1,0 +1,67 @@
+//! What a read asks for besides its ids: its query string's parameters, and `Cache-Control`.
+
+use std::time::Duration;
+
+use http::header::CACHE_CONTROL;
+use http::request::Parts;
+
+use crate::read::ReadOptions;
+use crate::serve::{Kind, Problem};
+
+/// Each name with its value, both still encoded.
+#[inline]
+pub fn parameters(query: &str) -> impl Iterator<Item = (&str, &str)> {
+    let pairs = query.split('&').filter(|pair| !pair.is_empty());
+    pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+}
+
+/// Refuses any parameter that is not `allowed`: a misspelt one would change the answer in silence.
+#[inline]
+pub fn options(request: &Parts, allowed: &[&str]) -> Result<ReadOptions, Problem> {
+    let mut options = ReadOptions::default();
+    for (name, value) in parameters(request.uri.query().unwrap_or_default()) {
+        if !allowed.contains(&name) {
+            return Err(unknown(name, allowed));
+        }
+        if name == "partial" {
+            options.partial = flag(value)
+                .ok_or_else(|| Problem::new(Kind::BadRequest, "partial is true or false"))?;
+        }
+    }
+    for header in request.headers.get_all(CACHE_CONTROL) {
+        for directive in header.to_str().unwrap_or_default().split(',') {
+            obey(directive, &mut options);
+        }
+    }
+    Ok(options)
+}
+
+fn flag(value: &str) -> Option<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "true" | "1" => Some(true),
+        "false" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+fn obey(directive: &str, options: &mut ReadOptions) {
+    let (name, value) = directive.split_once('=').unwrap_or((directive, ""));
+    if name.trim().eq_ignore_ascii_case("no-cache") {
+        options.strict = true;
+    } else if name.trim().eq_ignore_ascii_case("max-age") {
+        // An age that can't be read is taken as the strictest.
+        match value.trim().trim_matches('"').parse().unwrap_or(0) {
+            0 => options.strict = true,
+            seconds => options.max_age = Some(Duration::from_secs(seconds)),
+        }
+    }
+}
+
+#[cold]
+fn unknown(name: &str, allowed: &[&str]) -> Problem {
+    let known = if allowed.is_empty() { "none".into() } else { allowed.join(" and ") };
+    Problem::new(
+        Kind::BadRequest,
+        format!("unknown parameter {name:.60}; this request takes {known}"),
+    )
+}

@@ -1,0 +1,257 @@
+//! What one connection is doing and holding, for its room and the watchdog to go by.
+//!
+//! It is all counters, so that a request costs no timer, lock or allocation.
+
+use std::pin::pin;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use tokio::sync::Notify;
+
+use super::gauge::{Flag, Gauge};
+use super::room::Budget;
+use crate::memory::SMALL_ANSWER;
+
+/// A connection with this much in unsent small answers starts no more requests.
+const MOST_UNSENT: usize = 512 << 10;
+/// The same once half of the share is spent.
+const MOST_UNSENT_WHEN_CROWDED: usize = 64 << 10;
+/// A client that has taken this much more of an answer is not stalled on it.
+const STRIDE: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Idle,
+    /// The client has sent a part of a request.
+    Receiving,
+    /// It has a request, and waits for the room to read it.
+    Queued,
+    Working,
+    /// The client has yet to take an answer.
+    Sending,
+}
+
+pub struct Activity {
+    budget: Arc<Budget>,
+    /// Requests so far.
+    pub begun: Gauge,
+    /// Bytes that the socket has taken so far.
+    pub written: Gauge,
+    /// Bytes received of a request that has not begun.
+    pub half_sent: Gauge,
+    /// Bytes that it has been given of the connections' share.
+    pub room: Gauge,
+    pub is_queued: Flag,
+    /// It holds more than it has been given.
+    pub is_in_debt: Flag,
+    /// Its protocol has state between requests, so it can give up its room only by closing.
+    pub is_stateful: Flag,
+    /// The watchdog asks it to give up its room.
+    pub should_rest: Flag,
+    /// It is to finish the requests that it has begun, and no more.
+    pub should_close: Flag,
+    pub waker: OnceLock<Waker>,
+
+    working: AtomicUsize,
+    /// What open requests take besides their answers' bodies.
+    overhead_bytes: AtomicUsize,
+    /// Unsent answers, by the generation in which they last made progress.
+    unsent: [AtomicUsize; 2],
+    generation: AtomicUsize,
+    small_bytes: AtomicUsize,
+    large_bytes: AtomicUsize,
+    has_deferred: AtomicBool,
+    drained: Notify,
+}
+
+impl Activity {
+    pub fn new(budget: Arc<Budget>) -> Arc<Activity> {
+        Arc::new(Activity {
+            budget,
+            begun: Gauge::default(),
+            written: Gauge::default(),
+            half_sent: Gauge::default(),
+            room: Gauge::default(),
+            is_queued: Flag::default(),
+            is_in_debt: Flag::default(),
+            is_stateful: Flag::default(),
+            should_rest: Flag::default(),
+            should_close: Flag::default(),
+            waker: OnceLock::new(),
+            working: AtomicUsize::new(0),
+            overhead_bytes: AtomicUsize::new(0),
+            unsent: Default::default(),
+            generation: AtomicUsize::new(0),
+            small_bytes: AtomicUsize::new(0),
+            large_bytes: AtomicUsize::new(0),
+            has_deferred: AtomicBool::new(false),
+            drained: Notify::new(),
+        })
+    }
+
+    #[inline]
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    pub fn wake(&self) {
+        if let Some(waker) = self.waker.get() {
+            waker.wake_by_ref();
+        }
+    }
+
+    #[inline]
+    pub fn phase(&self) -> Phase {
+        if self.unsent() > 0 {
+            Phase::Sending
+        } else if self.working.load(Relaxed) > 0 {
+            Phase::Working
+        } else if self.is_queued.get() {
+            Phase::Queued
+        } else if self.half_sent.get() > 0 {
+            Phase::Receiving
+        } else {
+            Phase::Idle
+        }
+    }
+
+    #[inline]
+    fn unsent(&self) -> usize {
+        self.unsent[0].load(Relaxed) + self.unsent[1].load(Relaxed)
+    }
+
+    #[inline]
+    pub fn open_requests(&self) -> usize {
+        self.working.load(Relaxed) + self.unsent()
+    }
+
+    /// What its requests and small answers take, which its room must cover.
+    #[inline]
+    pub fn request_bytes(&self) -> usize {
+        self.overhead_bytes.load(Relaxed) + self.small_bytes.load(Relaxed)
+    }
+
+    /// What its answers hold of the answers' share.
+    pub fn large_bytes(&self) -> usize {
+        self.large_bytes.load(Relaxed)
+    }
+
+    /// Starts a new generation, unless an answer has made no progress since before the current one
+    /// began. So the age of the current one shows a stalled answer among others that move.
+    pub fn try_next_generation(&self) -> bool {
+        let other = 1 - self.generation.load(Relaxed);
+        let is_empty = self.unsent[other].load(Relaxed) == 0;
+        if is_empty {
+            self.generation.store(other, Relaxed);
+        }
+        is_empty
+    }
+
+    /// Whether the client has taken enough of its answers for another to be made.
+    #[inline]
+    pub fn may_answer(&self) -> bool {
+        let unsent = self.small_bytes.load(SeqCst);
+        unsent < MOST_UNSENT_WHEN_CROWDED
+            || (unsent < MOST_UNSENT && !self.budget().is_half_spent())
+    }
+
+    pub async fn wait_to_answer(&self) {
+        loop {
+            // The flag is set before the check, and an answer is subtracted before the flag is
+            // read, so either this sees the room or the answer's drop sees the waiter.
+            let drained = pin!(self.drained.notified());
+            self.has_deferred.store(true, SeqCst);
+            if self.may_answer() {
+                return;
+            }
+            drained.await;
+        }
+    }
+}
+
+/// A request that waits for its answer.
+pub struct Working {
+    activity: Arc<Activity>,
+    bytes: usize,
+}
+
+impl Working {
+    pub fn new(activity: Arc<Activity>, bytes: usize) -> Working {
+        activity.working.fetch_add(1, Relaxed);
+        activity.overhead_bytes.fetch_add(bytes, Relaxed);
+        Working { activity, bytes }
+    }
+
+    pub fn activity(&self) -> &Arc<Activity> {
+        &self.activity
+    }
+}
+
+impl Drop for Working {
+    fn drop(&mut self) {
+        self.activity.working.fetch_sub(1, Relaxed);
+        self.activity.overhead_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// An answer that the socket has not wholly taken.
+pub struct Unsent {
+    activity: Arc<Activity>,
+    small_bytes: usize,
+    large_bytes: usize,
+    overhead: usize,
+    generation: usize,
+    taken_this_stride: usize,
+}
+
+impl Unsent {
+    /// `overhead` is what the answer takes besides its body.
+    #[inline]
+    pub fn new(activity: Arc<Activity>, body: usize, overhead: usize) -> Unsent {
+        let large_bytes = if body > SMALL_ANSWER { body } else { 0 };
+        let small_bytes = body - large_bytes;
+        let generation = activity.generation.load(Relaxed);
+        activity.unsent[generation].fetch_add(1, Relaxed);
+        activity.small_bytes.fetch_add(small_bytes, Relaxed);
+        if large_bytes > 0 {
+            activity.large_bytes.fetch_add(large_bytes, Relaxed);
+        }
+        if overhead > 0 {
+            activity.overhead_bytes.fetch_add(overhead, Relaxed);
+        }
+        Unsent { activity, small_bytes, large_bytes, overhead, generation, taken_this_stride: 0 }
+    }
+
+    #[inline]
+    pub fn advance(&mut self, taken: usize) {
+        self.taken_this_stride += taken;
+        if self.taken_this_stride >= STRIDE {
+            self.taken_this_stride = 0;
+            let current = self.activity.generation.load(Relaxed);
+            self.activity.unsent[current].fetch_add(1, Relaxed);
+            self.activity.unsent[self.generation].fetch_sub(1, Relaxed);
+            self.generation = current;
+        }
+    }
+}
+
+impl Drop for Unsent {
+    #[inline]
+    fn drop(&mut self) {
+        let activity = &self.activity;
+        activity.unsent[self.generation].fetch_sub(1, Relaxed);
+        activity.small_bytes.fetch_sub(self.small_bytes, SeqCst);
+        if self.large_bytes > 0 {
+            activity.large_bytes.fetch_sub(self.large_bytes, Relaxed);
+        }
+        if self.overhead > 0 {
+            activity.overhead_bytes.fetch_sub(self.overhead, Relaxed);
+        }
+        if activity.has_deferred.load(SeqCst) && activity.may_answer() {
+            activity.has_deferred.store(false, SeqCst);
+            activity.drained.notify_waiters();
+        }
+    }
+}

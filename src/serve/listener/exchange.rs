@@ -1,0 +1,204 @@
+//! Follows each request from its head to the last byte of its answer.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
+use http::header::CONTENT_LENGTH;
+use http::{Method, Request};
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use hyper::service::Service;
+
+use super::activity::{Activity, Unsent, Working};
+use super::gauge::Gauge;
+use super::wire::Protocol;
+use crate::serve::Response;
+
+/// What a request takes while it waits, besides its head: its futures, and perhaps a task.
+const WAITING_BYTES: usize = 2 << 10;
+/// The same for one that has not been given to the handler.
+const DEFERRED_BYTES: usize = 512;
+/// What an answer takes besides its body, on HTTP/2: its headers, and perhaps a task.
+const STREAM_BYTES: usize = 1 << 10;
+/// A header's place in a map that has room to grow.
+const HEADER_BYTES: usize = 128;
+
+/// What answers a listener's requests.
+pub trait Handler:
+    Service<
+        Request<Incoming>,
+        Response = Response,
+        Error = Infallible,
+        Future: Send + Unpin + 'static,
+    > + Clone
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<S> Handler for S where
+    S: Service<
+            Request<Incoming>,
+            Response = Response,
+            Error = Infallible,
+            Future: Send + Unpin + 'static,
+        > + Clone
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// The service that hyper calls, for one connection.
+pub struct Exchanges<'a, H> {
+    pub handler: &'a H,
+    pub activity: &'a Arc<Activity>,
+    pub protocol: Protocol,
+    /// The most HTTP/2 streams that have been open at once.
+    pub most_streams: &'a Gauge,
+}
+
+type Answered = Result<http::Response<Answer>, Infallible>;
+
+impl<H: Handler> Service<Request<Incoming>> for Exchanges<'_, H> {
+    type Response = http::Response<Answer>;
+    type Error = Infallible;
+    type Future = Either<Ready<Answered>, BoxFuture<'static, Answered>>;
+
+    #[inline]
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        let activity = self.activity;
+        let mut asked = Asked { is_head: request.method() == Method::HEAD, overhead: 0 };
+        activity.begun.add(1);
+        match self.protocol {
+            // The head stays in the read buffer, which the wire accounts for.
+            Protocol::Http1 => activity.half_sent.set(0),
+            Protocol::Http2 => {
+                asked.overhead = STREAM_BYTES + head_bytes(&request);
+                self.most_streams.raise_to(activity.open_requests() + 1);
+                if !activity.may_answer() {
+                    return Either::Right(self.defer(request, asked));
+                }
+            }
+        }
+        // hyper starts all the streams at hand before it polls any, so a hit is counted here.
+        let mut answer = self.handler.call(request);
+        match answer.poll_unpin(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(response)) => Either::Left(ready(Ok(asked.answer(response, activity)))),
+            Poll::Pending => Either::Right(self.wait(answer, asked)),
+        }
+    }
+}
+
+impl<H: Handler> Exchanges<'_, H> {
+    #[inline(never)]
+    fn wait(&self, answer: H::Future, asked: Asked) -> BoxFuture<'static, Answered> {
+        let working = Working::new(self.activity.clone(), WAITING_BYTES + asked.overhead);
+        Box::pin(async move { Ok(asked.answer(answer.await?, working.activity())) })
+    }
+
+    #[cold]
+    fn defer(&self, request: Request<Incoming>, asked: Asked) -> BoxFuture<'static, Answered> {
+        let working = Working::new(self.activity.clone(), DEFERRED_BYTES + asked.overhead);
+        let handler = self.handler.clone();
+        Box::pin(async move {
+            working.activity().wait_to_answer().await;
+            Ok(asked.answer(handler.call(request).await?, working.activity()))
+        })
+    }
+}
+
+#[inline]
+fn head_bytes(request: &Request<Incoming>) -> usize {
+    let uri = request.uri();
+    let target = uri.path_and_query().map_or(0, |target| target.as_str().len());
+    let host = uri.authority().map_or(0, |host| host.as_str().len());
+    let headers = request.headers().iter();
+    let headers = headers.map(|(name, value)| HEADER_BYTES + name.as_str().len() + value.len());
+    target + host + headers.sum::<usize>()
+}
+
+/// What must be remembered of a request until it is answered.
+#[derive(Clone, Copy)]
+struct Asked {
+    is_head: bool,
+    overhead: usize,
+}
+
+impl Asked {
+    #[inline]
+    fn answer(self, mut response: Response, activity: &Arc<Activity>) -> http::Response<Answer> {
+        let mut bytes = std::mem::take(response.body_mut()).into_inner().unwrap_or_default();
+        // hyper leaves out the body of an answer to HEAD only on HTTP/1.1.
+        if self.is_head && !bytes.is_empty() {
+            response.headers_mut().insert(CONTENT_LENGTH, bytes.len().into());
+            bytes = Bytes::new();
+        }
+        let unsent = Unsent::new(activity.clone(), bytes.len(), self.overhead);
+        response.map(|_| Answer(Some(Payload { bytes, unsent })))
+    }
+}
+
+/// A body in one piece.
+pub struct Answer(Option<Payload>);
+
+impl Answer {
+    #[inline]
+    fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, Payload::remaining)
+    }
+}
+
+impl Body for Answer {
+    type Data = Payload;
+    type Error = Infallible;
+
+    #[inline]
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Payload>, Infallible>>> {
+        Poll::Ready(self.0.take().map(|payload| Ok(Frame::data(payload))))
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.len() as u64)
+    }
+}
+
+/// hyper advances this as the socket takes it, and drops it when the socket has taken it all.
+pub struct Payload {
+    bytes: Bytes,
+    unsent: Unsent,
+}
+
+impl Buf for Payload {
+    #[inline]
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    #[inline]
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+        self.unsent.advance(count);
+    }
+}

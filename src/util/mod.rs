@@ -1,0 +1,4 @@
+//! Plumbing that knows nothing of Seawall.
+
+pub mod disk;
+pub mod varint;
