@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow};
 
 use super::{Given, Places, say, serve};
 use crate::config::{Address, DatabaseUrl};
-use crate::db::Session;
+use crate::db::{Session, sql};
 use crate::{Sidecar, feed};
 
 const SHOP: &str = include_str!("../../migrations/sqlite/0001_shop.sql");
@@ -15,7 +15,8 @@ const SETTINGS: &str = include_str!("../../config/demo.toml");
 
 pub async fn run(mut places: Places) -> anyhow::Result<()> {
     let folder = Path::new(places.data_dir.get_or_insert("data".into())).to_owned();
-    let (shop, config) = (folder.join("shop.db"), folder.join("demo.toml"));
+    let shop = folder.join("shop.db");
+    let config = folder.join("demo.toml");
     let escaped = shop.to_string_lossy().replace('%', "%25").replace('?', "%3F");
     let url: DatabaseUrl = format!("sqlite://{escaped}").parse().map_err(|why| anyhow!("{why}"))?;
     let created = std::fs::create_dir_all(&folder)
@@ -24,7 +25,7 @@ pub async fn run(mut places: Places) -> anyhow::Result<()> {
     // What an earlier run left, and any edits to it, are kept.
     let mut session = Session::open_to_write(&url, Duration::from_secs(60)).await?;
     if !session.row("SELECT count(*) FROM sqlite_master WHERE name = 'goods'").await?.flag(0) {
-        session.run(&format!("BEGIN;\n{SHOP}\nCOMMIT;"), |_, _| {}).await?;
+        session.run(sql!("BEGIN;\n{SHOP}\nCOMMIT;", SHOP), |_, _| {}).await?;
     }
     drop(session);
     if !config.exists() {
@@ -52,11 +53,13 @@ fn invite(sidecar: &Sidecar, shop: &Path, config: &Path) -> anyhow::Result<()> {
         }
     };
     let read = |path| url(sidecar.address(), path);
-    let (row, batch, absent) =
-        (read("/v1/goods/42"), read("/v1/goods?ids=1,2,3"), read("/v1/goods/999999"));
-    let (status, console) =
-        (url(sidecar.admin_address(), "/admin/status"), url(sidecar.admin_address(), "/"));
-    let (shop, config) = (shop.display(), config.display());
+    let row = read("/v1/goods/42");
+    let batch = read("/v1/goods?ids=1,2,3");
+    let absent = read("/v1/goods/999999");
+    let status = url(sidecar.admin_address(), "/admin/status");
+    let console = url(sidecar.admin_address(), "/");
+    let shop = shop.display();
+    let config = config.display();
     say(format_args!(
         "
 The shop has 100,000 goods, and they are warm. Try:

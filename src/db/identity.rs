@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::sqlite::file_identity;
-use super::{DbError, Fault, Session, TextRow};
+use super::{DbError, Fault, Session, TextRow, sql};
 use crate::config::Engine;
 
 /// Expressions that together tell one MySQL server from another, though not from a copy of itself.
@@ -49,10 +49,12 @@ async fn postgres(session: &mut Session) -> Result<(Identity, PostgresRun), DbEr
     let mut about = Ok(TextRow::default());
     // Hosted servers withhold some of these functions.
     for (cluster, log) in [(CLUSTER, LOG), (CLUSTER, "NULL"), ("NULL", "NULL")] {
-        let sql = format!(
+        let sql = sql!(
             "SELECT {cluster}, concat_ws(' ', current_setting('port'), current_database()),
                     concat_ws(' ', current_user, session_user), extract(epoch FROM pg_postmaster_start_time()),
-                    (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver), {log}"
+                    (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver), {log}",
+            cluster,
+            log
         );
         about = session.row(&sql).await;
         let is_withheld =
@@ -104,8 +106,10 @@ impl PostgresRun {
 }
 
 async fn mysql(session: &mut Session) -> Result<Identity, DbError> {
-    let database = format!("CONCAT_WS(' ', {MYSQL_SERVER}, @@port, DATABASE())");
-    let about = session.row(&format!("SELECT {database}, {MYSQL_RUN}, CURRENT_USER()")).await?;
+    let database = sql!("CONCAT_WS(' ', {MYSQL_SERVER}, @@port, DATABASE())", MYSQL_SERVER);
+    let about = session
+        .row(sql!("SELECT {database}, {MYSQL_RUN}, CURRENT_USER()", database, MYSQL_RUN))
+        .await?;
     Ok(Identity {
         database: about.text(0).into(),
         run: about.text(1).into(),

@@ -2,12 +2,15 @@
 //!
 //! Every query is one message in the text protocol, with its keys as escaped literals. That makes
 //! it one round trip, lets its timeout travel with it, and leaves nothing on a pooled connection.
+//! A session runs only [`Sql`], which a string can become only by being quoted or escaped.
 
 pub mod connect;
 mod error;
 mod fetch;
+mod following;
 pub mod identity;
 pub mod mysql;
+mod name;
 mod plan;
 mod pool;
 pub mod postgres;
@@ -16,7 +19,9 @@ mod query;
 mod schema;
 mod session;
 mod set_up;
+mod shape;
 mod size;
+mod sql;
 pub mod sqlite;
 mod value;
 
@@ -24,15 +29,19 @@ use async_trait::async_trait;
 
 pub use self::error::{DbError, Fault};
 pub use self::fetch::{Fetched, Gathering, Record, Unreadable};
+pub use self::following::{Cascade, Coverage, Following};
 pub use self::identity::Identity;
+pub use self::name::{Name, SourceName, find_name};
 pub use self::plan::{Plan, settings_digest};
 pub use self::pool::{Injected, Pool};
 pub use self::query::{Cursor, Purpose, Query};
-pub use self::schema::{
-    Cascade, Column, Coverage, Following, Name, Relation, Shape, Source, UniqueKey, find_name,
-};
+pub use self::schema::{Column, Relation, UniqueKey};
 pub use self::session::{Cell, Row, Session, TextRow};
+pub use self::shape::Shape;
 pub use self::size::RowSize;
+use self::sql::Hex;
+pub(crate) use self::sql::sql;
+pub use self::sql::{Fragment, Sql};
 pub use self::value::ValueKind;
 use crate::config::Engine;
 use crate::model::key::KeyKind;
@@ -40,39 +49,46 @@ use crate::model::key::KeyKind;
 /// What differs between databases, other than the driver.
 #[async_trait]
 pub trait Dialect: Sync {
-    fn identifier(&self, name: &str) -> String {
-        format!("\"{}\"", name.replace('"', "\"\""))
+    fn identifier(&self, name: &str) -> Sql {
+        Sql::escaped(format!("\"{}\"", name.replace('"', "\"\"")))
     }
 
     /// A string literal that holds `text` whatever the session's settings.
-    fn text(&self, text: &str) -> String;
+    fn text(&self, text: &str) -> Sql;
 
     /// One part of a key, from its normal form.
-    fn literal(&self, kind: KeyKind, part: &str) -> String {
-        match kind {
-            KeyKind::Integer { .. } | KeyKind::Decimal | KeyKind::Boolean => part.into(),
-            KeyKind::Binary => self.binary(part.trim_start_matches("\\x")),
-            _ => self.text(part),
-        }
+    fn literal(&self, kind: KeyKind, part: &str) -> Sql {
+        let special = match kind {
+            KeyKind::Integer { .. } | KeyKind::Decimal | KeyKind::Boolean => Sql::scalar(part),
+            KeyKind::Binary => {
+                Hex::parse(part.trim_start_matches("\\x")).map(|hex| self.binary(hex))
+            }
+            _ => None,
+        };
+        special.unwrap_or_else(|| self.text(part))
     }
 
-    fn binary(&self, hex: &str) -> String {
-        format!("x'{hex}'")
+    fn binary(&self, hex: Hex<'_>) -> Sql {
+        sql!("x'{hex}'", hex)
     }
 
     /// A table of the given rows of literals, and the join that looks each one up.
-    fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String;
+    fn join_asked(&self, columns: &[Sql], rows: &[Vec<Sql>]) -> Sql;
 
     /// The condition for rows that sort after `literals`.
-    fn after(&self, columns: &[&str], literals: &[String]) -> String {
-        format!("({}) > ({})", columns.join(", "), literals.join(", "))
+    fn after(&self, columns: &[&Sql], literals: &[Sql]) -> Sql {
+        sql!(
+            "({columns}) > ({literals})",
+            columns = Sql::join(columns, ", "),
+            literals = Sql::join(literals, ", ")
+        )
     }
 
     /// The tables and views that `source` could mean, the nearest first.
     async fn candidates(
         &self,
         session: &mut Session,
-        source: &Source,
+        source: &SourceName,
     ) -> Result<Vec<Name>, DbError>;
 
     /// A query for the tables that the user is likely to want served, as `(schema, table)`.
@@ -81,10 +97,14 @@ pub trait Dialect: Sync {
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError>;
 
     /// A query for a cheap guess at the number of rows.
-    fn estimate(&self, name: &Name) -> String;
+    fn estimate(&self, name: &Name) -> Sql;
 
-    fn table(&self, name: &Name) -> String {
-        format!("{}.{}", self.identifier(&name.schema), self.identifier(&name.table))
+    fn table(&self, name: &Name) -> Sql {
+        sql!(
+            "{schema}.{table}",
+            schema = self.identifier(&name.schema),
+            table = self.identifier(&name.table)
+        )
     }
 }
 
@@ -98,7 +118,7 @@ pub fn dialect(engine: Engine) -> &'static dyn Dialect {
 
 /// Finds the table that a `source` setting means: by its exact name, else in any letter case.
 pub async fn locate(session: &mut Session, source: &str) -> Result<Name, DbError> {
-    let wanted = Source::parse(source);
+    let wanted = SourceName::parse(source);
     let found = session.dialect().candidates(session, &wanted).await?;
     let exact = |name: &&Name| {
         name.table == wanted.table && wanted.schema.as_ref().is_none_or(|s| *s == name.schema)
@@ -116,7 +136,13 @@ pub async fn locate(session: &mut Session, source: &str) -> Result<Name, DbError
     Err(DbError::new(Fault::Schema, problem))
 }
 
-fn values(rows: &[Vec<String>]) -> String {
-    let rows: Vec<_> = rows.iter().map(|row| format!("({})", row.join(","))).collect();
-    format!("VALUES {}", rows.join(","))
+/// `VALUES (…),(…)`, written into one buffer because a batch can have a thousand rows.
+fn values(rows: &[Vec<Sql>]) -> Sql {
+    let mut values = Sql::from("VALUES ");
+    for (index, row) in rows.iter().enumerate() {
+        values.push(if index == 0 { "(" } else { ",(" });
+        values.push_joined(row, ",");
+        values.push(")");
+    }
+    values
 }

@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 
 use super::{
-    Column, DbError, Dialect, Fault, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
+    Column, DbError, Dialect, Fault, Hex, Name, Relation, Session, SourceName, Sql, TextRow,
+    UniqueKey, ValueKind, sql,
 };
 use crate::model::key::{Comparison, KeyKind};
 
@@ -11,18 +12,25 @@ pub struct MySql;
 
 impl MySql {
     /// The condition for this table's rows in an `information_schema` view.
-    pub fn about(&self, name: &Name) -> String {
-        let (schema, table) = (self.text(&name.schema), self.text(&name.table));
-        format!("table_schema = {schema} AND table_name = {table}")
+    pub fn about(&self, name: &Name) -> Sql {
+        let schema = self.text(&name.schema);
+        let table = self.text(&name.table);
+        sql!("table_schema = {schema} AND table_name = {table}", schema, table)
     }
 
     /// The table's `CREATE` statement: unlike the constraint views, it needs only read rights.
     pub async fn definition(&self, session: &mut Session, name: &Name) -> Result<String, DbError> {
-        Ok(session.row(&format!("SHOW CREATE TABLE {}", self.table(name))).await?.text(1).into())
+        Ok(session
+            .row(sql!("SHOW CREATE TABLE {table}", table = self.table(name)))
+            .await?
+            .text(1)
+            .into())
     }
 
     fn column(&self, row: &TextRow, definition: &str) -> Column {
-        let (name, base, declared) = (row.text(0), row.text(2), row.text(3));
+        let name = row.text(0);
+        let base = row.text(2);
+        let declared = row.text(3);
         let quoted = self.identifier(name);
         let integer = |bits| {
             let key = if declared.contains("unsigned") {
@@ -72,20 +80,26 @@ impl MySql {
             Column { value, key, ..Column::plain(name, &quoted, row.number(1), type_name) };
         if value == ValueKind::Float {
             // As a FLOAT it would be printed to six digits.
-            column.select = format!("{quoted} + 0e0");
+            column.select = sql!("{quoted} + 0e0", quoted);
         }
         if matches!(base, "enum" | "set") {
             // They sort by number and compare by label, and paging needs one order.
-            column.order = format!("CONCAT({quoted})");
+            column.order = sql!("CONCAT({quoted})", quoted);
         }
         if let (Some(charset), Some(collation)) = (row.get(4), row.get(5)) {
+            let charset = Sql::verbatim(charset);
+            let collation = Sql::verbatim(collation);
             let asked = Column::ASKED;
-            let converted = format!("CONVERT({asked} USING {charset})");
-            column.lookup = format!("{quoted} = {converted} COLLATE {collation}");
-            if charset != "utf8mb4" {
+            let converted = sql!("CONVERT({asked} USING {charset})", asked, charset);
+            column.lookup =
+                sql!("{quoted} = {converted} COLLATE {collation}", quoted, converted, collation);
+            if charset.as_str() != "utf8mb4" {
                 // A character that the column can't hold turns into `?`, and must match nothing.
-                column.lookup +=
-                    &format!(" AND HEX(CONVERT({converted} USING utf8mb4)) = HEX({asked})");
+                column.lookup.push(sql!(
+                    " AND HEX(CONVERT({converted} USING utf8mb4)) = HEX({asked})",
+                    converted,
+                    asked
+                ));
             }
         }
         column
@@ -94,50 +108,64 @@ impl MySql {
 
 #[async_trait]
 impl Dialect for MySql {
-    fn identifier(&self, name: &str) -> String {
-        format!("`{}`", name.replace('`', "``"))
+    fn identifier(&self, name: &str) -> Sql {
+        Sql::escaped(format!("`{}`", name.replace('`', "``")))
     }
 
-    fn text(&self, text: &str) -> String {
+    fn text(&self, text: &str) -> Sql {
         if text.contains(['\'', '\\', '\0']) {
-            format!("_utf8mb4 x'{}'", hex::encode(text))
+            sql!("_utf8mb4 x'{hex}'", hex = Hex::of(text.as_bytes()))
         } else {
-            format!("'{text}'")
+            Sql::escaped(format!("'{text}'"))
         }
     }
 
-    fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String {
-        let select = |(index, row): (usize, &Vec<String>)| {
-            let named = row.iter().zip(columns).map(|(value, name)| format!("{value} AS {name}"));
-            format!(
-                "SELECT {}",
-                if index == 0 { named.collect::<Vec<_>>().join(",") } else { row.join(",") }
-            )
-        };
-        let selects: Vec<_> = rows.iter().enumerate().map(select).collect();
-        format!("({}) seawall_asked STRAIGHT_JOIN", selects.join(" UNION ALL "))
+    fn join_asked(&self, columns: &[Sql], rows: &[Vec<Sql>]) -> Sql {
+        let mut join = Sql::from("(");
+        for (index, row) in rows.iter().enumerate() {
+            if index == 0 {
+                // A union takes its columns' names from its first row.
+                let named = row
+                    .iter()
+                    .zip(columns)
+                    .map(|(value, name)| sql!("{value} AS {name}", value, name));
+                join.push("SELECT ");
+                join.push_joined(named, ",");
+            } else {
+                join.push(" UNION ALL SELECT ");
+                join.push_joined(row, ",");
+            }
+        }
+        join.push(") seawall_asked STRAIGHT_JOIN");
+        join
     }
 
     /// Spelled out, because a row comparison gets no index range here.
-    fn after(&self, columns: &[&str], literals: &[String]) -> String {
+    fn after(&self, columns: &[&Sql], literals: &[Sql]) -> Sql {
         let pairs = columns.iter().zip(literals).rev();
-        pairs.fold(String::new(), |rest, (column, literal)| match rest.as_str() {
-            "" => format!("{column} > {literal}"),
-            _ => format!("({column} > {literal} OR ({column} = {literal} AND {rest}))"),
+        pairs.fold(Sql::default(), |rest, (column, literal)| match rest.as_str() {
+            "" => sql!("{column} > {literal}", column, literal),
+            _ => sql!(
+                "({column} > {literal} OR ({column} = {literal} AND {rest}))",
+                column,
+                literal,
+                rest
+            ),
         })
     }
 
     async fn candidates(
         &self,
         session: &mut Session,
-        source: &Source,
+        source: &SourceName,
     ) -> Result<Vec<Name>, DbError> {
         let schema =
             source.schema.as_deref().map_or("DATABASE()".into(), |schema| self.text(schema));
-        let sql = format!(
+        let sql = sql!(
             "SELECT table_schema, table_name FROM information_schema.tables
-             WHERE LOWER(table_schema) = LOWER({schema}) AND HEX(LOWER(table_name)) = HEX(LOWER({}))",
-            self.text(&source.table),
+             WHERE LOWER(table_schema) = LOWER({schema}) AND HEX(LOWER(table_name)) = HEX(LOWER({table}))",
+            schema,
+            table = self.text(&source.table),
         );
         Ok(session.rows(&sql).await?.iter().map(Name::from).collect())
     }
@@ -149,18 +177,21 @@ impl Dialect for MySql {
 
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {
         let about = self.about(name);
-        let table = format!(
+        let table = sql!(
             "SELECT table_type = 'VIEW', CURRENT_USER(),
                     table_type = 'BASE TABLE' AND engine IN ('InnoDB', 'MyISAM', 'Aria', 'ROCKSDB', 'MEMORY')
-             FROM information_schema.tables WHERE {about}"
+             FROM information_schema.tables WHERE {about}",
+            about
         );
-        let columns = format!(
+        let columns = sql!(
             "SELECT column_name, ordinal_position - 1, data_type, column_type, character_set_name, collation_name
-             FROM information_schema.columns WHERE {about} ORDER BY ordinal_position"
+             FROM information_schema.columns WHERE {about} ORDER BY ordinal_position",
+            about
         );
-        let unique = format!(
+        let unique = sql!(
             "SELECT index_name, column_name, index_name = 'PRIMARY', 0, sub_part FROM information_schema.statistics
-             WHERE {about} AND non_unique = 0 ORDER BY index_name, seq_in_index"
+             WHERE {about} AND non_unique = 0 ORDER BY index_name, seq_in_index",
+            about
         );
         let table = session.row(&table).await?;
         // This also waits out any DDL whose event has arrived ahead of its commit.
@@ -188,7 +219,10 @@ impl Dialect for MySql {
         })
     }
 
-    fn estimate(&self, name: &Name) -> String {
-        format!("SELECT table_rows FROM information_schema.tables WHERE {}", self.about(name))
+    fn estimate(&self, name: &Name) -> Sql {
+        sql!(
+            "SELECT table_rows FROM information_schema.tables WHERE {about}",
+            about = self.about(name)
+        )
     }
 }

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::fetch::Gathering;
-use super::{DbError, Fault, Fetched, Identity, Query, Session, TextRow};
+use super::{DbError, Fault, Fetched, Identity, Query, Session, Sql, TextRow};
 use crate::config::{DatabaseSettings, Engine};
 
 /// Firewalls and load balancers forget quiet connections without telling either end.
@@ -21,7 +21,7 @@ const TRIES: usize = 4;
 
 pub struct Pool {
     settings: ArcSwap<DatabaseSettings>,
-    /// Only its answers count. There is none while the follower is changing servers.
+    /// The server whose answers count. There is none while the follower is changing servers.
     server: ArcSwapOption<Identity>,
     /// Tells the follower that the address no longer leads to `server`.
     moved: AtomicBool,
@@ -95,7 +95,7 @@ impl Pool {
         *self.injected.lock() = fault;
     }
 
-    /// Suffers whatever was injected.
+    /// Fails or waits if a drill has injected a fault, and otherwise returns at once.
     pub async fn reach(&self) -> Result<(), DbError> {
         let injected = *self.injected.lock();
         match injected {
@@ -119,8 +119,8 @@ impl Pool {
         .await
     }
 
-    pub async fn row(&self, mut sql: &str) -> Result<TextRow, DbError> {
-        self.with(&mut sql, |session, sql| Box::pin(session.row(sql))).await
+    pub async fn row(&self, sql: impl Into<Sql>) -> Result<TextRow, DbError> {
+        self.with(&mut sql.into(), |session, sql| Box::pin(session.row(&*sql))).await
     }
 
     pub fn close_long_idle(&self) {
@@ -141,9 +141,11 @@ impl Pool {
                 None => self.open().await?,
             };
             match work(&mut pooled.session, argument).await {
-                // The follower changed servers while this ran, and has dropped the old one's rows.
+                // The query read from the old server, and then the follower changed servers and
+                // dropped the old one's rows. Caching this answer would bring some of them back.
                 _ if !self.follows(&pooled.server) => return Err(DbError::moved()),
-                // It died while idle, and its neighbours most likely did too.
+                // The session died while idle. The other idle ones most likely did too, so the
+                // work is tried again on a new one.
                 Err(error)
                     if was_idle && matches!(error.fault, Fault::Unreachable | Fault::Moved) =>
                 {

@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 
 use super::{
-    Column, DbError, Dialect, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
+    Column, DbError, Dialect, Hex, Name, Relation, Session, SourceName, Sql, TextRow, UniqueKey,
+    ValueKind, sql,
 };
 use crate::model::key::{Comparison, KeyKind};
 
@@ -11,12 +12,14 @@ pub struct Postgres;
 
 impl Postgres {
     /// An expression for the table's oid, which fails if the table is gone.
-    pub fn oid(&self, name: &Name) -> String {
-        format!("{}::regclass::oid", self.text(&self.table(name)))
+    pub fn oid(&self, name: &Name) -> Sql {
+        sql!("{table}::regclass::oid", table = self.text(self.table(name).as_str()))
     }
 
     fn column(&self, row: &TextRow) -> Column {
-        let (name, base, base_schema) = (row.text(0), row.text(3), row.text(4));
+        let name = row.text(0);
+        let base = row.text(3);
+        let base_schema = row.text(4);
         let quoted = self.identifier(name);
         let text = if row.flag(6) { Comparison::Database } else { Comparison::Exact };
         let number = |big| ValueKind::Number { big };
@@ -46,24 +49,28 @@ impl Postgres {
             }
             _ => (ValueKind::Json, None),
         };
-        let (schema, asked) = (self.identifier(base_schema), Column::ASKED);
-        let base = format!("{schema}.{}", self.identifier(base));
+        let schema = self.identifier(base_schema);
+        let asked = Column::ASKED;
+        let base = sql!("{schema}.{base}", schema, base = self.identifier(base));
         let mut column = Column {
             value,
             key,
             ..Column::plain(name, &quoted, row.number(1), row.text(2).into())
         };
         if value == ValueKind::Json {
-            column.select = format!("pg_catalog.to_json({quoted})");
+            column.select = sql!("pg_catalog.to_json({quoted})", quoted);
         }
         column.lookup = if row.flag(5) {
             // A cast would fail on an unknown label, which is merely an absent key.
-            format!(
-                "{quoted}::{base} = (SELECT l FROM unnest(enum_range(NULL::{base})) l WHERE l::text = {asked})"
+            sql!(
+                "{quoted}::{base} = (SELECT l FROM unnest(enum_range(NULL::{base})) l WHERE l::text = {asked})",
+                quoted,
+                base,
+                asked
             )
         } else {
             // An extension's `=` may lie outside the search path, where text's would be used instead.
-            format!("{quoted} OPERATOR({schema}.=) {asked}::{base}")
+            sql!("{quoted} OPERATOR({schema}.=) {asked}::{base}", quoted, schema, asked, base)
         };
         column
     }
@@ -71,31 +78,36 @@ impl Postgres {
 
 #[async_trait]
 impl Dialect for Postgres {
-    fn text(&self, text: &str) -> String {
-        format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+    fn text(&self, text: &str) -> Sql {
+        Sql::escaped(format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''")))
     }
 
-    fn binary(&self, hex: &str) -> String {
-        format!("E'\\\\x{hex}'::bytea")
+    fn binary(&self, hex: Hex<'_>) -> Sql {
+        sql!("E'\\\\x{hex}'::bytea", hex)
     }
 
-    fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String {
-        format!("({}) seawall_asked ({}) CROSS JOIN", super::values(rows), columns.join(", "))
+    fn join_asked(&self, columns: &[Sql], rows: &[Vec<Sql>]) -> Sql {
+        sql!(
+            "({values}) seawall_asked ({columns}) CROSS JOIN",
+            values = super::values(rows),
+            columns = Sql::join(columns, ", ")
+        )
     }
 
     async fn candidates(
         &self,
         session: &mut Session,
-        source: &Source,
+        source: &SourceName,
     ) -> Result<Vec<Name>, DbError> {
         let schema = match &source.schema {
-            Some(schema) => format!("lower(n.nspname) = lower({})", self.text(schema)),
+            Some(schema) => sql!("lower(n.nspname) = lower({schema})", schema = self.text(schema)),
             None => "pg_table_is_visible(c.oid)".into(),
         };
-        let sql = format!(
+        let sql = sql!(
             "SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-             WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND lower(c.relname::text) = lower({} COLLATE \"C\") AND {schema}",
-            self.text(&source.table),
+             WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND lower(c.relname::text) = lower({table} COLLATE \"C\") AND {schema}",
+            table = self.text(&source.table),
+            schema
         );
         Ok(session.rows(&sql).await?.iter().map(Name::from).collect())
     }
@@ -108,25 +120,28 @@ impl Dialect for Postgres {
 
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {
         let oid = self.oid(name);
-        let base_types = format!(
+        let base_types = sql!(
             "WITH RECURSIVE base (attnum, type) AS (
                  SELECT attnum, atttypid FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
                  UNION ALL
-                 SELECT attnum, typbasetype FROM base JOIN pg_type ON pg_type.oid = type AND typtype = 'd')"
+                 SELECT attnum, typbasetype FROM base JOIN pg_type ON pg_type.oid = type AND typtype = 'd')",
+            oid
         );
-        let columns = format!(
+        let columns = sql!(
             "{base_types}
              SELECT a.attname, a.attnum - 1, format_type(a.atttypid, a.atttypmod),
                     t.typname, n.nspname, t.typtype = 'e', NOT coalesce(c.collisdeterministic, true)
              FROM base JOIN pg_type t ON t.oid = base.type AND t.typtype <> 'd'
              JOIN pg_namespace n ON n.oid = t.typnamespace
              JOIN pg_attribute a ON a.attrelid = {oid} AND a.attnum = base.attnum
-             LEFT JOIN pg_collation c ON c.oid = a.attcollation ORDER BY a.attnum"
+             LEFT JOIN pg_collation c ON c.oid = a.attcollation ORDER BY a.attnum",
+            base_types,
+            oid
         );
         // A column counts only if the index has the same idea of "equal" as a look-up has. All
         // deterministic collations agree on that. A type with no operator class of its own, such
         // as varchar, borrows another type's.
-        let unique = format!(
+        let unique = sql!(
             "{base_types},
              equality AS (
                  SELECT c.oid AS class, opcintype, opcdefault, amopopr
@@ -147,16 +162,19 @@ impl Dialect for Postgres {
              LEFT JOIN (base JOIN pg_type t ON t.oid = base.type AND typtype <> 'd') b ON b.attnum = k.attnum
              LEFT JOIN pg_collation c ON c.oid = a.attcollation
              WHERE i.indrelid = {oid} AND i.indisunique AND i.indisvalid AND k.place <= i.indnkeyatts
-             ORDER BY i.indexrelid, k.place"
+             ORDER BY i.indexrelid, k.place",
+            base_types,
+            oid
         );
-        let about = format!(
+        let about = sql!(
             "WITH RECURSIVE family (oid) AS (
                  SELECT {oid} UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
              SELECT relkind IN ('v', 'f'), concat_ws(' ', current_database(), current_user),
                     relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {oid}),
                     (SELECT bool_and(relkind IN ('r', 'p') AND NOT relrowsecurity)
                      FROM family JOIN pg_class USING (oid))
-             FROM pg_class WHERE oid = {oid}"
+             FROM pg_class WHERE oid = {oid}",
+            oid
         );
         let with_condition = |key, rows: &[TextRow]| UniqueKey {
             condition: rows[0].get(4).map(String::from),
@@ -174,9 +192,9 @@ impl Dialect for Postgres {
         })
     }
 
-    fn estimate(&self, name: &Name) -> String {
+    fn estimate(&self, name: &Name) -> Sql {
         // Until a table is analysed, its size is all there is to go by.
         let rows = "CASE WHEN reltuples > 0 THEN reltuples ELSE pg_relation_size(oid) / 60 END";
-        format!("SELECT ({rows})::bigint FROM pg_class WHERE oid = {}", self.oid(name))
+        sql!("SELECT ({rows})::bigint FROM pg_class WHERE oid = {oid}", rows, oid = self.oid(name))
     }
 }

@@ -1,13 +1,15 @@
 //! The three queries that read a user's table.
 
-use super::{Cell, Column, Dialect, Plan, RowSize, ValueKind, dialect};
+use super::{Cell, Column, Dialect, Hex, Plan, RowSize, Sql, ValueKind, dialect, sql};
 use crate::config::{Engine, WarmChoice};
 use crate::model::key::{Key, KeyKind};
 use crate::model::row::Value;
 
+/// About how long an integer key is in a list, with its comma.
+const USUAL_LITERAL_BYTES: usize = 8;
+
 /// Named in a comment on each query, for whoever reads the database's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// Misses, refreshes and audits.
     Rows,
@@ -15,13 +17,21 @@ pub enum Purpose {
     /// Keys alone.
     Scan,
     /// Keys alone, as one list in the order of a `warm = { … }` setting.
-    #[strum(to_string = "scan")]
     List,
     /// No rows: it tries the SQL and the rights.
     Check,
 }
 
 impl Purpose {
+    fn label(self) -> &'static str {
+        match self {
+            Purpose::Rows => "rows",
+            Purpose::Warm => "warm",
+            Purpose::Scan | Purpose::List => "scan",
+            Purpose::Check => "check",
+        }
+    }
+
     pub fn reads_rows(self) -> bool {
         !matches!(self, Purpose::Scan | Purpose::List)
     }
@@ -29,7 +39,7 @@ impl Purpose {
 
 /// Where a page ended, as literals. A row can end one even if no caller could ask for its key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cursor(Vec<String>);
+pub struct Cursor(Vec<Sql>);
 
 impl Cursor {
     pub(super) fn at_key(plan: &Plan, key: &Key) -> Cursor {
@@ -37,25 +47,30 @@ impl Cursor {
     }
 
     pub(super) fn at_cells<'a>(plan: &Plan, cells: impl Iterator<Item = Cell<'a>>) -> Cursor {
-        let sql = dialect(plan.engine);
+        let dialect = dialect(plan.engine);
         let literal =
             |(column, cell): (&Column, Cell<'_>)| match (cell, column.value.read(cell, false)) {
                 (Cell::Real(real), _) if real.is_infinite() => {
-                    format!("{}9e999", if real < 0.0 { "-" } else { "" })
+                    sql!("{sign}9e999", sign = if real < 0.0 { "-" } else { "" })
                 }
-                (_, Ok(Value::Json(number))) => number.into(),
-                (Cell::Blob(bytes), _) => sql.binary(&hex::encode(bytes)),
+                (_, Ok(Value::Json(number))) => {
+                    Sql::scalar(&number).unwrap_or_else(|| dialect.text(&number))
+                }
+                (Cell::Blob(bytes), _) => dialect.binary(Hex::of(bytes)),
                 (Cell::Text(bytes), _) if column.value == ValueKind::Binary => {
-                    sql.binary(&hex::encode(bytes))
+                    dialect.binary(Hex::of(bytes))
                 }
                 (Cell::Text(bytes) | Cell::Typed(bytes), _) => match str::from_utf8(bytes) {
                     Ok(text) if !text.contains('\0') || plan.engine == Engine::MySql => {
-                        sql.text(text)
+                        dialect.text(text)
                     }
                     _ if plan.engine == Engine::Postgres => {
-                        format!("convert_from({}, 'SQL_ASCII')", sql.binary(&hex::encode(bytes)))
+                        sql!(
+                            "convert_from({bytes}, 'SQL_ASCII')",
+                            bytes = dialect.binary(Hex::of(bytes))
+                        )
                     }
-                    _ => format!("CAST({} AS TEXT)", sql.binary(&hex::encode(bytes))),
+                    _ => sql!("CAST({bytes} AS TEXT)", bytes = dialect.binary(Hex::of(bytes))),
                 },
                 _ => "NULL".into(),
             };
@@ -66,7 +81,7 @@ impl Cursor {
 pub struct Query<'a> {
     pub(super) plan: &'a Plan,
     pub purpose: Purpose,
-    pub(super) select: String,
+    pub(super) select: Sql,
     /// Where each key column stands in a result row.
     pub(super) key_at: Vec<usize>,
     /// Where the index of the asked key stands, if the database has to do the matching.
@@ -80,31 +95,36 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     pub fn by_keys(plan: &'a Plan, purpose: Purpose, keys: &[Key], size: RowSize) -> Query<'a> {
         let (mut query, mut columns) = Query::start(plan, purpose, keys.len(), size);
-        let (sql, table) = (query.dialect(), query.table());
-        let (from, matching) = match plan.key.as_slice() {
-            [column] if !matches!(column.key, Some(KeyKind::Text(_))) => {
-                let list: Vec<_> = keys.iter().flat_map(|key| literals(plan, key)).collect();
-                (table, format!("{} IN ({})", column.order, list.join(",")))
-            }
-            key_columns => {
-                let names: Vec<_> =
-                    (0..=key_columns.len()).map(|n| format!("seawall_{n}")).collect();
-                let row = |(index, key): (usize, &Key)| {
-                    [index.to_string()].into_iter().chain(literals(plan, key)).collect()
-                };
-                let rows: Vec<_> = keys.iter().enumerate().map(row).collect();
-                let lookups = key_columns.iter().zip(&names[1..]);
-                let lookups =
-                    lookups.map(|(column, name)| column.lookup.replace(Column::ASKED, name));
-                if !plan.shape.key.is_exact() {
-                    query.asked_at = Some(columns.len());
-                    columns.push("seawall_0".into());
-                }
-                let from = format!("{} {table}", sql.join_asked(&names, &rows));
-                (from, lookups.collect::<Vec<_>>().join(" AND "))
-            }
+        let table = query.table();
+        if let [column] = plan.key.as_slice()
+            && !matches!(column.key, Some(KeyKind::Text(_)))
+        {
+            let mut list = Sql::with_capacity(keys.len() * USUAL_LITERAL_BYTES);
+            list.push_joined(keys.iter().flat_map(|key| literals(plan, key)), ",");
+            let matching = sql!("{column} IN ({list})", column = column.order, list);
+            return query.finish(&columns, &table, vec![matching], &Sql::default());
+        }
+
+        // Other keys are joined as a table. Its first column numbers them, and the rest hold their parts.
+        let names: Vec<_> = (0..=plan.key.len()).map(|n| sql!("seawall_{n}", n)).collect();
+        let row = |(index, key): (usize, &Key)| {
+            [sql!("{index}", index)].into_iter().chain(literals(plan, key)).collect()
         };
-        query.finish(&columns, &from, vec![matching], "")
+        let rows: Vec<_> = keys.iter().enumerate().map(row).collect();
+        let asked = query.dialect().join_asked(&names, &rows);
+        let lookups = plan.key.iter().zip(&names[1..]);
+        let lookups = lookups.map(|(column, name)| column.lookup.replace(Column::ASKED, name));
+        let matching = Sql::join(lookups, " AND ");
+        if !plan.shape.key.is_exact() {
+            query.asked_at = Some(columns.len());
+            columns.push("seawall_0".into());
+        }
+        query.finish(
+            &columns,
+            &sql!("{asked} {table}", asked, table),
+            vec![matching],
+            &Sql::default(),
+        )
     }
 
     /// The next `limit` rows in key order.
@@ -116,8 +136,9 @@ impl<'a> Query<'a> {
         size: RowSize,
     ) -> Query<'a> {
         let (mut query, columns) = Query::start(plan, purpose, limit, size);
-        let order: Vec<_> = plan.key.iter().map(|column| column.order.as_str()).collect();
-        let mut conditions: Vec<_> = order.iter().map(|key| format!("{key} IS NOT NULL")).collect();
+        let order: Vec<_> = plan.key.iter().map(|column| &column.order).collect();
+        let mut conditions: Vec<_> =
+            order.iter().map(|key| sql!("{key} IS NOT NULL", key)).collect();
         if let Some(Cursor(literals)) = after {
             conditions.push(query.dialect().after(&order, literals));
         }
@@ -127,7 +148,7 @@ impl<'a> Query<'a> {
             &columns,
             &table,
             conditions,
-            &format!(" ORDER BY {} LIMIT {limit}", order.join(", ")),
+            &sql!(" ORDER BY {order} LIMIT {limit}", order = Sql::join(&order, ", "), limit),
         )
     }
 
@@ -141,10 +162,13 @@ impl<'a> Query<'a> {
     ) -> Query<'a> {
         let (query, columns) = Query::start(plan, purpose, limit, size);
         let conditions = choice.condition.iter().map(|sql| enclosed(sql)).collect();
-        let order =
-            choice.order_by.as_ref().map(|sql| format!(" ORDER BY {sql}\n")).unwrap_or_default();
+        let order = choice
+            .order_by
+            .as_deref()
+            .map(|order| sql!(" ORDER BY {order}\n", order = Sql::verbatim(order)))
+            .unwrap_or_default();
         let table = query.table();
-        query.finish(&columns, &table, conditions, &format!("{order} LIMIT {limit}"))
+        query.finish(&columns, &table, conditions, &sql!("{order} LIMIT {limit}", order, limit))
     }
 
     fn start(
@@ -152,12 +176,15 @@ impl<'a> Query<'a> {
         purpose: Purpose,
         most_rows: usize,
         size: RowSize,
-    ) -> (Query<'a>, Vec<String>) {
+    ) -> (Query<'a>, Vec<Sql>) {
         let stored = if purpose.reads_rows() { plan.stored.as_slice() } else { &[] };
         let is_key = |column: &Column| plan.key.iter().any(|key| key.position == column.position);
-        let select = |column: &Column| match is_key(column) {
-            true => column.select.clone(),
-            false => cut_short(plan.engine, column, size.value_limit),
+        let select = |column: &Column| {
+            if is_key(column) {
+                column.select.clone()
+            } else {
+                cut_short(plan.engine, column, size.value_limit)
+            }
         };
         let mut columns: Vec<_> = stored.iter().map(select).collect();
         let place = |key: &Column| {
@@ -167,26 +194,27 @@ impl<'a> Query<'a> {
             })
         };
         let key_at = plan.key.iter().map(place).collect();
-        let select = String::new();
+        let select = Sql::default();
         (
             Query { plan, purpose, select, key_at, asked_at: None, limit: None, most_rows, size },
             columns,
         )
     }
 
-    fn finish(
-        mut self,
-        columns: &[String],
-        from: &str,
-        mut conditions: Vec<String>,
-        tail: &str,
-    ) -> Self {
+    fn finish(mut self, columns: &[Sql], from: &Sql, mut conditions: Vec<Sql>, tail: &Sql) -> Self {
         conditions.extend(self.plan.condition.as_deref().map(enclosed));
         let filter = if conditions.is_empty() { "" } else { " WHERE " };
-        let (purpose, columns, conditions) =
-            (self.purpose, columns.join(", "), conditions.join(" AND "));
-        self.select = format!(
-            "SELECT /* seawall:{purpose} */ {columns} FROM {from}{filter}{conditions}{tail}"
+        let purpose = self.purpose.label();
+        let columns = Sql::join(columns, ", ");
+        let conditions = Sql::join(conditions, " AND ");
+        self.select = sql!(
+            "SELECT /* seawall:{purpose} */ {columns} FROM {from}{filter}{conditions}{tail}",
+            purpose,
+            columns,
+            from,
+            filter,
+            conditions,
+            tail
         );
         self
     }
@@ -195,12 +223,12 @@ impl<'a> Query<'a> {
         dialect(self.plan.engine)
     }
 
-    fn table(&self) -> String {
+    fn table(&self) -> Sql {
         self.dialect().table(&self.plan.relation.name)
     }
 }
 
-fn literals<'a>(plan: &'a Plan, key: &'a Key) -> impl Iterator<Item = String> {
+fn literals<'a>(plan: &'a Plan, key: &'a Key) -> impl Iterator<Item = Sql> {
     let format = &plan.shape.key;
     format
         .0
@@ -211,34 +239,39 @@ fn literals<'a>(plan: &'a Plan, key: &'a Key) -> impl Iterator<Item = String> {
 
 /// Reads a column so that a value past `limit` bytes comes only a little past it. The driver holds
 /// a whole row before it shows any, and one value can be a gigabyte.
-fn cut_short(engine: Engine, column: &Column, limit: usize) -> String {
+fn cut_short(engine: Engine, column: &Column, limit: usize) -> Sql {
     let value = &column.select;
     let past = limit + 1;
     // Binary takes two digits a byte.
     let half_past = limit / 2 + 1;
     let is = |prefixes: &[&str]| prefixes.iter().any(|prefix| column.type_name.starts_with(prefix));
     match (engine, column.value, column.key) {
-        (Engine::Postgres, ValueKind::Json, _) => format!("left({value}::text, {past})"),
-        (Engine::Postgres, _, Some(KeyKind::Binary)) => format!("substr({value}, 1, {half_past})"),
+        (Engine::Postgres, ValueKind::Json, _) => sql!("left({value}::text, {past})", value, past),
+        (Engine::Postgres, _, Some(KeyKind::Binary)) => {
+            sql!("substr({value}, 1, {half_past})", value, half_past)
+        }
         // Only the length of a short value is looked at, which costs less than counting its characters.
         (Engine::Postgres, _, _)
             if ["text", "character varying", "citext"].contains(&column.type_name.as_str()) =>
         {
-            format!(
-                "CASE WHEN octet_length({value}) > {limit} THEN left({value}, {past}) ELSE {value} END"
+            sql!(
+                "CASE WHEN octet_length({value}) > {limit} THEN left({value}, {past}) ELSE {value} END",
+                value,
+                limit,
+                past
             )
         }
         (Engine::MySql, ValueKind::Binary, _) if !is(&["binary", "varbinary"]) => {
-            format!("LEFT({value}, {half_past})")
+            sql!("LEFT({value}, {half_past})", value, half_past)
         }
         (Engine::MySql, _, _) if is(&["mediumtext", "longtext", "json"]) => {
-            format!("LEFT({value}, {past})")
+            sql!("LEFT({value}, {past})", value, past)
         }
         _ => value.clone(),
     }
 }
 
 /// The line break ends any `--` comment in the operator's SQL.
-fn enclosed(condition: &str) -> String {
-    format!("({condition}\n)")
+fn enclosed(condition: &str) -> Sql {
+    sql!("({condition}\n)", condition = Sql::verbatim(condition))
 }

@@ -9,20 +9,27 @@ use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Connection as _, Either, Executor, Row as _};
 
-use super::{DbError, Dialect, Fault, connect, set_up, sqlite};
+use super::{DbError, Dialect, Fault, Sql, connect, set_up, sqlite};
 use crate::config::{DatabaseUrl, Engine};
 
 /// A session whose query was dropped is in no known state: drop it too.
 pub struct Session {
     driver: Driver,
     /// Goes before each query, and lasts for that message only.
-    prelude: String,
+    prelude: Sql,
     /// When the PostgreSQL server that first answered was started. Behind a pooler, a later message
     /// can reach another server, so the prelude ends by asking again.
     server_started: Option<Vec<u8>>,
     timeout: Duration,
-    /// Of the URL, with the options that could change which rows it sees.
+    /// A digest of the URL, with the options that could change which rows it sees.
     pub(super) url_digest: u64,
+}
+
+/// What a session may do. Only SQLite opens its connection differently for each.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
 }
 
 enum Driver {
@@ -54,10 +61,7 @@ impl Row<'_> {
     pub fn cell(&self, index: usize) -> Cell<'_> {
         let bytes = match self {
             Row::Postgres(row) => row.try_get_raw(index).ok().and_then(|value| {
-                match sqlx::ValueRef::is_null(&value) {
-                    true => None,
-                    false => value.as_bytes().ok(),
-                }
+                if sqlx::ValueRef::is_null(&value) { None } else { value.as_bytes().ok() }
             }),
             Row::MySql(row) => row.try_get_unchecked(index).ok().flatten(),
             Row::Sqlite(row) => return row.cell(index),
@@ -109,18 +113,18 @@ impl Session {
     /// For reading. The server stops a statement a little before `timeout`, so that a slow
     /// query can be told from a dead server.
     pub async fn open(url: &DatabaseUrl, timeout: Duration) -> Result<Session, DbError> {
-        Session::connect(url, timeout, false).await
+        Session::connect(url, timeout, Access::Read).await
     }
 
     /// For `feed install` and the demo, which alone may change a database.
     pub async fn open_to_write(url: &DatabaseUrl, timeout: Duration) -> Result<Session, DbError> {
-        Session::connect(url, timeout, true).await
+        Session::connect(url, timeout, Access::Write).await
     }
 
     async fn connect(
         url: &DatabaseUrl,
         timeout: Duration,
-        write: bool,
+        access: Access,
     ) -> Result<Session, DbError> {
         let limit = timeout.mul_f32(0.9);
         within(timeout, async {
@@ -128,12 +132,12 @@ impl Session {
                 Engine::Postgres => Driver::Postgres(connect::postgres(url).await?),
                 Engine::MySql => Driver::MySql(connect::mysql(url).await?),
                 Engine::Sqlite => {
-                    Driver::Sqlite(sqlite::Connection::open(url.file(), limit, write).await?)
+                    Driver::Sqlite(sqlite::Connection::open(url.file(), limit, access).await?)
                 }
             };
             let mut session = Session {
                 driver,
-                prelude: String::new(),
+                prelude: Sql::default(),
                 server_started: None,
                 timeout,
                 url_digest: url.digest(),
@@ -194,25 +198,25 @@ impl Session {
     /// ended before the row's own.
     pub async fn run(
         &mut self,
-        sql: &str,
+        sql: impl Into<Sql>,
         mut each: impl FnMut(usize, Row<'_>) + Send,
     ) -> Result<(), DbError> {
         let each = |ended, row: Row<'_>| {
             each(ended, row);
             Ok(())
         };
-        self.try_run(sql, None, each).await
+        self.try_run(&sql.into(), None, each).await
     }
 
     /// As [`Session::run`], but stops reading when `each` fails. SQLite fails on a value past
     /// `longest_value`; the other databases are told of it in the SQL.
     pub async fn try_run(
         &mut self,
-        sql: &str,
+        sql: &Sql,
         longest_value: Option<usize>,
         mut each: impl FnMut(usize, Row<'_>) -> Result<(), DbError> + Send,
     ) -> Result<(), DbError> {
-        let sql = [&self.prelude, sql].concat();
+        let sql = [self.prelude.as_str(), sql.as_str()].concat();
         let timeout = self.timeout;
         let raw = |sql| sqlx::raw_sql(AssertSqlSafe(sql));
         match &mut self.driver {
@@ -224,14 +228,9 @@ impl Session {
                         return each(ended, row);
                     }
                     in_prelude = false;
-                    match row.cell(0) {
-                        Cell::Text(started)
-                            if first_started.get_or_insert_with(|| started.into()) == started =>
-                        {
-                            Ok(())
-                        }
-                        _ => Err(DbError::moved()),
-                    }
+                    let Cell::Text(started) = row.cell(0) else { return Err(DbError::moved()) };
+                    let expected = first_started.get_or_insert_with(|| started.into());
+                    if expected == started { Ok(()) } else { Err(DbError::moved()) }
                 };
                 within(timeout, drain(link.fetch_many(raw(sql)), Row::Postgres, each)).await
             }
@@ -245,14 +244,14 @@ impl Session {
         }
     }
 
-    pub async fn rows(&mut self, sql: &str) -> Result<Vec<TextRow>, DbError> {
+    pub async fn rows(&mut self, sql: impl Into<Sql>) -> Result<Vec<TextRow>, DbError> {
         let mut rows = Vec::new();
         self.run(sql, |_, row| rows.push(row.to_text())).await?;
         Ok(rows)
     }
 
     /// The first row, or one of nulls.
-    pub async fn row(&mut self, sql: &str) -> Result<TextRow, DbError> {
+    pub async fn row(&mut self, sql: impl Into<Sql>) -> Result<TextRow, DbError> {
         Ok(self.rows(sql).await?.into_iter().next().unwrap_or_default())
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::postgres::Postgres;
-use super::{DbError, Dialect, Session};
+use super::{DbError, Dialect, Session, Sql, sql};
 use crate::config::DatabaseUrl;
 
 /// The settings that our queries rely on, where this server's defaults differ. All are local to
@@ -16,7 +16,7 @@ pub(super) async fn postgres_prelude(
     session: &mut Session,
     url: &DatabaseUrl,
     timeout: Duration,
-) -> Result<String, DbError> {
+) -> Result<Sql, DbError> {
     let differing = "SELECT fix FROM (VALUES
         (current_setting('default_transaction_isolation') = 'read committed',
             'SET TRANSACTION ISOLATION LEVEL READ COMMITTED'),
@@ -29,26 +29,31 @@ pub(super) async fn postgres_prelude(
         ) setting (fine, fix) WHERE NOT fine";
     let fixes: String =
         session.rows(differing).await?.iter().flat_map(|row| [row.text(0), ";"]).collect();
+    // Each fix is one of the statements above, as the server sent it back.
+    let fixes = Sql::verbatim(fixes);
     let timeout = timeout.as_millis();
     // Another of a pooler's clients may have left its own search path on the connection.
     let schemas = url.server().session.schemas.as_deref().map(|schemas| Postgres.text(schemas));
-    let path = schemas.map(|schemas| format!(", set_config('search_path', {schemas}, true)"));
+    let path = schemas.map(|schemas| sql!(", set_config('search_path', {schemas}, true)", schemas));
     let path = path.unwrap_or_default();
-    Ok(format!(
-        "{fixes}SET LOCAL statement_timeout = {timeout};SELECT pg_postmaster_start_time(){path};"
+    Ok(sql!(
+        "{fixes}SET LOCAL statement_timeout = {timeout};SELECT pg_postmaster_start_time(){path};",
+        fixes,
+        timeout,
+        path
     ))
 }
 
 pub(super) async fn mysql(session: &mut Session, timeout: Duration) -> Result<(), DbError> {
     // Each server skips the other's version comment: MariaDB ignores those for MySQL 5.7 and later.
-    let sql = format!(
+    let sql = sql!(
         "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', autocommit = 1,
-             sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, lock_wait_timeout = {}
-             /*!50708 , max_execution_time = {} */ /*M! , max_statement_time = {:.3} */;
+             sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, lock_wait_timeout = {whole_seconds}
+             /*!50708 , max_execution_time = {milliseconds} */ /*M! , max_statement_time = {seconds:.3} */;
          SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
-        timeout.as_secs() + 1,
-        timeout.as_millis(),
-        timeout.as_secs_f64(),
+        whole_seconds = timeout.as_secs() + 1,
+        milliseconds = timeout.as_millis(),
+        seconds = timeout.as_secs_f64(),
     );
     session.run(&sql, |_, _| {}).await
 }

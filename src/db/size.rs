@@ -5,7 +5,8 @@ pub(super) const MAX_RESULT_BYTES: usize = 8 << 20;
 /// Values are let through up to this length before anything is known of them.
 const LEAST_VALUE_LIMIT: usize = 1 << 20;
 
-/// A guess from the rows read so far. A query that it misleads stops early, and gives a better one.
+/// A guess at the size of a row, from the rows read so far. If it proves too small, the query
+/// stops early and gives a better guess.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RowSize {
     pub(super) mean: usize,
@@ -32,7 +33,8 @@ impl RowSize {
         rows.saturating_mul(self.mean)
     }
 
-    /// Quick to rise and slow to fall: a batch too small costs less than one too large.
+    /// The guess rises at once but falls slowly, because a batch that is too small costs less
+    /// than one that is too large.
     pub fn after_rows_of(self, mean: usize) -> RowSize {
         RowSize { mean: mean.max(self.mean / 2).max(1), ..self }
     }

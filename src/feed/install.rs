@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow};
 
 use super::{Link, Unfit, Wanted};
 use crate::config::Settings;
-use crate::db::{self, Coverage, Fault, Session};
+use crate::db::{self, Coverage, Fault, Session, Sql};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Action {
@@ -18,13 +18,13 @@ pub enum Action {
 #[derive(Clone, Debug)]
 pub struct Step {
     pub about: String,
-    pub sql: String,
+    pub sql: Sql,
     /// Running it again would change nothing, yet would take locks.
     pub done: bool,
 }
 
 impl Step {
-    pub(super) fn new(about: impl Into<String>, sql: String) -> Step {
+    pub(super) fn new(about: impl Into<String>, sql: Sql) -> Step {
         Step { about: about.into(), sql, done: false }
     }
 }

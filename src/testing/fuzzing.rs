@@ -64,6 +64,7 @@ pub fn keys(input: &[u8]) {
         for (kind, part) in format.0.iter().zip(&parts) {
             for engine in [Engine::Postgres, Engine::MySql, Engine::Sqlite] {
                 let literal = crate::db::dialect(engine).literal(*kind, part);
+                let literal = literal.as_str();
                 let outside_quotes: String = literal.split('\'').step_by(2).collect();
                 assert!(literal.matches('\'').count().is_multiple_of(2), "{literal}");
                 assert!(

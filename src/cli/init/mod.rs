@@ -62,15 +62,15 @@ pub async fn run(url: &str, tables: Vec<String>, output: Option<PathBuf>) -> any
         writeln!(text, "# url_file = \"/run/secrets/database-url\"    # for {shown}")?;
     }
     for name in &names {
-        let is_plain =
+        let needs_no_schema =
             db::locate(&mut session, &quoted(&name.table)).await.is_ok_and(|found| found == *name);
         // The URL's schema may be one tenant's, so the others' tables are not offered.
-        if tables.is_empty() && url.server().session.schemas.is_some() && !is_plain {
+        if tables.is_empty() && url.server().session.schemas.is_some() && !needs_no_schema {
             continue;
         }
         let relation = session.dialect().describe(&mut session, name).await?;
         let withheld = secrets::table_reason(&relation, url.engine == Engine::Postgres);
-        text += &section(&relation, is_plain, withheld.filter(|_| tables.is_empty()));
+        text += &section(&relation, needs_no_schema, withheld.filter(|_| tables.is_empty()));
     }
     let Some(path) = output else { return super::say(text.trim_end()) };
     let file =
@@ -92,11 +92,12 @@ fn quoted(part: &str) -> String {
 }
 
 /// `withheld` is the reason to write the table commented out, if there is one.
-fn section(relation: &Relation, is_plain: bool, withheld: Option<&str>) -> String {
+fn section(relation: &Relation, needs_no_schema: bool, withheld: Option<&str>) -> String {
     let Name { schema, table } = &relation.name;
-    let (name, source) = match is_plain {
-        true => (table.clone(), quoted(table)),
-        false => (format!("{schema}_{table}"), format!("{}.{}", quoted(schema), quoted(table))),
+    let (name, source) = if needs_no_schema {
+        (table.clone(), quoted(table))
+    } else {
+        (format!("{schema}_{table}"), format!("{}.{}", quoted(schema), quoted(table)))
     };
     let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
     let mut lines =

@@ -8,7 +8,7 @@ use super::hosts::{self, Choice};
 use crate::config::database_url::{Host, Server, ServerRole, SessionOptions, TlsMode};
 use crate::config::{DatabaseUrl, Secret};
 use crate::db::postgres::Postgres;
-use crate::db::{DbError, Dialect, Fault};
+use crate::db::{DbError, Dialect, Fault, Sql, sql};
 
 const SPELLING: Spelling = Spelling {
     authority: "sslrootcert",
@@ -119,10 +119,11 @@ async fn check_role(connection: &mut PgConnection, role: ServerRole) -> Result<(
 /// path on this one connection. So the session's default must be right as well as its present path.
 async fn check_schemas(connection: &mut PgConnection, schemas: &str) -> Result<(), DbError> {
     let in_effect = "SELECT current_schemas(false)::text";
-    let sql = format!(
+    let sql = sql!(
         "{in_effect}; SET LOCAL search_path TO DEFAULT; {in_effect};
-         SELECT set_config('search_path', {}, true); {in_effect}",
-        Postgres.text(schemas)
+         SELECT set_config('search_path', {schemas}, true); {in_effect}",
+        in_effect,
+        schemas = Postgres.text(schemas)
     );
     let message = match &first_column(connection, sql).await?[..] {
         [_, _, _, wanted] if wanted == "{}" => {
@@ -155,11 +156,13 @@ async fn check_settings(
         let name = Postgres.text(&setting.name);
         let value = Postgres.text(&setting.value);
         // The server may show an extension's setting in other units than it was given in.
-        let arrived = format!(
+        let arrived = sql!(
             "current_setting({name}, true) = {value}
-             OR EXISTS (SELECT FROM pg_settings WHERE lower(name) = {name} AND source = 'client')"
+             OR EXISTS (SELECT FROM pg_settings WHERE lower(name) = {name} AND source = 'client')",
+            name,
+            value
         );
-        if !holds(connection, &arrived).await? {
+        if !holds(connection, arrived).await? {
             let message = format!(
                 "{0} in `options` did not reach the server, as happens behind a pooler; connect \
                  directly, or use ALTER ROLE … SET {0}",
@@ -171,13 +174,13 @@ async fn check_settings(
     Ok(())
 }
 
-async fn holds(connection: &mut PgConnection, condition: &str) -> Result<bool, DbError> {
-    let sql = format!("SELECT (({condition}) IS TRUE)::text");
+async fn holds(connection: &mut PgConnection, condition: impl Into<Sql>) -> Result<bool, DbError> {
+    let sql = sql!("SELECT (({condition}) IS TRUE)::text", condition = condition.into());
     Ok(first_column(connection, sql).await? == ["true"])
 }
 
 /// Sends one message and prepares nothing, so that nothing stays on a pooler's connection.
-async fn first_column(connection: &mut PgConnection, sql: String) -> Result<Vec<String>, DbError> {
-    let rows = connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(sql))).await?;
+async fn first_column(connection: &mut PgConnection, sql: Sql) -> Result<Vec<String>, DbError> {
+    let rows = connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(sql.as_str()))).await?;
     Ok(rows.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?)
 }

@@ -9,7 +9,7 @@ use sqlparser::ast::{BinaryOperator, Expr, Ident, ObjectName, visit_expressions_
 
 use super::syntax;
 use crate::config::{Engine, TableSettings};
-use crate::db::{DbError, Relation, Session, find_name};
+use crate::db::{DbError, Relation, Session, Sql, find_name, sql};
 
 /// Those of the partial indexes' conditions that hold for every row that a key can find.
 pub async fn implied_conditions(
@@ -80,8 +80,13 @@ async fn as_planned(
     sql: &str,
 ) -> Result<Option<String>, DbError> {
     let table = session.dialect().table(&relation.name);
-    let explain =
-        format!("EXPLAIN (VERBOSE, FORMAT JSON) SELECT ({sql}\n) FROM ONLY {table} WHERE false");
+    // The expression is the operator's `where`, or an index's condition from the catalog.
+    let expression = Sql::verbatim(sql);
+    let explain = sql!(
+        "EXPLAIN (VERBOSE, FORMAT JSON) SELECT ({expression}\n) FROM ONLY {table} WHERE false",
+        expression,
+        table
+    );
     let plan = match session.row(&explain).await {
         Ok(plan) => plan,
         Err(error) if error.fault.is_outage() => return Err(error),

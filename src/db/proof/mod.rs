@@ -28,21 +28,21 @@ pub enum Dependence {
 }
 
 /// Why a proof stopped short.
-enum Failure {
+enum ProofError {
     Unproved(String),
     Database(DbError),
 }
 
-impl From<DbError> for Failure {
-    fn from(error: DbError) -> Failure {
-        Failure::Database(error)
+impl From<DbError> for ProofError {
+    fn from(error: DbError) -> ProofError {
+        ProofError::Database(error)
     }
 }
 
-impl Failure {
+impl ProofError {
     /// `part` is the SQL or the type that is in doubt, and `place` is where it was found.
-    fn at(place: &str, part: impl std::fmt::Display) -> Failure {
-        Failure::Unproved(format!(
+    fn at(place: &str, part: impl std::fmt::Display) -> ProofError {
+        ProofError::Unproved(format!(
             "{place} is not proved to depend on stored rows alone, because of {part}"
         ))
     }
@@ -58,7 +58,7 @@ pub async fn dependence(session: &mut Session, plan: &Plan) -> Result<Dependence
     };
     match proved {
         Ok(dependence) => Ok(dependence),
-        Err(Failure::Unproved(why)) => Ok(Dependence::Unproved(why)),
-        Err(Failure::Database(error)) => Err(error),
+        Err(ProofError::Unproved(why)) => Ok(Dependence::Unproved(why)),
+        Err(ProofError::Database(error)) => Err(error),
     }
 }

@@ -1,12 +1,12 @@
 //! What a row depends on in MySQL and MariaDB.
 
 use super::expression::{self, Mentions};
-use super::{Dependence, Failure, WHERE};
+use super::{Dependence, ProofError, WHERE};
 use crate::config::Engine;
 use crate::db::mysql::MySql;
-use crate::db::{Plan, Session};
+use crate::db::{Plan, Session, sql};
 
-pub async fn prove(session: &mut Session, plan: &Plan) -> Result<Dependence, Failure> {
+pub async fn prove(session: &mut Session, plan: &Plan) -> Result<Dependence, ProofError> {
     let mut pending: Vec<_> =
         plan.key.iter().chain(&plan.stored).map(|column| column.name.clone()).collect();
     let mut used = Vec::new();
@@ -18,10 +18,10 @@ pub async fn prove(session: &mut Session, plan: &Plan) -> Result<Dependence, Fai
     }
 
     // MariaDB lets a virtual column read the clock or the session. MySQL refuses to create one.
-    let computed = format!(
+    let computed = sql!(
         "SELECT column_name, generation_expression FROM information_schema.columns
-         WHERE {} AND extra LIKE '%VIRTUAL%' AND VERSION() LIKE '%MariaDB%'",
-        MySql.about(&plan.relation.name),
+         WHERE {about} AND extra LIKE '%VIRTUAL%' AND VERSION() LIKE '%MariaDB%'",
+        about = MySql.about(&plan.relation.name)
     );
     let mut computed = session.rows(&computed).await?;
     while let Some(name) = pending.pop() {
@@ -40,15 +40,16 @@ pub async fn prove(session: &mut Session, plan: &Plan) -> Result<Dependence, Fai
     Ok(if reads_settings { Dependence::RowsAndSettings } else { Dependence::Rows })
 }
 
-fn read(plan: &Plan, place: &str, sql: &str) -> Result<Mentions, Failure> {
-    expression::in_row(Engine::MySql, &plan.relation, sql).map_err(|part| Failure::at(place, part))
+fn read(plan: &Plan, place: &str, sql: &str) -> Result<Mentions, ProofError> {
+    expression::in_row(Engine::MySql, &plan.relation, sql)
+        .map_err(|part| ProofError::at(place, part))
 }
 
 /// With a space before its parenthesis, a name such as `trim` means the stored function.
 async fn rule_out_stored_functions(
     session: &mut Session,
     mentions: &Mentions,
-) -> Result<(), Failure> {
+) -> Result<(), ProofError> {
     if mentions.functions.is_empty() {
         return Ok(());
     }
@@ -57,7 +58,9 @@ async fn rule_out_stored_functions(
     let stored = session.rows(stored).await?;
     let is_stored = |name: &&String| stored.iter().any(|function| function.text(0) == *name);
     match mentions.functions.iter().find(is_stored) {
-        Some(name) => Err(Failure::at(WHERE, format!("`{name}`, which names a stored function"))),
+        Some(name) => {
+            Err(ProofError::at(WHERE, format!("`{name}`, which names a stored function")))
+        }
         None => Ok(()),
     }
 }

@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::expression::{self, Mentions};
-use super::{Dependence, Failure, WHERE};
+use super::{Dependence, ProofError, WHERE};
 use crate::config::Engine;
 use crate::db::postgres::Postgres;
-use crate::db::{DbError, Dialect, Plan, Session};
+use crate::db::{DbError, Dialect, Plan, Session, Sql, sql};
 
 /// Objects with a lower oid came with the server.
 const FIRST_USER_OID: u32 = 16384;
@@ -18,7 +18,7 @@ const FIRST_USER_OID: u32 = 16384;
 const CLOCK_TYPES: [&str; 5] = ["date", "time", "timetz", "timestamp", "timestamptz"];
 
 /// One of the types that a column's type or a cast's target is made of, itself included.
-struct Part {
+struct TypePart {
     /// The column's name, or the target as it was written.
     owner: String,
     oid: u32,
@@ -27,7 +27,7 @@ struct Part {
     prints_alone: bool,
 }
 
-impl Part {
+impl TypePart {
     fn is(&self, built_in: &str) -> bool {
         self.oid < FIRST_USER_OID && self.name == built_in
     }
@@ -41,27 +41,29 @@ impl Part {
     }
 }
 
-pub async fn prove(session: &mut Session, plan: &Plan) -> Result<Dependence, Failure> {
-    let columns = format!(
+pub async fn prove(session: &mut Session, plan: &Plan) -> Result<Dependence, ProofError> {
+    let columns = sql!(
         "SELECT attname::text COLLATE \"default\", atttypid FROM pg_attribute
-         WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped",
-        Postgres.oid(&plan.relation.name),
+         WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped",
+        oid = Postgres.oid(&plan.relation.name)
     );
     let parts = parts(session, &columns).await?;
-    let is_served =
-        |part: &&Part| plan.key.iter().chain(&plan.stored).any(|column| column.name == part.owner);
+    let is_served = |part: &&TypePart| {
+        plan.key.iter().chain(&plan.stored).any(|column| column.name == part.owner)
+    };
     let served: Vec<_> = parts.iter().filter(is_served).collect();
     if let Some(part) = served.iter().find(|part| !part.is_safe()) {
         let place = format!("the column {}", part.owner);
-        return Err(Failure::at(&place, format!("the type {}", part.name)));
+        return Err(ProofError::at(&place, format!("the type {}", part.name)));
     }
     // `to_json` calls a type's own cast to JSON.
-    let casts = user_casts(&format!(
-        "castsource = ANY ({}) AND castsource >= {FIRST_USER_OID} AND casttarget = 'json'::regtype",
-        oids(&served),
+    let casts = user_casts(&sql!(
+        "castsource = ANY ({served}) AND castsource >= {FIRST_USER_OID} AND casttarget = 'json'::regtype",
+        served = oids(&served),
+        FIRST_USER_OID
     ));
     if let Some(cast) = session.row(&casts).await?.get(0) {
-        return Err(Failure::at("a column", cast));
+        return Err(ProofError::at("a column", cast));
     }
 
     let dependence = match &plan.condition {
@@ -77,34 +79,34 @@ async fn prove_condition(
     session: &mut Session,
     plan: &Plan,
     condition: &str,
-    column_parts: &[Part],
-) -> Result<Dependence, Failure> {
+    column_parts: &[TypePart],
+) -> Result<Dependence, ProofError> {
     let mentions = expression::in_row(Engine::Postgres, &plan.relation, condition)
-        .map_err(|part| Failure::at(WHERE, part))?;
+        .map_err(|part| ProofError::at(WHERE, part))?;
     if condition.contains('\\') && !has_standard_strings(session).await? {
-        return Err(Failure::at(WHERE, "a backslash, with standard_conforming_strings off"));
+        return Err(ProofError::at(WHERE, "a backslash, with standard_conforming_strings off"));
     }
     if let Some(text) = mentions.untyped_strings.iter().find(|text| may_mean_the_present(text)) {
-        return Err(Failure::at(WHERE, format!("'{text}'")));
+        return Err(ProofError::at(WHERE, format!("'{text}'")));
     }
 
     let targets = texts(mentions.casts.iter().map(|cast| &cast.target));
-    let targets = format!("SELECT name, to_regtype(name)::oid FROM unnest({targets}) name");
+    let targets = sql!("SELECT name, to_regtype(name)::oid FROM unnest({targets}) name", targets);
     let cast_parts = parts(session, &targets).await?;
     for cast in &mentions.casts {
         let own: Vec<_> = cast_parts.iter().filter(|part| part.owner == cast.target).collect();
         if own.is_empty() || (cast.from_any_text && own.iter().any(|part| part.is_clock_type())) {
-            return Err(Failure::at(WHERE, format!("the cast to {}", cast.target)));
+            return Err(ProofError::at(WHERE, format!("the cast to {}", cast.target)));
         }
     }
     let named = column_parts.iter().filter(|part| mentions.columns.contains(&part.owner));
     let in_play: Vec<_> = named.chain(&cast_parts).collect();
     // A `timetz` that is given by its zone's name takes its offset from today's date.
     if let Some(part) = in_play.iter().find(|part| !part.is_safe() || part.is("timetz")) {
-        return Err(Failure::at(WHERE, format!("the type {}", part.name)));
+        return Err(ProofError::at(WHERE, format!("the type {}", part.name)));
     }
     if let Some(found) = session.row(&user_code(&mentions, &in_play)).await?.get(0) {
-        return Err(Failure::at(WHERE, found));
+        return Err(ProofError::at(WHERE, found));
     }
 
     let reads_date_style = in_play.iter().any(|part| part.is_clock_type())
@@ -133,9 +135,9 @@ fn may_be_local_date(text: &str) -> bool {
 }
 
 /// Takes apart the types that `roots` selects, as `(owner, type)`.
-async fn parts(session: &mut Session, roots: &str) -> Result<Vec<Part>, DbError> {
+async fn parts(session: &mut Session, roots: &Sql) -> Result<Vec<TypePart>, DbError> {
     // PostgreSQL 13 has no column `rngmultitypid`, so it is read by way of JSON.
-    let sql = format!(
+    let sql = sql!(
         "WITH RECURSIVE part (owner, type) AS (
              {roots}
              UNION
@@ -147,10 +149,11 @@ async fn parts(session: &mut Session, roots: &str) -> Result<Vec<Part>, DbError>
              ) nested (inside) WHERE inside <> 0)
          SELECT owner, t.oid, t.typname, t.typtype IN ('c', 'd', 'e', 'm', 'r')
                     OR p.oid = 'pg_catalog.array_out'::regproc OR p.provolatile = 'i'
-         FROM part JOIN pg_type t ON t.oid = part.type JOIN pg_proc p ON p.oid = t.typoutput"
+         FROM part JOIN pg_type t ON t.oid = part.type JOIN pg_proc p ON p.oid = t.typoutput",
+        roots
     );
     let rows = session.rows(&sql).await?;
-    let parts = rows.iter().map(|row| Part {
+    let parts = rows.iter().map(|row| TypePart {
         owner: row.text(0).into(),
         oid: row.number(1),
         name: row.text(2).into(),
@@ -161,34 +164,43 @@ async fn parts(session: &mut Session, roots: &str) -> Result<Vec<Part>, DbError>
 
 /// The condition that the function `p` is trusted. A user's own is not, even if it is declared
 /// immutable: nothing checks that claim, and no feed sees the function being replaced.
-fn trusted() -> String {
-    format!(
+fn trusted() -> Sql {
+    sql!(
         "(p.provolatile = 'i' AND (p.oid < {FIRST_USER_OID} OR EXISTS (SELECT FROM pg_depend
-             WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')))"
+             WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')))",
+        FIRST_USER_OID
     )
 }
 
-fn user_casts(condition: &str) -> String {
-    format!(
+fn user_casts(condition: &Sql) -> Sql {
+    sql!(
         "SELECT 'the user-defined cast ' || p.oid::regprocedure
          FROM pg_cast c JOIN pg_proc p ON p.oid = c.castfunc
-         WHERE c.oid >= {FIRST_USER_OID} AND NOT {} AND {condition}",
-        trusted(),
+         WHERE c.oid >= {FIRST_USER_OID} AND NOT {trusted} AND {condition}",
+        FIRST_USER_OID,
+        trusted = trusted(),
+        condition
     )
 }
 
 /// A query for the untrusted functions, operators and casts that the condition could resolve to.
-fn user_code(mentions: &Mentions, parts: &[&Part]) -> String {
+fn user_code(mentions: &Mentions, parts: &[&TypePart]) -> Sql {
     let types = oids(parts);
-    let in_play =
-        |column: &str| format!("({column} < {FIRST_USER_OID} OR {column} = ANY ({types}))");
-    let casts = user_casts(&format!(
-        "{} AND (castcontext = 'i' OR ({} AND {}))",
-        in_play("castsource"),
-        !mentions.casts.is_empty(),
-        in_play("casttarget"),
+    let in_play = |column: &'static str| {
+        sql!(
+            "({column} < {FIRST_USER_OID} OR {column} = ANY ({types}))",
+            column,
+            FIRST_USER_OID,
+            types
+        )
+    };
+    let casts = user_casts(&sql!(
+        "{source} AND (castcontext = 'i' OR ({has_casts} AND {target}))",
+        source = in_play("castsource"),
+        has_casts = !mentions.casts.is_empty(),
+        target = in_play("casttarget")
     ));
-    format!(
+    sql!(
         "SELECT 'the user-defined function ' || p.oid::regprocedure FROM pg_proc p
          WHERE p.proname = ANY ({functions}::name[]) AND p.oid >= {FIRST_USER_OID} AND NOT {trusted}
            AND pg_function_is_visible(p.oid)
@@ -199,19 +211,21 @@ fn user_code(mentions: &Mentions, parts: &[&Part]) -> String {
            AND pg_operator_is_visible(o.oid) AND ({left} OR {right})
          UNION ALL {casts}",
         functions = texts(mentions.functions.iter()),
-        operators = texts(mentions.operators.iter()),
+        FIRST_USER_OID,
         trusted = trusted(),
+        operators = texts(mentions.operators.iter()),
         left = in_play("oprleft"),
         right = in_play("oprright"),
+        casts
     )
 }
 
-fn oids(parts: &[&Part]) -> String {
-    let oids: Vec<_> = parts.iter().map(|part| part.oid.to_string()).collect();
-    format!("'{{{}}}'::oid[]", oids.join(","))
+fn oids(parts: &[&TypePart]) -> Sql {
+    let oids = Sql::join(parts.iter().map(|part| part.oid), ",");
+    sql!("'{{{oids}}}'::oid[]", oids)
 }
 
-fn texts<'a>(items: impl Iterator<Item = &'a String>) -> String {
-    let items: Vec<_> = items.map(|item| Postgres.text(item)).collect();
-    format!("ARRAY[{}]::text[]", items.join(","))
+fn texts<'a>(items: impl Iterator<Item = &'a String>) -> Sql {
+    let items = Sql::join(items.map(|item| Postgres.text(item)), ",");
+    sql!("ARRAY[{items}]::text[]", items)
 }

@@ -4,19 +4,19 @@
 //! need no proof, because SQLite itself refuses to let one read the clock or another table.
 
 use super::syntax::{self, Piece};
-use super::{Dependence, Failure, WHERE, expression};
+use super::{Dependence, ProofError, WHERE, expression};
 use crate::config::Engine;
 use crate::db::sqlite::Sqlite;
-use crate::db::{Dialect, Plan, Session};
+use crate::db::{Dialect, Plan, Session, sql};
 
 /// The virtual tables that keep their rows in the database's own file.
 const STORED_MODULES: [&str; 5] = ["fts3", "fts4", "fts5", "rtree", "rtree_i32"];
 const PURE_TABLE_FUNCTIONS: [&str; 4] = ["json_each", "json_tree", "jsonb_each", "jsonb_tree"];
 
-pub async fn prove(session: &mut Session, plan: &Plan) -> Result<Dependence, Failure> {
+pub async fn prove(session: &mut Session, plan: &Plan) -> Result<Dependence, ProofError> {
     if let Some(condition) = &plan.condition {
         expression::in_row(Engine::Sqlite, &plan.relation, condition)
-            .map_err(|part| Failure::at(WHERE, part))?;
+            .map_err(|part| ProofError::at(WHERE, part))?;
     }
     if plan.relation.is_view {
         prove_sources(session, &plan.relation.name.table).await?;
@@ -25,7 +25,7 @@ pub async fn prove(session: &mut Session, plan: &Plan) -> Result<Dependence, Fai
 }
 
 /// Any commit drops a view's entries, so it may read whatever only a commit can change.
-async fn prove_sources(session: &mut Session, name: &str) -> Result<(), Failure> {
+async fn prove_sources(session: &mut Session, name: &str) -> Result<(), ProofError> {
     let mut pending = vec![name.to_owned()];
     let mut seen = Vec::new();
     let mut local_names: Vec<String> = PURE_TABLE_FUNCTIONS.map(String::from).into();
@@ -33,23 +33,25 @@ async fn prove_sources(session: &mut Session, name: &str) -> Result<(), Failure>
         if seen.contains(&name) {
             continue;
         }
-        let lookup = format!(
+        let lookup = sql!(
             "SELECT l.type, m.sql FROM pragma_table_list l JOIN sqlite_master m ON m.name = l.name
-             WHERE l.schema = 'main' AND m.type IN ('table', 'view') AND l.name = {} COLLATE NOCASE",
-            Sqlite.text(&name),
+             WHERE l.schema = 'main' AND m.type IN ('table', 'view') AND l.name = {name} COLLATE NOCASE",
+            name = Sqlite.text(&name),
         );
         let found = session.row(&lookup).await?;
         match found.text(0) {
             "table" | "shadow" => {}
             "view" => {
                 let mentions = expression::in_view(found.text(1))
-                    .map_err(|part| Failure::at(&format!("the view {name}"), part))?;
+                    .map_err(|part| ProofError::at(&format!("the view {name}"), part))?;
                 pending.extend(mentions.relations);
                 local_names.extend(mentions.local_relations);
             }
             "virtual" => pending.extend(virtual_table_source(&name, found.text(1))?),
             _ if local_names.iter().any(|local| local.eq_ignore_ascii_case(&name)) => {}
-            _ => return Err(Failure::at("it", format!("`{name}`, which is not a stored table"))),
+            _ => {
+                return Err(ProofError::at("it", format!("`{name}`, which is not a stored table")));
+            }
         }
         seen.push(name);
     }
@@ -57,13 +59,13 @@ async fn prove_sources(session: &mut Session, name: &str) -> Result<(), Failure>
 }
 
 /// The table or view that a full-text table takes its content from, if it has one.
-fn virtual_table_source(name: &str, sql: &str) -> Result<Option<String>, Failure> {
+fn virtual_table_source(name: &str, sql: &str) -> Result<Option<String>, ProofError> {
     let pieces = syntax::sqlite_pieces(sql).unwrap_or_default();
     let module = pieces.iter().skip_while(|piece| !piece.is("using")).nth(1);
     let module = module.map_or("", |module| &module.text);
     if !STORED_MODULES.contains(&module) {
         let place = format!("the virtual table {name}");
-        return Err(Failure::at(&place, format!("its module `{module}`")));
+        return Err(ProofError::at(&place, format!("its module `{module}`")));
     }
     // FTS5 takes any prefix of an option's name for the option.
     let is_content =

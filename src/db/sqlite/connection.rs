@@ -16,6 +16,7 @@ use rusqlite::{Batch, ErrorCode, OpenFlags};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+use crate::db::session::Access;
 use crate::db::{Cell, DbError, Fault};
 
 const CHUNK_CELLS: usize = 8192;
@@ -53,13 +54,13 @@ impl Connection {
     pub async fn open(
         path: PathBuf,
         timeout: Duration,
-        write: bool,
+        access: Access,
     ) -> Result<Connection, DbError> {
         let file = file_identity(&path);
         if file.is_none() {
             return Err(DbError::new(Fault::Login, format!("there is no file {}", path.display())));
         }
-        let access = if write {
+        let access = if access == Access::Write {
             OpenFlags::SQLITE_OPEN_READ_WRITE
         } else {
             OpenFlags::SQLITE_OPEN_READ_ONLY
@@ -89,7 +90,8 @@ impl Connection {
         if file_identity(&self.path) != self.file {
             return Err(DbError::new(Fault::Unreachable, "the database file was replaced"));
         }
-        let (link, deadline) = (self.link.clone(), Instant::now() + self.timeout);
+        let link = self.link.clone();
+        let deadline = Instant::now() + self.timeout;
         let (sender, mut chunks) = mpsc::channel(1);
         spawn_blocking(move || {
             let last = execute(&mut link.lock(), &sql, deadline, longest_value, |chunk| {
@@ -122,7 +124,9 @@ fn execute(
     let longest_value = longest_value.and_then(|bytes| i32::try_from(bytes).ok());
     link.set_limit(Limit::SQLITE_LIMIT_LENGTH, longest_value.unwrap_or(i32::MAX))?;
     link.progress_handler(10_000, Some(move || Instant::now() >= deadline))?;
-    let (mut statements, mut chunk, mut ended) = (Batch::new(link, sql), Chunk::default(), 0);
+    let mut statements = Batch::new(link, sql);
+    let mut chunk = Chunk::default();
+    let mut ended = 0;
     while let Some(mut statement) = statements.next()? {
         let mut rows = statement.raw_query();
         while let Some(row) = rows.next()? {

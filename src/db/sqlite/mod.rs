@@ -7,7 +7,8 @@ use async_trait::async_trait;
 pub(super) use self::connection::{Connection, SqliteRow, file_identity};
 use super::proof::syntax::PartialIndex;
 use super::{
-    Column, DbError, Dialect, Name, Relation, Session, Source, TextRow, UniqueKey, ValueKind,
+    Column, DbError, Dialect, Name, Relation, Session, SourceName, Sql, TextRow, UniqueKey,
+    ValueKind, sql,
 };
 use crate::model::key::{Comparison, KeyKind};
 
@@ -21,12 +22,12 @@ impl Sqlite {
         session: &mut Session,
         name: &Name,
     ) -> Result<Vec<TextRow>, DbError> {
-        let sql = format!(
+        let sql = sql!(
             "SELECT i.name, c.name, i.origin = 'pk', i.partial, c.coll, m.sql
-             FROM pragma_index_list({}) i JOIN pragma_index_xinfo(i.name) c
+             FROM pragma_index_list({table}) i JOIN pragma_index_xinfo(i.name) c
              LEFT JOIN sqlite_master m ON m.type = 'index' AND m.name = i.name
              WHERE i.\"unique\" AND c.key ORDER BY i.origin <> 'pk', i.name, c.seqno",
-            self.text(&name.table),
+            table = self.text(&name.table)
         );
         session.rows(&sql).await
     }
@@ -52,12 +53,18 @@ impl Sqlite {
     }
 
     fn column(&self, row: &TextRow, collation: Option<&str>) -> Column {
-        let (name, declared) = (row.text(0), row.text(2).to_ascii_uppercase());
-        let (quoted, asked) = (self.identifier(name), Column::ASKED);
+        let name = row.text(0);
+        let declared = row.text(2).to_ascii_uppercase();
+        let quoted = self.identifier(name);
+        let asked = Column::ASKED;
         let mut column = Column::plain(name, &quoted, row.number(1), row.text(2).into());
         if let Some(collation) = collation {
-            column.order = format!("{quoted} COLLATE {}", self.identifier(collation));
-            column.lookup = format!("{} = {asked}", column.order);
+            column.order = sql!(
+                "{quoted} COLLATE {collation}",
+                quoted,
+                collation = self.identifier(collation)
+            );
+            column.lookup = sql!("{collated} = {asked}", collated = column.order, asked);
         }
         let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
         let comparison = match collation.map(str::to_ascii_uppercase).as_deref() {
@@ -78,11 +85,18 @@ impl Sqlite {
         });
         if !has(&["INT", "CHAR", "CLOB", "TEXT", "BLOB"]) {
             // Such a column, a UUID say, holds anything, and '7', 7 and x'07' may be three keys.
-            let number = format!("CAST({asked} AS NUMERIC)");
-            let if_number = format!("CASE WHEN CAST({number} AS TEXT) = {asked} THEN {number} END");
+            let number = sql!("CAST({asked} AS NUMERIC)", asked);
+            let if_number =
+                sql!("CASE WHEN CAST({number} AS TEXT) = {asked} THEN {number} END", number, asked);
             let if_blob =
-                format!("CASE WHEN {asked} GLOB '\\x*' THEN unhex(substr({asked}, 3)) END");
-            column.lookup = format!("{} IN ({asked}, {if_number}, {if_blob})", column.order);
+                sql!("CASE WHEN {asked} GLOB '\\x*' THEN unhex(substr({asked}, 3)) END", asked);
+            column.lookup = sql!(
+                "{collated} IN ({asked}, {if_number}, {if_blob})",
+                collated = column.order,
+                asked,
+                if_number,
+                if_blob
+            );
         }
         column.value = ValueKind::Number { big: has(&["INT", "NUMERIC", "DECIMAL"]) };
         column
@@ -92,29 +106,34 @@ impl Sqlite {
 #[async_trait]
 impl Dialect for Sqlite {
     /// A double-quoted name that matches no column would be read as a string.
-    fn identifier(&self, name: &str) -> String {
-        format!("`{}`", name.replace('`', "``"))
+    fn identifier(&self, name: &str) -> Sql {
+        Sql::escaped(format!("`{}`", name.replace('`', "``")))
     }
 
-    fn text(&self, text: &str) -> String {
-        format!("'{}'", text.replace('\'', "''"))
+    fn text(&self, text: &str) -> Sql {
+        Sql::escaped(format!("'{}'", text.replace('\'', "''")))
     }
 
-    fn join_asked(&self, columns: &[String], rows: &[Vec<String>]) -> String {
-        let (columns, values) = (columns.join(", "), super::values(rows));
-        format!("(WITH asked ({columns}) AS ({values}) SELECT * FROM asked) CROSS JOIN")
+    fn join_asked(&self, columns: &[Sql], rows: &[Vec<Sql>]) -> Sql {
+        let columns = Sql::join(columns, ", ");
+        let values = super::values(rows);
+        sql!(
+            "(WITH asked ({columns}) AS ({values}) SELECT * FROM asked) CROSS JOIN",
+            columns,
+            values
+        )
     }
 
     async fn candidates(
         &self,
         session: &mut Session,
-        source: &Source,
+        source: &SourceName,
     ) -> Result<Vec<Name>, DbError> {
-        let sql = format!(
+        let sql = sql!(
             "SELECT 'main', name FROM sqlite_master
-             WHERE type IN ('table', 'view') AND name = {} COLLATE NOCASE AND 'main' = lower({})",
-            self.text(&source.table),
-            self.text(source.schema.as_deref().unwrap_or("main")),
+             WHERE type IN ('table', 'view') AND name = {table} COLLATE NOCASE AND 'main' = lower({schema})",
+            table = self.text(&source.table),
+            schema = self.text(source.schema.as_deref().unwrap_or("main")),
         );
         Ok(session.rows(&sql).await?.iter().map(Name::from).collect())
     }
@@ -126,11 +145,14 @@ impl Dialect for Sqlite {
 
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {
         let table = self.text(&name.table);
-        let columns = format!(
-            "SELECT name, cid, type, pk FROM pragma_table_xinfo({table}) WHERE hidden <> 1"
+        let columns = sql!(
+            "SELECT name, cid, type, pk FROM pragma_table_xinfo({table}) WHERE hidden <> 1",
+            table
         );
-        let kind =
-            format!("SELECT type <> 'table' FROM pragma_table_list({table}) WHERE schema = 'main'");
+        let kind = sql!(
+            "SELECT type <> 'table' FROM pragma_table_list({table}) WHERE schema = 'main'",
+            table
+        );
         let columns = session.rows(&columns).await?;
         let indexes = self.unique_indexes(session, name).await?;
         let mut unique = UniqueKey::group(&indexes, |key, parts| self.index(key, parts, &columns));
@@ -158,7 +180,7 @@ impl Dialect for Sqlite {
     }
 
     /// SQLite keeps no statistics unless asked to, and counts a table by its pages, not its rows.
-    fn estimate(&self, name: &Name) -> String {
-        format!("SELECT count(*) FROM {}", self.table(name))
+    fn estimate(&self, name: &Name) -> Sql {
+        sql!("SELECT count(*) FROM {table}", table = self.table(name))
     }
 }

@@ -19,15 +19,15 @@ const MARIADB_BOOKKEEPING: std::ops::RangeInclusive<u8> = 160..=164;
 const MARIADB_COMPRESSED_ROWS: std::ops::RangeInclusive<u8> = 166..=171;
 const MYSQL_HEARTBEAT_AND_TAGGED_GTID: std::ops::RangeInclusive<u8> = 41..=42;
 
-pub(super) struct Reader<'a> {
+pub(super) struct EventReader<'a> {
     plans: &'a [Arc<Plan>],
     sink: Sink<'a>,
     pub redefined: Vec<bool>,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(plans: &'a [Arc<Plan>], sink: Sink<'a>) -> Reader<'a> {
-        Reader { plans, sink, redefined: vec![false; plans.len()] }
+impl<'a> EventReader<'a> {
+    pub fn new(plans: &'a [Arc<Plan>], sink: Sink<'a>) -> EventReader<'a> {
+        EventReader { plans, sink, redefined: vec![false; plans.len()] }
     }
 
     /// True if the event ends a transaction.

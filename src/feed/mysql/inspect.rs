@@ -1,12 +1,14 @@
-//! Whether the binlog tells the whole story of a table.
+//! Whether every change to a table reaches the binlog.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Server;
+use super::BinlogServer;
 use crate::db::mysql::MySql;
-use crate::db::{Cascade, Cell, Coverage, DbError, Fault, Following, Name, Session, TextRow};
+use crate::db::{
+    Cascade, Cell, Coverage, DbError, Fault, Following, Name, Session, Sql, TextRow, sql,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Replication {
@@ -16,7 +18,7 @@ pub(super) enum Replication {
 }
 
 pub(super) async fn replication(
-    server: &Server,
+    server: &BinlogServer,
     session: &mut Session,
 ) -> Result<Replication, DbError> {
     // MariaDB's form has two more columns in front of the threads' states.
@@ -50,18 +52,18 @@ pub(super) async fn replication(
     }
 }
 
-fn replica_status(server: &Server) -> String {
+fn replica_status(server: &BinlogServer) -> Sql {
     let subject = match (server.is_mariadb, server.says_binary_log) {
         (true, _) => "ALL SLAVES",
         (false, true) => "REPLICA",
         (false, false) => "SLAVE",
     };
-    format!("SHOW /* seawall:feed */ {subject} STATUS")
+    sql!("SHOW /* seawall:feed */ {subject} STATUS", subject)
 }
 
 /// For a table that its filters leave out, a replica has as good as stopped replaying.
 async fn may_skip_changes(
-    server: &Server,
+    server: &BinlogServer,
     session: &mut Session,
     name: &Name,
 ) -> Result<bool, DbError> {
@@ -101,7 +103,7 @@ fn is_like(text: &str, pattern: &str) -> bool {
 }
 
 pub(super) async fn following(
-    server: &Server,
+    server: &BinlogServer,
     session: &mut Session,
     name: &Name,
 ) -> Result<Following, DbError> {
@@ -114,9 +116,9 @@ pub(super) async fn following(
     };
     let none = |why: &str| Ok(following.clone().limited(Coverage::None, why));
 
-    let table = format!(
-        "SELECT @@log_bin, @@global.binlog_format, @@log_slave_updates, engine FROM information_schema.tables WHERE {}",
-        MySql.about(name),
+    let table = sql!(
+        "SELECT @@log_bin, @@global.binlog_format, @@log_slave_updates, engine FROM information_schema.tables WHERE {about}",
+        about = MySql.about(name)
     );
     let table = session.row(&table).await?;
     if table.text(3) == "ROCKSDB" {
@@ -168,10 +170,10 @@ pub(super) async fn following(
         return none("this replica's replicate_* filters may skip changes to it");
     }
 
-    let columns = format!(
-        "SELECT column_name FROM information_schema.columns WHERE {} AND data_type NOT IN ('enum', 'set', 'inet4', 'inet6')
+    let columns = sql!(
+        "SELECT column_name FROM information_schema.columns WHERE {about} AND data_type NOT IN ('enum', 'set', 'inet4', 'inet6')
          AND COALESCE(character_set_name, '') NOT IN ('ucs2', 'utf16', 'utf16le', 'utf32', 'swe7') AND extra NOT LIKE '%VIRTUAL%'",
-        MySql.about(name),
+        about = MySql.about(name),
     );
     let logged = session.rows(&columns).await?.iter().map(|column| column.text(0).into()).collect();
     let following = Following { logged, cascades, ..following };
@@ -185,7 +187,8 @@ pub(super) async fn following(
 
 /// Every table from which a chain of cascading foreign keys leads to this one.
 async fn cascades(session: &mut Session, name: &Name) -> Result<Vec<Cascade>, DbError> {
-    let (mut found, mut children) = (Vec::new(), vec![name.clone()]);
+    let mut found = Vec::new();
+    let mut children = vec![name.clone()];
     let mut next = 0;
     while let Some(child) = children.get(next).cloned() {
         next += 1;

@@ -11,28 +11,28 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 
 use self::inspect::Replication;
-use self::stream::{Place, Stream};
+use self::stream::{BinlogPlace, Continuity, EventStream};
 use super::{Feed, Polled, Sink};
 use crate::cache::Position;
 use crate::config::DatabaseUrl;
 use crate::db::identity::{MYSQL_RUN, MYSQL_SERVER};
-use crate::db::{DbError, Following, Name, Plan, Session, TextRow};
+use crate::db::{DbError, Following, Name, Plan, Session, TextRow, sql};
 
 const REPLICATION_CHECK: Duration = Duration::from_millis(500);
 
 pub(super) struct Binlog {
     url: DatabaseUrl,
-    server: Option<Server>,
-    stream: Option<Stream>,
+    server: Option<BinlogServer>,
+    stream: Option<EventStream>,
     replication: Option<(Instant, Replication)>,
 }
 
 #[derive(Clone)]
-struct Server {
+struct BinlogServer {
     identity: String,
     run: String,
     is_mariadb: bool,
-    /// MySQL renamed some statements.
+    /// From 8.2, MySQL says `BINARY LOG` and `REPLICA` in place of `MASTER` and `SLAVE`.
     says_binary_log: bool,
     uses_tls: bool,
 }
@@ -42,17 +42,21 @@ impl Binlog {
         Binlog { url, server: None, stream: None, replication: None }
     }
 
-    async fn server(&mut self, session: &mut Session) -> Result<Server, DbError> {
+    async fn server(&mut self, session: &mut Session) -> Result<BinlogServer, DbError> {
         if let Some(server) = &self.server {
             return Ok(server.clone());
         }
-        let about = format!("SELECT VERSION(), CONCAT_WS(' ', {MYSQL_SERVER}), {MYSQL_RUN}");
+        let about = sql!(
+            "SELECT VERSION(), CONCAT_WS(' ', {MYSQL_SERVER}), {MYSQL_RUN}",
+            MYSQL_SERVER,
+            MYSQL_RUN
+        );
         let about = session.row(&about).await?;
         let version: Vec<u32> =
             about.text(0).split('.').map_while(|part| part.parse().ok()).collect();
         let is_mariadb = about.text(0).contains("MariaDB");
         let cipher = session.row("SHOW SESSION STATUS LIKE 'Ssl_cipher'").await?;
-        let server = Server {
+        let server = BinlogServer {
             identity: about.text(1).into(),
             run: about.text(2).into(),
             is_mariadb,
@@ -61,13 +65,30 @@ impl Binlog {
         };
         Ok(self.server.insert(server).clone())
     }
+
+    /// The state of replication, which is asked for at most once in `REPLICATION_CHECK`.
+    async fn replication(
+        &mut self,
+        server: &BinlogServer,
+        session: &mut Session,
+    ) -> Result<Replication, DbError> {
+        if let Some((checked_at, replication)) = self.replication
+            && checked_at.elapsed() < REPLICATION_CHECK
+        {
+            return Ok(replication);
+        }
+        let checked_at = Instant::now();
+        let replication = inspect::replication(server, session).await?;
+        self.replication = Some((checked_at, replication));
+        Ok(replication)
+    }
 }
 
-impl Server {
+impl BinlogServer {
     /// The binlog's file and end, and the databases that it keeps and leaves out.
     async fn status(&self, session: &mut Session) -> Result<TextRow, DbError> {
         let log = if self.says_binary_log { "BINARY LOG" } else { "MASTER" };
-        session.row(&format!("SHOW /* seawall:feed */ {log} STATUS")).await
+        session.row(sql!("SHOW /* seawall:feed */ {log} STATUS", log)).await
     }
 }
 
@@ -85,29 +106,24 @@ impl Feed for Binlog {
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
         let server = self.server(session).await?;
-        let replication = match self.replication.filter(|(at, _)| at.elapsed() < REPLICATION_CHECK)
-        {
-            Some((_, replication)) => replication,
-            None => {
-                self.replication
-                    .insert((Instant::now(), inspect::replication(&server, session).await?))
-                    .1
-            }
-        };
-        let end = Place::from_status(&server.status(session).await?)?;
-        let mut reader = events::Reader::new(plans, sink);
+        let replication = self.replication(&server, session).await?;
+        let end = BinlogPlace::from_status(&server.status(session).await?)?;
+        let mut reader = events::EventReader::new(plans, sink);
 
         let mut stream = self.stream.take().filter(|stream| Some(&stream.position()) == from);
-        if let (None, Some(from)) = (&stream, from) {
-            stream = Stream::resume(&self.url, &server, from, &end).await?;
+        if stream.is_none()
+            && let Some(from) = from
+        {
+            stream = EventStream::resume(&self.url, &server, from, &end).await?;
         }
-        let continuous = match &mut stream {
+        let continuity = match &mut stream {
             Some(stream) => stream.read_to(&end, &mut reader).await?,
-            None => false,
+            None => Continuity::Gap,
         };
+        let continuous = continuity == Continuity::Unbroken;
         let stream = match stream.filter(|_| continuous) {
             Some(stream) => stream,
-            None => Stream::open(&self.url, &server, end).await?,
+            None => EventStream::open(&self.url, &server, end).await?,
         };
 
         let is_replica = replication != Replication::None;
@@ -116,9 +132,11 @@ impl Feed for Binlog {
                 || plan.shape.replica != is_replica
                 || (!continuous && from.is_some())
         };
+        let position = stream.position();
+        self.stream = Some(stream);
         Ok(Polled {
             redefined: plans.iter().enumerate().filter(redefined).map(|(index, _)| index).collect(),
-            position: Some(self.stream.insert(stream).position()),
+            position: Some(position),
             gap: !continuous,
             stalled: replication == Replication::Stalled,
         })

@@ -10,12 +10,12 @@ use mysql_async::{BinlogStream, BinlogStreamRequest};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use super::Server;
-use super::events::Reader;
+use super::BinlogServer;
+use super::events::EventReader;
 use crate::cache::{Mark, Position};
 use crate::config::DatabaseUrl;
 use crate::db::identity::MYSQL_RUN;
-use crate::db::{DbError, Fault, TextRow, connect};
+use crate::db::{DbError, Fault, TextRow, connect, sql};
 
 /// The longest wait for an event that is known to exist.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const LOST_POSITION: u16 = 1236;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct BinlogPlace {
     file: String,
     offset: u64,
     /// The run of the server that it was read on. The first release didn't save it.
@@ -31,10 +31,10 @@ pub(super) struct Place {
     run: Option<String>,
 }
 
-impl Place {
-    pub fn from_status(status: &TextRow) -> Result<Place, DbError> {
+impl BinlogPlace {
+    pub fn from_status(status: &TextRow) -> Result<BinlogPlace, DbError> {
         let file = status.get(0).ok_or_else(|| DbError::new(Fault::Schema, "the binlog is off"))?;
-        Ok(Place { file: file.into(), offset: status.number(1), run: None })
+        Ok(BinlogPlace { file: file.into(), offset: status.number(1), run: None })
     }
 
     /// File names end in a number that outgrows its padding.
@@ -43,13 +43,21 @@ impl Place {
     }
 }
 
-pub(super) struct Stream {
+pub(super) struct EventStream {
     events: BinlogStream,
-    place: Place,
+    place: BinlogPlace,
     server: String,
     run: String,
     /// When the file was begun. A restored server makes files of the same names again.
     file_began: u32,
+}
+
+/// Whether a stream was read with nothing missed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Continuity {
+    Unbroken,
+    /// Some events may have been missed, so the stream must be opened afresh.
+    Gap,
 }
 
 enum Broken {
@@ -81,38 +89,48 @@ fn unless_lost<T>(result: Result<T, Broken>) -> Result<Option<T>, DbError> {
     }
 }
 
-impl Stream {
-    pub async fn open(url: &DatabaseUrl, server: &Server, at: Place) -> Result<Stream, DbError> {
+impl EventStream {
+    pub async fn open(
+        url: &DatabaseUrl,
+        server: &BinlogServer,
+        at: BinlogPlace,
+    ) -> Result<EventStream, DbError> {
         let gone =
             || DbError::new(Fault::Unreachable, "the binlog was reset while it was being opened");
-        let at = Place { run: Some(server.run.clone()), ..at };
-        unless_lost(Stream::connect(url, server, at).await)?.ok_or_else(gone)
+        let at = BinlogPlace { run: Some(server.run.clone()), ..at };
+        unless_lost(EventStream::connect(url, server, at).await)?.ok_or_else(gone)
     }
 
     /// `None` if the log that `from` belongs to is not this server's, or is gone.
     pub async fn resume(
         url: &DatabaseUrl,
-        server: &Server,
+        server: &BinlogServer,
         from: &Position,
-        end: &Place,
-    ) -> Result<Option<Stream>, DbError> {
-        let place = serde_json::from_str::<Place>(&from.cursor).ok();
+        end: &BinlogPlace,
+    ) -> Result<Option<EventStream>, DbError> {
+        let place = serde_json::from_str::<BinlogPlace>(&from.cursor).ok();
         let Some(place) = place.filter(|place| place.order() <= end.order()) else {
             return Ok(None);
         };
-        Ok(unless_lost(Stream::connect(url, server, place).await)?
+        Ok(unless_lost(EventStream::connect(url, server, place).await)?
             .filter(|stream| stream.position().mark == from.mark))
     }
 
-    async fn connect(url: &DatabaseUrl, server: &Server, place: Place) -> Result<Stream, Broken> {
+    async fn connect(
+        url: &DatabaseUrl,
+        server: &BinlogServer,
+        place: BinlogPlace,
+    ) -> Result<EventStream, Broken> {
         let request = async {
             // The server drops a replica when another gives the same id.
             let request = BinlogStreamRequest::new(fastrand::u32(1 << 30..));
             let request = request.with_filename(place.file.as_bytes()).with_pos(place.offset);
             let mut connection =
                 connect::binlog(url, server.uses_tls).await.map_err(Broken::Other)?;
-            // This is a connection of its own, and the address may have moved since the other's.
-            let run: Option<String> = connection.query_first(format!("SELECT {MYSQL_RUN}")).await?;
+            // The address may have moved to another server after the session connected and
+            // before this connection did. The place would then be read in the wrong binlog.
+            let which_run = sql!("SELECT {MYSQL_RUN}", MYSQL_RUN);
+            let run: Option<String> = connection.query_first(which_run.as_str()).await?;
             if run.as_ref() != Some(&server.run) {
                 return Err(Broken::Other(DbError::moved()));
             }
@@ -121,7 +139,7 @@ impl Stream {
         let events = tokio::time::timeout(PATIENCE, request)
             .await
             .map_err(|_| Broken::Other(DbError::no_answer()))??;
-        let mut stream = Stream {
+        let mut stream = EventStream {
             events,
             place,
             server: server.identity.clone(),
@@ -132,7 +150,7 @@ impl Stream {
         loop {
             let header = stream.next().await?.header();
             if header.event_type() == Ok(EventType::FORMAT_DESCRIPTION_EVENT) {
-                return Ok(Stream { file_began: header.timestamp(), ..stream });
+                return Ok(EventStream { file_began: header.timestamp(), ..stream });
             }
         }
     }
@@ -144,15 +162,24 @@ impl Stream {
         Position { mark, cursor: serde_json::to_string(&self.place).unwrap_or_default() }
     }
 
-    /// False if there is a gap. `end` lies between transactions, so this stops between them too.
-    pub async fn read_to(&mut self, end: &Place, reader: &mut Reader<'_>) -> Result<bool, DbError> {
+    /// `end` lies between transactions, so this stops between them too.
+    pub async fn read_to(
+        &mut self,
+        end: &BinlogPlace,
+        reader: &mut EventReader<'_>,
+    ) -> Result<Continuity, DbError> {
         if self.place.order() > end.order() {
-            return Ok(false);
+            return Ok(Continuity::Gap);
         }
-        Ok(unless_lost(self.read_events(end, reader).await)?.is_some())
+        let read = unless_lost(self.read_events(end, reader).await)?;
+        Ok(if read.is_some() { Continuity::Unbroken } else { Continuity::Gap })
     }
 
-    async fn read_events(&mut self, end: &Place, reader: &mut Reader<'_>) -> Result<(), Broken> {
+    async fn read_events(
+        &mut self,
+        end: &BinlogPlace,
+        reader: &mut EventReader<'_>,
+    ) -> Result<(), Broken> {
         // A compressed transaction gives its end before its contents.
         let mut unpacking = false;
         let mut file_was_closed = false;
@@ -182,7 +209,10 @@ impl Stream {
                 Ok(EventType::HEARTBEAT_EVENT) => continue,
                 Ok(EventType::FORMAT_DESCRIPTION_EVENT) => self.file_began = header.timestamp(),
                 Ok(EventType::TRANSACTION_PAYLOAD_EVENT) => unpacking = true,
-                _ => unpacking &= !reader.read(&event, &self.events),
+                _ => {
+                    let ends_transaction = reader.read(&event, &self.events);
+                    unpacking &= !ends_transaction;
+                }
             }
             // The field has 32 bits, and one transaction can carry a file past 4 GiB.
             if header.log_pos() != 0 {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::db::identity::PostgresRun;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Cursor {
+pub(super) struct LogCursor {
     /// The first release saved neither this nor `lsn`.
     pub run: Option<PostgresRun>,
     /// The end of the write-ahead log, just after the poll.
@@ -19,7 +19,7 @@ pub(super) struct Cursor {
     pub log: Map<String, Value>,
 }
 
-impl Cursor {
+impl LogCursor {
     /// Whether the server is known to hold every commit that it held when this was read.
     pub fn holds_on(&self, now: &PostgresRun) -> bool {
         let Some(then) = &self.run else {
@@ -50,7 +50,8 @@ mod tests {
 
     #[test]
     fn only_the_same_run_or_a_clean_restart_holds() {
-        let cursor = Cursor { run: Some(run("10", "5", "1", 0)), lsn: Some(100), log: Map::new() };
+        let cursor =
+            LogCursor { run: Some(run("10", "5", "1", 0)), lsn: Some(100), log: Map::new() };
         assert!(cursor.holds_on(&run("10", "5", "1", 0)));
         assert!(cursor.holds_on(&run("20", "5", "1", 100)));
         assert!(!cursor.holds_on(&run("20", "5", "1", 99)), "restored from a copy");
@@ -60,7 +61,7 @@ mod tests {
 
     #[test]
     fn a_cursor_of_the_first_release_holds_on_the_run_that_wrote_it() {
-        let cursor: Cursor = serde_json::from_str(r#"{"boot": "10.5", "next": 7}"#).unwrap();
+        let cursor: LogCursor = serde_json::from_str(r#"{"boot": "10.5", "next": 7}"#).unwrap();
         assert!(cursor.holds_on(&run("10.5", "9.5", "1", 0)));
         assert!(!cursor.holds_on(&run("10.5", "15", "1", 0)));
         assert!(!cursor.holds_on(&run("20", "9.5", "1", 0)));

@@ -7,14 +7,14 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::schema::{Column, Table, Unfollowable};
+use super::schema::{ColumnSchema, TableSchema, Unfollowable};
 use crate::db::proof::syntax::{PartialIndex, sqlite_pieces};
 use crate::db::sqlite::Sqlite;
-use crate::db::{Dialect, TextRow};
+use crate::db::{Dialect, Sql, TextRow, sql};
 
 /// For each way that a new row can collide with one that has other logged values, the condition
 /// that finds it.
-pub fn conditions(table: &Table, logged: &[String]) -> Result<Vec<String>, Unfollowable> {
+pub fn conditions(table: &TableSchema, logged: &[String]) -> Result<Vec<Sql>, Unfollowable> {
     let mut conditions = Vec::new();
     for index in table.indexes.chunk_by(|a, b| a.text(0) == b.text(0)) {
         let parts = index.iter().map(|part| (part.get(1), part.text(4)));
@@ -31,7 +31,7 @@ fn unseen(route: &str) -> Unfollowable {
     Unfollowable(format!("REPLACE can displace its rows unseen, through {route}"))
 }
 
-fn through_index(table: &Table, index: &[TextRow]) -> Result<Vec<String>, Unfollowable> {
+fn through_index(table: &TableSchema, index: &[TextRow]) -> Result<Vec<Sql>, Unfollowable> {
     let name = index[0].text(0);
     let columns: Option<Vec<_>> = index.iter().map(|part| table.column(part.get(1)?)).collect();
     let columns = columns.ok_or_else(|| unseen("a unique index on an expression"))?;
@@ -52,12 +52,19 @@ fn through_index(table: &Table, index: &[TextRow]) -> Result<Vec<String>, Unfoll
         let quoted = Sqlite.identifier(&column.name);
         let default = column.null_becomes.as_deref().filter(|_| !column.is_rowid);
         let value = match default {
-            Some(default) if is_literal(default) => format!("coalesce(NEW.{quoted}, {default})"),
-            _ => format!("NEW.{quoted}"),
+            Some(default) if is_literal(default) => {
+                sql!("coalesce(NEW.{quoted}, {default})", quoted, default = Sql::verbatim(default))
+            }
+            _ => sql!("NEW.{quoted}", quoted),
         };
-        let test = format!("{quoted} = {value} COLLATE {}", Sqlite.identifier(part.text(4)));
+        let test = sql!(
+            "{quoted} = {value} COLLATE {collation}",
+            quoted,
+            value,
+            collation = Sqlite.identifier(part.text(4))
+        );
         match default {
-            Some(default) if !is_literal(default) => unknown.push(format!("{value} IS NULL")),
+            Some(default) if !is_literal(default) => unknown.push(sql!("{value} IS NULL", value)),
             _ => equal_and_known.push(test.clone()),
         }
         equal.push(test);
@@ -65,13 +72,16 @@ fn through_index(table: &Table, index: &[TextRow]) -> Result<Vec<String>, Unfoll
     // Without its own condition, a partial index can't be used for the search. Released triggers
     // lack it where a comment stands before the WHERE, which is slower but as sound.
     let partial = partial.filter(|partial| partial.head.ends_with(')'));
-    equal.extend(partial.map(|partial| format!("({}\n)", partial.condition)));
+    equal.extend(
+        partial
+            .map(|partial| sql!("({condition}\n)", condition = Sql::verbatim(partial.condition))),
+    );
 
-    let mut conditions = vec![equal.join(" AND ")];
+    let mut conditions = vec![Sql::join(equal, " AND ")];
     // A default that is yet to be computed could collide with any row.
     if !unknown.is_empty() {
-        equal_and_known.insert(0, format!("({})", unknown.join(" OR ")));
-        conditions.push(equal_and_known.join(" AND "));
+        equal_and_known.insert(0, sql!("({unknown})", unknown = Sql::join(unknown, " OR ")));
+        conditions.push(Sql::join(equal_and_known, " AND "));
     }
     Ok(conditions)
 }
@@ -87,8 +97,8 @@ fn is_literal(default: &str) -> bool {
 /// in place of a null, and with nulls for the columns that an UPDATE leaves alone. That does no
 /// harm if the whole index follows from one ordinary column: a new collision must then set it.
 fn is_computed_in_time(
-    table: &Table,
-    columns: &[&Column],
+    table: &TableSchema,
+    columns: &[&ColumnSchema],
     partial: Option<&PartialIndex<'_>>,
 ) -> bool {
     let condition = partial.and_then(|partial| sqlite_pieces(partial.condition));
@@ -102,18 +112,21 @@ fn is_computed_in_time(
         }
     }
     inputs.dedup_by_key(|input| input.name.clone());
-    matches!(inputs[..], [Column { is_rowid: false, is_generated: false, null_becomes: None, .. }])
+    matches!(
+        inputs[..],
+        [ColumnSchema { is_rowid: false, is_generated: false, null_becomes: None, .. }]
+    )
 }
 
-fn through_rowid(table: &Table, logged: &[String]) -> Option<String> {
+fn through_rowid(table: &TableSchema, logged: &[String]) -> Option<Sql> {
     let alias = table.columns.iter().find(|column| column.is_rowid);
     if !table.has_rowid || alias.is_some_and(|alias| logged == [alias.name.as_str()]) {
         return None;
     }
     // A column can take any of the rowid's names. With none left, no statement can set it.
     let means_rowid = |name: &&str| table.column(name).is_none_or(|column| column.is_rowid);
-    let free = ["_rowid_", "rowid", "oid"].into_iter().find(means_rowid).map(String::from);
+    let free = ["_rowid_", "rowid", "oid"].into_iter().find(means_rowid).map(Sql::from);
     let name = free.or_else(|| alias.map(|alias| Sqlite.identifier(&alias.name)));
-    let name = name.as_deref().unwrap_or("_rowid_");
-    Some(format!("{name} = NEW.{name}"))
+    let name = name.unwrap_or("_rowid_".into());
+    Some(sql!("{name} = NEW.{name}", name))
 }

@@ -2,13 +2,13 @@
 
 use crate::db::proof::syntax::{Piece, sqlite_pieces};
 use crate::db::sqlite::Sqlite;
-use crate::db::{DbError, Dialect, Name, Session, TextRow};
+use crate::db::{DbError, Dialect, Name, Session, TextRow, sql};
 
 /// Why no triggers of ours would log every change to a table.
 pub struct Unfollowable(pub String);
 
-pub struct Table {
-    pub columns: Vec<Column>,
+pub struct TableSchema {
+    pub columns: Vec<ColumnSchema>,
     /// As [`Sqlite::unique_indexes`] gives them.
     pub indexes: Vec<TextRow>,
     pub has_rowid: bool,
@@ -16,7 +16,7 @@ pub struct Table {
     definition: Vec<Piece>,
 }
 
-pub struct Column {
+pub struct ColumnSchema {
     pub name: String,
     /// It is an `INTEGER PRIMARY KEY`.
     pub is_rowid: bool,
@@ -25,22 +25,24 @@ pub struct Column {
     pub null_becomes: Option<String>,
 }
 
-impl Table {
-    pub async fn read(session: &mut Session, name: &Name) -> Result<Table, DbError> {
+impl TableSchema {
+    pub async fn read(session: &mut Session, name: &Name) -> Result<TableSchema, DbError> {
         let table = Sqlite.text(&name.table);
         let indexes = Sqlite.unique_indexes(session, name).await?;
-        let about = format!(
+        let about = sql!(
             "SELECT NOT wr, (SELECT sql FROM sqlite_master WHERE type = 'table' AND name = {table})
-             FROM pragma_table_list({table})"
+             FROM pragma_table_list({table})",
+            table
         );
         let about = session.row(&about).await?;
-        let columns = format!(
+        let columns = sql!(
             "SELECT name, pk, hidden > 1, CASE WHEN \"notnull\" THEN dflt_value END
-             FROM pragma_table_xinfo({table})"
+             FROM pragma_table_xinfo({table})",
+            table
         );
         // Any primary key other than the rowid has an index.
         let key_is_rowid = !indexes.iter().any(|index| index.flag(2));
-        let column = |row: &TextRow| Column {
+        let column = |row: &TextRow| ColumnSchema {
             name: row.text(0).into(),
             is_rowid: row.flag(1) && key_is_rowid,
             is_generated: row.flag(2),
@@ -48,10 +50,10 @@ impl Table {
         };
         let columns = session.rows(&columns).await?.iter().map(column).collect();
         let definition = sqlite_pieces(about.text(1)).unwrap_or_default();
-        Ok(Table { columns, indexes, has_rowid: about.flag(0), definition })
+        Ok(TableSchema { columns, indexes, has_rowid: about.flag(0), definition })
     }
 
-    pub fn column(&self, name: &str) -> Option<&Column> {
+    pub fn column(&self, name: &str) -> Option<&ColumnSchema> {
         self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))
     }
 
@@ -62,13 +64,13 @@ impl Table {
     }
 
     /// The columns whose names appear in some SQL.
-    pub fn named_in(&self, sql: &[Piece]) -> Vec<&Column> {
-        let is_named = |column: &&Column| sql.iter().any(|piece| piece.names(&column.name));
+    pub fn named_in(&self, sql: &[Piece]) -> Vec<&ColumnSchema> {
+        let is_named = |column: &&ColumnSchema| sql.iter().any(|piece| piece.names(&column.name));
         self.columns.iter().filter(is_named).collect()
     }
 
     /// The other columns that a generated one's definition names.
-    pub fn inputs(&self, generated: &Column) -> Option<Vec<&Column>> {
+    pub fn inputs(&self, generated: &ColumnSchema) -> Option<Vec<&ColumnSchema>> {
         let mut depth = 0;
         let mut definitions = self.definition.split(|piece| {
             depth += i32::from(piece.is("(")) - i32::from(piece.is(")"));
