@@ -9,12 +9,15 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use super::database_url::DatabaseUrl;
 use super::layers::Entries;
+use super::problems::Problems;
 use super::section::Section;
-use super::{
-    Address, DatabaseSettings, DatabaseUrl, DegradeSettings, FeedSettings, Listener, Problems,
-    Secret, Settings, SharedSettings, TableSettings, Ttl, TtlRule, Warm, WarmChoice,
+use super::settings::{
+    DatabaseSettings, DegradeSettings, FeedSettings, Listener, Settings, SharedSettings,
+    TableSettings, TtlRule, Warm, WarmChoice,
 };
+use super::values::{Address, Secret, Ttl};
 use crate::store::Limits;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -27,8 +30,8 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
     collect(entries, |root| {
         let database = database(root.section("database"));
         let budget = database.as_ref().map_or(1, |database| database.max_queries_per_second);
-        let reads = listener(root, 7480, true);
-        let admin = listener(&mut root.section("admin"), 7481, false);
+        let reads = listener(root, 7480, Anonymous::MayBeAllowed);
+        let admin = listener(&mut root.section("admin"), 7481, Anonymous::Never);
         let probe_listen = root.parse("probe_listen");
         let max_client_connections = root.number("max_client_connections", 1..=1_000_000);
         let max_in_flight = size(root, "max_in_flight", ByteSize::mib(36));
@@ -61,13 +64,14 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
 
 pub(super) fn admin_only(entries: Entries) -> Result<Listener, Problems> {
     collect(entries, |root| {
-        let admin = listener(&mut root.section("admin"), 7481, false);
+        let admin = listener(&mut root.section("admin"), 7481, Anonymous::Never);
         root.ignore_the_rest();
         Some(admin)
     })
 }
 
-/// `read` may give `None` only where it has reported a problem.
+/// Runs `read` over the tree, and fails with every problem that it reported. `read` may give `None`
+/// only if it has reported one.
 fn collect<T>(
     entries: Entries,
     read: impl FnOnce(&mut Section<'_>) -> Option<T>,
@@ -75,13 +79,25 @@ fn collect<T>(
     let problems = RefCell::default();
     let value = read(&mut Section::root(entries, &problems));
     let problems = problems.into_inner();
-    value.filter(|_| problems.is_empty()).ok_or(Problems(problems))
+    match value {
+        Some(value) if problems.is_empty() => Ok(value),
+        _ => Err(Problems(problems)),
+    }
 }
 
-fn listener(section: &mut Section<'_>, port: u16, may_be_anonymous: bool) -> Listener {
+/// Whether a listener that other machines can reach may go without a token.
+#[derive(PartialEq, Eq)]
+enum Anonymous {
+    /// It may if `allow_anonymous` is set.
+    MayBeAllowed,
+    Never,
+}
+
+fn listener(section: &mut Section<'_>, port: u16, anonymous: Anonymous) -> Listener {
     let listen =
         section.parse("listen").unwrap_or(Address::Tcp((Ipv4Addr::LOCALHOST, port).into()));
-    let allow_anonymous = may_be_anonymous && section.flag("allow_anonymous");
+    let may_be_anonymous = anonymous == Anonymous::MayBeAllowed;
+    let allow_anonymous = if may_be_anonymous { section.flag("allow_anonymous") } else { false };
     if !listen.is_local() && !allow_anonymous {
         let or = if may_be_anonymous { " (or set allow_anonymous = true)" } else { "" };
         section.require("token", &format!(", because {listen} is not a loopback address{or}"));
@@ -191,6 +207,7 @@ fn table(name: String, mut section: Section<'_>) -> TableSettings {
         columns: column_names(&mut section, "columns"),
         big_numbers: section.choice("big_numbers"),
         key_pattern: section.parse_with("key_pattern", |pattern| {
+            // It is compiled alone first, so that `a)(b` can't pass by pairing with the wrapping.
             let whole_key =
                 regex::Regex::new(pattern).and(regex::Regex::new(&format!("^(?:{pattern})$")));
             whole_key.map_err(|error| error.to_string())

@@ -1,34 +1,22 @@
 //! Takes typed values out of one section, and collects every problem rather than the first.
 
 use std::cell::RefCell;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::layers::{Entries, Node, Value};
-use super::{Secret, values};
-
-/// Everything that is wrong with the settings, each with its place.
-#[derive(Debug, thiserror::Error)]
-pub struct Problems(pub Vec<String>);
-
-impl Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.as_slice() {
-            [one] => f.write_str(one),
-            many => write!(f, "{} problems:\n  {}", many.len(), many.join("\n  ")),
-        }
-    }
-}
+use super::layers::{Entries, Node, NodeValue};
+use super::values::{self, Secret};
 
 /// Whatever is still in a section when it is dropped is reported as unknown.
 pub(super) struct Section<'a> {
     path: String,
     place: Option<String>,
     entries: Entries,
+    /// The names that have been asked for, from which a misspelt one gets its suggestion.
     known: Vec<String>,
     problems: &'a RefCell<Vec<String>>,
 }
@@ -43,7 +31,7 @@ impl<'a> Section<'a> {
     }
 
     pub fn has_section(&self, name: &str) -> bool {
-        self.find(name).is_some_and(|at| matches!(self.entries[at].1.value, Value::Table(_)))
+        self.find(name).is_some_and(|at| matches!(self.entries[at].1.value, NodeValue::Table(_)))
     }
 
     pub fn require(&self, name: &str, advice: &str) {
@@ -73,8 +61,10 @@ impl<'a> Section<'a> {
 
     pub fn section_list(&mut self, name: &str) -> Vec<Section<'a>> {
         let nodes = match self.take(name) {
-            Some(Node { value: Value::Tables(nodes), .. }) => nodes,
-            Some(Node { value: Value::Typed(toml::Value::Array(none)), .. }) if none.is_empty() => {
+            Some(Node { value: NodeValue::Tables(nodes), .. }) => nodes,
+            Some(Node { value: NodeValue::Typed(toml::Value::Array(none)), .. })
+                if none.is_empty() =>
+            {
                 Vec::new()
             }
             other => other.into_iter().collect(),
@@ -82,7 +72,8 @@ impl<'a> Section<'a> {
         nodes.into_iter().map(|node| self.child(name, Some(node))).collect()
     }
 
-    /// The one way a value leaves a section: decoded as `T`, then checked and converted.
+    /// Takes a value out, decodes it as `T`, and has `convert` check it. Every other getter calls
+    /// this. It gives `None` if the value is absent, or if it is wrong, which is then reported.
     pub fn convert<T: DeserializeOwned, U>(
         &mut self,
         name: &str,
@@ -92,7 +83,10 @@ impl<'a> Section<'a> {
         let Node { place, value } = self.take(name)?;
         // serde's own message would quote the value, which may be a secret.
         let result = decode(value).ok_or_else(|| format!("must be {expected}")).and_then(convert);
-        result.map_err(|problem| self.report(Some(&place), name, problem)).ok()
+        if let Err(problem) = &result {
+            self.report(Some(&place), name, problem);
+        }
+        result.ok()
     }
 
     pub fn text(&mut self, name: &str) -> Option<String> {
@@ -167,7 +161,8 @@ impl<'a> Section<'a> {
         })
     }
 
-    /// `name`, or the contents of the file at `name_file`. `parse` must not quote its input.
+    /// Reads a secret from the setting `name`, or from the file that `name_file` names. The errors
+    /// of `parse` are shown to the user, so they must not quote its input.
     pub fn secret_with<T>(
         &mut self,
         name: &str,
@@ -188,9 +183,12 @@ impl<'a> Section<'a> {
     }
 
     pub fn token(&mut self) -> Option<Secret> {
-        self.secret_with("token", |text| match text.bytes().all(|byte| byte.is_ascii_graphic()) {
-            true => Ok(Secret::new(text)),
-            false => Err("must be one word of printable ASCII, to fit in a header".into()),
+        self.secret_with("token", |text| {
+            if text.bytes().all(|byte| byte.is_ascii_graphic()) {
+                Ok(Secret::new(text))
+            } else {
+                Err("must be one word of printable ASCII, to fit in a header".into())
+            }
         })
     }
 
@@ -208,7 +206,7 @@ impl<'a> Section<'a> {
         child.path = format!("{}{name}.", self.path);
         if let Some(Node { place, value }) = node {
             match value {
-                Value::Table(entries) => child.entries = entries,
+                NodeValue::Table(entries) => child.entries = entries,
                 _ => self.report(Some(&place), name, format_args!("must be a [section]")),
             }
             child.place = Some(place);
@@ -237,15 +235,15 @@ impl Drop for Section<'_> {
     }
 }
 
-fn decode<T: DeserializeOwned>(value: Value) -> Option<T> {
+fn decode<T: DeserializeOwned>(value: NodeValue) -> Option<T> {
     match value {
-        Value::Typed(value) => value.try_into().ok(),
-        Value::Text(text) => {
+        NodeValue::Typed(value) => value.try_into().ok(),
+        NodeValue::Text(text) => {
             let typed = text.parse::<toml::Value>().ok().filter(|value| !value.is_str());
             typed
                 .and_then(|value| value.try_into().ok())
                 .or_else(|| toml::Value::String(text).try_into().ok())
         }
-        Value::Table(_) | Value::Tables(_) => None,
+        NodeValue::Table(_) | NodeValue::Tables(_) => None,
     }
 }

@@ -93,7 +93,7 @@ impl fmt::Display for Ttl {
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    // To humantime "5M" is five months; to most people it is a shouted five minutes.
+    // humantime reads "5M" as five months, but most people who write it mean five minutes.
     if text.trim_end().ends_with('M') {
         return Err(format!("{text:?} could be minutes or months: write \"m\" or \"months\""));
     }

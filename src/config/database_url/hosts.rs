@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::folded;
 use super::parts::{WrittenHost, decoded};
+use super::words::folded;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Host {
@@ -92,7 +92,7 @@ pub(super) struct HostOptions {
 }
 
 impl HostOptions {
-    /// Gives one host at least.
+    /// Lays the options over the hosts of the URL's authority. The result has at least one host.
     pub fn apply(self, written: &[WrittenHost]) -> Result<Vec<Host>, String> {
         let mut hosts = Vec::new();
         for written in written {

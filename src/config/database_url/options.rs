@@ -3,11 +3,13 @@
 use std::str::FromStr;
 
 use super::hosts::{HostOptions, ServerRole};
-use super::parts::{ENCODING_HINT, Parts};
+use super::parts::{ENCODING_HINT, UrlParts};
+use super::server::Server;
 use super::tls::TlsOptions;
-use super::{Environment, Server, folded, unused};
-use crate::config::Engine::{self, MySql, Postgres};
-use crate::config::Secret;
+use super::unused;
+use super::words::{Environment, OptionName, folded};
+use crate::config::values::Engine::{self, MySql, Postgres};
+use crate::config::values::Secret;
 
 /// libpq's variables that stand in for options which matter here. The driver reads those for the
 /// host, the login and the certificates' files itself.
@@ -26,14 +28,7 @@ const POSTGRES_NAMES: &str = "sslmode, sslrootcert, sslcert, sslkey, schema, opt
     application_name, target_session_attrs, host, hostaddr, port, dbname, user, password";
 const MYSQL_NAMES: &str = "ssl-mode, ssl-ca, ssl-cert, ssl-key, socket, host, port, user, password";
 
-/// Whether an option's name was recognised.
-#[derive(PartialEq, Eq)]
-pub enum Name {
-    Known,
-    Unknown,
-}
-
-struct Reader {
+struct OptionReader {
     engine: Engine,
     server: Server,
     hosts: HostOptions,
@@ -42,7 +37,7 @@ struct Reader {
 
 pub fn server(
     engine: Engine,
-    parts: &Parts,
+    parts: &UrlParts,
     environment: Environment<'_>,
 ) -> Result<Server, String> {
     let server = Server {
@@ -52,14 +47,14 @@ pub fn server(
         ..Server::default()
     };
     let mut reader =
-        Reader { engine, server, hosts: HostOptions::default(), tls: TlsOptions::default() };
+        OptionReader { engine, server, hosts: HostOptions::default(), tls: TlsOptions::default() };
     let options = parts.options();
     if engine == Postgres {
         reader.inherit(environment, &options)?;
     }
     for (place, (name, value)) in options.iter().enumerate() {
         let outcome = reader.read(name, value).map_err(|why| format!("option {name} {why}"))?;
-        if outcome == Name::Unknown {
+        if outcome == OptionName::Unknown {
             return Err(unknown(engine, name, parts.may_be_password(place)));
         }
     }
@@ -71,7 +66,7 @@ pub fn server(
     })
 }
 
-impl Reader {
+impl OptionReader {
     /// Takes from the environment what the URL doesn't say.
     fn inherit(
         &mut self,
@@ -89,12 +84,12 @@ impl Reader {
         Ok(())
     }
 
-    fn read(&mut self, name: &str, value: &str) -> Result<Name, String> {
+    fn read(&mut self, name: &str, value: &str) -> Result<OptionName, String> {
         let session = &mut self.server.session;
         let setting = name.strip_prefix("options[").and_then(|rest| rest.strip_suffix(']'));
         if let Some(setting) = setting.filter(|_| self.engine == Postgres) {
             session.add_setting(setting, value);
-            return Ok(Name::Known);
+            return Ok(OptionName::Known);
         }
         let name = folded(name);
         match (self.engine, name.as_str()) {
@@ -120,12 +115,12 @@ impl Reader {
             }
             _ => {
                 return match self.tls.read(self.engine, &name, value)? {
-                    Name::Known => Ok(Name::Known),
-                    Name::Unknown => unused::judge(self.engine, &name, value),
+                    OptionName::Known => Ok(OptionName::Known),
+                    OptionName::Unknown => unused::judge(self.engine, &name, value),
                 };
             }
         }
-        Ok(Name::Known)
+        Ok(OptionName::Known)
     }
 }
 

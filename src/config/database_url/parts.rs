@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::folded;
+use super::words::folded;
 
 pub const ENCODING_HINT: &str = "percent-encode any / ? # & or @ in the password";
 
@@ -21,8 +21,9 @@ const SHOWN: &[&str] = &[
     "searchpath",
 ];
 
-pub struct Parts {
-    /// All but the hosts. The `url` crate takes just one host, and no empty one after a user.
+pub struct UrlParts {
+    /// The URL with a placeholder for its hosts, which are parsed apart.
+    /// The `url` crate takes just one host, and no empty one after a user.
     url: Url,
     /// Each `host:port` between the commas, parsed as a URL of its own.
     hosts: Vec<WrittenHost>,
@@ -34,15 +35,15 @@ pub struct WrittenHost {
     pub port: Option<u16>,
 }
 
-impl Parts {
+impl UrlParts {
     /// `text` is what follows the scheme's colon.
-    pub fn parse(text: &str) -> Result<Parts, String> {
+    pub fn parse(text: &str) -> Result<UrlParts, String> {
         let Some(text) = text.strip_prefix("//") else {
-            return Ok(Parts { url: parse_url(text)?, hosts: Vec::new() });
+            return Ok(UrlParts { url: parse_url(text)?, hosts: Vec::new() });
         };
         let (authority, tail) = text.split_at(text.find(['/', '?', '#']).unwrap_or(text.len()));
         let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        Ok(Parts {
+        Ok(UrlParts {
             url: parse_url(&format!("//{login}host{tail}"))?,
             hosts: hosts.split(',').map(WrittenHost::parse).collect::<Result<_, _>>()?,
         })
@@ -124,7 +125,7 @@ fn parse_url(after_scheme: &str) -> Result<Url, String> {
     Ok(url)
 }
 
-/// `None` if the text is empty.
+/// Undoes percent-encoding. It gives `None` if the text is empty.
 pub fn decoded(text: &str) -> Result<Option<String>, String> {
     let text = percent_decode_str(text).decode_utf8();
     let text = text.map_err(|_| "a percent escape is not UTF-8; write a literal % as %25")?;

@@ -1,6 +1,6 @@
 //! The schemes that name each engine.
 
-use crate::config::Engine;
+use crate::config::values::Engine;
 
 /// SQLAlchemy's drivers. Other suffixes, such as `+srv` or `+pysqlcipher`, change what a URL means.
 const POSTGRES_DRIVERS: &[&str] =

@@ -1,6 +1,6 @@
 //! What a URL sets in a PostgreSQL session.
 
-use crate::config::Secret;
+use crate::config::values::Secret;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SessionOptions {
@@ -14,7 +14,7 @@ pub struct SessionOptions {
 }
 
 /// A `-c name=value` among the options.
-pub struct Setting {
+pub struct SessionSetting {
     pub name: String,
     pub value: String,
 }
@@ -82,7 +82,7 @@ impl SessionOptions {
     }
 
     /// The settings in `PGOPTIONS` and `options`. Of two with one name, only the later is given.
-    pub fn settings(&self) -> Vec<Setting> {
+    pub fn settings(&self) -> Vec<SessionSetting> {
         settings(&self.arguments())
     }
 
@@ -130,8 +130,8 @@ fn arguments<'a>(texts: impl Iterator<Item = &'a Secret>) -> Vec<String> {
 }
 
 /// Finds `-c name=value`, `-cname=value` and `--name=value`.
-fn settings(arguments: &[String]) -> Vec<Setting> {
-    let mut settings: Vec<Setting> = Vec::new();
+fn settings(arguments: &[String]) -> Vec<SessionSetting> {
+    let mut settings: Vec<SessionSetting> = Vec::new();
     let mut arguments = arguments.iter().map(String::as_str);
     while let Some(argument) = arguments.next() {
         let assignment = match argument {
@@ -141,12 +141,12 @@ fn settings(arguments: &[String]) -> Vec<Setting> {
         if let Some((name, value)) = assignment.and_then(|text| text.split_once('=')) {
             let name = name.replace('-', "_").to_ascii_lowercase();
             settings.retain(|earlier| earlier.name != name);
-            settings.push(Setting { name, value: value.into() });
+            settings.push(SessionSetting { name, value: value.into() });
         }
     }
     settings
 }
 
-fn last_search_path(settings: Vec<Setting>) -> Option<String> {
+fn last_search_path(settings: Vec<SessionSetting>) -> Option<String> {
     settings.into_iter().find(|setting| setting.name == "search_path").map(|setting| setting.value)
 }

@@ -4,17 +4,18 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
-use super::options::Name;
 use super::scheme::Scheme;
-use super::{folded, unused};
-use crate::config::Engine;
+use super::unused;
+use super::words::{OptionName, folded};
+use crate::config::values::Engine;
 
 /// `rest` is what follows the scheme's colon.
 pub fn file(scheme: &Scheme, rest: &str) -> Result<PathBuf, String> {
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-        let outcome = unused::judge(Engine::Sqlite, &folded(&name), &value);
-        if outcome.map_err(|why| format!("option {name} {why}"))? == Name::Unknown {
+        let outcome = unused::judge(Engine::Sqlite, &folded(&name), &value)
+            .map_err(|why| format!("option {name} {why}"))?;
+        if outcome == OptionName::Unknown {
             return Err(format!("unknown option {name:?}; remove it, as SQLite needs only a path"));
         }
     }

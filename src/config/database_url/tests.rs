@@ -1,8 +1,11 @@
+use std::path::PathBuf;
+
 use proptest::prelude::*;
 use proptest::sample::select;
 use sqlx::postgres::PgConnectOptions;
 
 use super::*;
+use crate::config::values::Secret;
 use crate::testing::seeded;
 
 fn parse_under(text: &str, variables: &[(&str, &str)]) -> Result<DatabaseUrl, String> {

@@ -1,8 +1,7 @@
 //! What a URL asks of TLS, in any tool's words. Where options differ, the strictest holds.
 
-use super::options::Name;
-use super::{Environment, folded};
-use crate::config::{Engine, Secret};
+use super::words::{Environment, OptionName, folded};
+use crate::config::values::{Engine, Secret};
 
 /// From the least safe to the safest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,8 +63,8 @@ impl TlsOptions {
         };
     }
 
-    /// `name` is folded.
-    pub fn read(&mut self, engine: Engine, name: &str, value: &str) -> Result<Name, String> {
+    /// Takes in one option, if it is about TLS. `name` has been through [`folded`].
+    pub fn read(&mut self, engine: Engine, name: &str, value: &str) -> Result<OptionName, String> {
         let file = Some(Secret::new(value)).filter(|_| !value.is_empty());
         match name {
             "sslmode" => self.stated = Some(mode(value).ok_or_else(|| mode_advice(engine))?),
@@ -85,9 +84,9 @@ impl TlsOptions {
             "sslverifyidentity" | "sslcheckhostname" => {
                 self.demand_if(value, TlsMode::VerifyIdentity)?
             }
-            _ => return Ok(Name::Unknown),
+            _ => return Ok(OptionName::Unknown),
         }
-        Ok(Name::Known)
+        Ok(OptionName::Known)
     }
 
     /// `ssl` is a flag to JDBC and Go, a mode to asyncpg, and JSON to Node's drivers.
@@ -140,6 +139,7 @@ impl TlsOptions {
         Ok(())
     }
 
+    /// Combines the options that were read, and refuses those that contradict each other.
     pub fn settle(mut self) -> Result<Tls, String> {
         let asked = self.stated.or(self.implied);
         if asked == Some(TlsMode::Disabled) {

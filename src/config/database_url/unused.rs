@@ -1,9 +1,8 @@
 //! Options that Seawall does nothing with: those that it is safe to pass over, and those that ask
-//! for something that it can't do. Names are folded.
+//! for something that it can't do. Names are written as [`folded`] gives them.
 
-use super::folded;
-use super::options::Name;
-use crate::config::Engine::{self, MySql, Postgres};
+use super::words::{OptionName, folded};
+use crate::config::values::Engine::{self, MySql, Postgres};
 
 /// These size another client's pool, or time and keep alive its connections. Seawall has settings
 /// of its own for that.
@@ -35,7 +34,7 @@ const MYSQL_DRIVERS: &str = "charset collation encoding characterencoding useuni
 const SQLITE_DRIVERS: &str = "busytimeout journalmode journal synchronous sync foreignkeys fk \
     txlock cachesize checksamethread detecttypes cachedstatements cache";
 
-pub fn judge(engine: Engine, name: &str, value: &str) -> Result<Name, String> {
+pub fn judge(engine: Engine, name: &str, value: &str) -> Result<OptionName, String> {
     let drivers = match engine {
         Postgres => POSTGRES_DRIVERS,
         MySql => MYSQL_DRIVERS,
@@ -43,12 +42,12 @@ pub fn judge(engine: Engine, name: &str, value: &str) -> Result<Name, String> {
     };
     let lists = [POOLS_AND_TIMEOUTS, STATEMENTS, drivers];
     if lists.iter().flat_map(|list| list.split(' ')).any(|known| known == name) {
-        return Ok(Name::Known);
+        return Ok(OptionName::Known);
     }
     // Some options are harmless only with a value that describes what Seawall does anyway.
     let only = |harmless: &[&str], advice: &str| {
         let is_harmless = harmless.contains(&folded(value).as_str());
-        if is_harmless { Ok(Name::Known) } else { refuse(advice) }
+        if is_harmless { Ok(OptionName::Known) } else { refuse(advice) }
     };
     let verify = "write sslmode=verify-full in its place, which checks the server's certificate";
     match (engine, name) {
@@ -56,7 +55,7 @@ pub fn judge(engine: Engine, name: &str, value: &str) -> Result<Name, String> {
         (Engine::Sqlite, "immutable" | "nolock") => {
             only(&["0", "false"], "remove it, since changes to the file would be missed")
         }
-        (Engine::Sqlite, _) => Ok(Name::Unknown),
+        (Engine::Sqlite, _) => Ok(OptionName::Unknown),
         (Postgres, "channelbinding" | "gssencmode") => only(&["disable", "prefer"], verify),
         (Postgres, "requireauth" | "requirepeer" | "sslfactory") => refuse(verify),
         (Postgres, "sslsni") => only(&["1"], "remove it, since the host's name is always sent"),
@@ -82,10 +81,10 @@ pub fn judge(engine: Engine, name: &str, value: &str) -> Result<Name, String> {
         (_, "sslcapath") => {
             refuse("join the certificates into one PEM file, and give it as ssl-ca")
         }
-        _ => Ok(Name::Unknown),
+        _ => Ok(OptionName::Unknown),
     }
 }
 
-fn refuse(advice: &str) -> Result<Name, String> {
+fn refuse(advice: &str) -> Result<OptionName, String> {
     Err(format!("can't be honoured; {advice}"))
 }

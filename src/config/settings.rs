@@ -1,0 +1,183 @@
+//! The settings once they are checked. Their names, ranges and defaults are in `parse`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::database_url::DatabaseUrl;
+use super::values::{Address, Secret, Ttl};
+use crate::store::Limits;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub reads: Listener,
+    pub admin: Listener,
+    pub probe_listen: Option<Address>,
+    pub max_client_connections: usize,
+    pub max_in_flight: usize,
+    pub data_dir: PathBuf,
+    pub database: DatabaseSettings,
+    pub cache: Limits,
+    pub feed: FeedSettings,
+    pub warm_deadline: Duration,
+    pub snapshot_interval: Ttl,
+    pub shared: Option<SharedSettings>,
+    pub degrade: DegradeSettings,
+    pub tables: BTreeMap<String, Arc<TableSettings>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Listener {
+    pub listen: Address,
+    pub token: Option<Secret>,
+    pub allowed_hosts: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DatabaseSettings {
+    pub url: DatabaseUrl,
+    pub max_connections: usize,
+    pub max_queries_per_second: u32,
+    pub max_rows_per_second: u32,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FeedSettings {
+    pub poll_interval: Duration,
+    pub audit_one_in: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SharedSettings {
+    pub url: Secret,
+    pub max_queries_per_second: u32,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct DegradeSettings {
+    pub mode: Mode,
+    pub window: Duration,
+    pub min_sample: u32,
+    pub warning_below: f64,
+    pub error_below: f64,
+    pub slow_query: Duration,
+    pub breaker_failures: u32,
+    pub recovery: Duration,
+    pub limited_share: f64,
+    pub webhook: Option<Secret>,
+}
+
+/// The degrade switch's position.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    strum::Display,
+    strum::FromRepr,
+    utoipa::ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+#[repr(u8)]
+pub enum Mode {
+    /// Seawall picks the level from the database's health.
+    #[default]
+    Auto,
+    /// Read the database on a small share of the budget.
+    Limited,
+    /// Read nothing from the database.
+    #[value(alias = "cache-only")]
+    CacheOnly,
+    /// Serve nothing from the cache. The budget holds.
+    Bypass,
+}
+
+#[derive(Clone, Debug)]
+pub struct TableSettings {
+    pub source: String,
+    pub key: Option<Vec<String>>,
+    pub condition: Option<String>,
+    pub columns: Option<Vec<String>>,
+    pub big_numbers: BigNumbers,
+    pub key_pattern: Option<regex::Regex>,
+    pub ttl: Option<Ttl>,
+    pub jitter: f64,
+    pub negative_ttl: Option<Duration>,
+    pub filter: FilterMode,
+    pub stale_if_error: Duration,
+    pub consistency: Consistency,
+    pub warm: Warm,
+    pub priority: Priority,
+    pub fallback: Option<String>,
+    pub local_only: bool,
+    pub ttl_rules: Vec<TtlRule>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TtlRule {
+    pub column: String,
+    pub equals: serde_json::Value,
+    pub ttl: Ttl,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BigNumbers {
+    #[default]
+    Number,
+    String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FilterMode {
+    #[default]
+    Auto,
+    Off,
+    Rescan,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Consistency {
+    #[default]
+    Eventual,
+    Strict,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    #[default]
+    Core,
+    Optional,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Warm {
+    #[default]
+    Auto,
+    None,
+    #[serde(skip)]
+    Chosen(WarmChoice),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct WarmChoice {
+    pub order_by: Option<String>,
+    pub condition: Option<String>,
+    pub limit: Option<u64>,
+}
