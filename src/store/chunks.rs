@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::ops::Deref;
 
-use super::pages::{Address, Numbered, PAGE, Pages};
+use super::pages::{Numbered, PAGE, PageAddress, Pages};
 
 pub const CHUNK: usize = 2 << 10;
 const CHUNKS_A_PAGE: usize = PAGE / CHUNK;
@@ -32,7 +32,7 @@ impl Chunks {
         count * (CHUNK + 16) + 32
     }
 
-    fn locate(&self, chunk: usize) -> Address {
+    fn locate(&self, chunk: usize) -> PageAddress {
         (self.pages[chunk / CHUNKS_A_PAGE], chunk % CHUNKS_A_PAGE * CHUNK)
     }
 

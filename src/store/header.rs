@@ -1,7 +1,7 @@
 //! What the store knows about an entry, packed in front of its key and value.
 
-use super::Life;
 use super::standing::Standing;
+use super::types::Life;
 use crate::model::clock::Time;
 
 pub const HEADER: usize = 28;
@@ -31,8 +31,8 @@ impl Millis {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Header {
-    /// The policy's mark, or for a warm entry its place in the warm stack.
+pub struct EntryHeader {
+    /// The policy's mark, or for a warm entry its place in the unread stack.
     pub standing: Standing,
     pub loaded: Millis,
     pub expires: Millis,
@@ -50,7 +50,7 @@ pub struct Header {
     pub read: bool,
     /// A refresh of this value has been claimed.
     pub claimed: bool,
-    /// Nobody has asked for it.
+    /// Warm-up loaded it, and nobody has read it since.
     pub warm: bool,
     /// Differs from its shard's while a walk has yet to visit it.
     pub lap: bool,
@@ -61,7 +61,7 @@ fn bits(word: u64, from: u32, count: u32) -> u64 {
     (word >> from) & ((1 << count) - 1)
 }
 
-impl Header {
+impl EntryHeader {
     #[inline]
     pub fn life(&self) -> Life {
         Life { loaded: self.loaded.time(), expires: self.expires.time(), pinned: self.pinned }
@@ -74,11 +74,11 @@ impl Header {
 
     /// Inlined, so that a caller decodes only the fields that it uses.
     #[inline(always)]
-    pub fn unpack(bytes: &[u8; HEADER]) -> Header {
+    pub fn unpack(bytes: &[u8; HEADER]) -> EntryHeader {
         let (words, place) = bytes.as_chunks::<8>();
         let [uses, sizes, ends] = [words[0], words[1], words[2]].map(u64::from_le_bytes);
         let flag = |at: u32| bits(uses, Standing::BITS + at, 1) == 1;
-        Header {
+        EntryHeader {
             standing: Standing(bits(uses, 0, Standing::BITS)),
             key_len: bits(uses, Standing::BITS + 3, LEN_BITS) as u16,
             read: flag(0),

@@ -1,20 +1,20 @@
 //! Entries ordered by expiry. Each one's header records its place, so any can be removed.
 
-use super::slab::{Id, Slab};
+use super::slab::{CellId, Slab};
 
 /// Wide, because each level costs a cache miss while siblings' misses overlap.
 const FANOUT: usize = 8;
 
 #[derive(Default)]
-pub struct Heap(Vec<Id>);
+pub struct Heap(Vec<CellId>);
 
 impl Heap {
     /// The first expires soonest, and the last is the cheapest to remove.
-    pub fn ids(&self) -> &[Id] {
+    pub fn ids(&self) -> &[CellId] {
         &self.0
     }
 
-    pub fn push(&mut self, slab: &mut Slab, id: Id) {
+    pub fn push(&mut self, slab: &mut Slab, id: CellId) {
         self.0.push(id);
         self.settle(slab, self.0.len() - 1, id);
     }
@@ -30,12 +30,12 @@ impl Heap {
     }
 
     /// Follows an entry to its new cell.
-    pub fn relocate(&mut self, place: u32, id: Id) {
+    pub fn relocate(&mut self, place: u32, id: CellId) {
         self.0[place as usize] = id;
     }
 
     /// Moves the gap at `place` up or down to where `id` belongs, and fills it.
-    fn settle(&mut self, slab: &mut Slab, mut place: usize, id: Id) {
+    fn settle(&mut self, slab: &mut Slab, mut place: usize, id: CellId) {
         let expires = slab.header(id).expires;
         while let Some(parent) = place.checked_sub(1).map(|before| before / FANOUT)
             && slab.header(self.0[parent]).expires > expires
@@ -55,7 +55,7 @@ impl Heap {
         self.put(slab, place, id);
     }
 
-    fn put(&mut self, slab: &mut Slab, place: usize, id: Id) {
+    fn put(&mut self, slab: &mut Slab, place: usize, id: CellId) {
         self.0[place] = id;
         slab.update(id, |header| header.place = place as u32);
     }

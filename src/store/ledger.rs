@@ -4,17 +4,19 @@
 //! over the whole store, not shard by shard. A writer locks the ledger first, then one shard at
 //! a time. Readers lock a shard alone.
 
-use super::header::{Header, Millis};
+use super::header::{EntryHeader, Millis};
 use super::shard::Shard;
-use super::slab::{self, Id, MAX_KEY, cost};
+use super::shards::Shards;
+use super::slab::{self, CellId, MAX_KEY, cost};
 use super::spaces::Spaces;
 use super::standing::Standing;
-use super::victim::{Chooser, Need, Shortage};
-use super::{Kept, Life, Limits, Origin, Policy, Shards, Space, Stats};
+use super::types::{Kept, Life, Limits, Origin, Policy, Space, Stats};
+use super::victim::{Chooser, Need, ShortOf};
 use crate::model::clock::Time;
 
 /// An entry may take one part in this many of the store.
 const LARGEST_PART: usize = 8;
+/// How many removed entries' standings are remembered.
 const PARKED: usize = 1024;
 
 /// A value on its way in.
@@ -46,6 +48,7 @@ pub struct Ledger {
     chooser: Chooser,
     /// The hashes and standings of entries lately removed, for the reloads that follow.
     parked: Box<[Option<(u64, Standing)>]>,
+    /// Counts warm inserts. An entry's count is its turn, and the latest turn is evicted first.
     warmed: u32,
     /// The latest time that a writer gave, for the calls that give none.
     pub now: Time,
@@ -87,14 +90,15 @@ impl Ledger {
         self.limits.max_bytes.saturating_sub(self.reserved).min(addressable.unwrap_or(usize::MAX))
     }
 
-    /// Which limit would be passed with `adding` in the place of `replacing`, both being costs.
-    pub fn shortage(&self, adding: Option<usize>, replacing: Option<usize>) -> Option<Shortage> {
+    /// Which limit, if any, the store would pass if it gained an entry that costs `adding` bytes
+    /// and lost one that costs `replacing`.
+    pub fn shortage(&self, adding: Option<usize>, replacing: Option<usize>) -> Option<ShortOf> {
         let total = self.spaces.total;
         let entries = total.entries + adding.iter().len() - replacing.iter().len();
         if total.bytes + adding.unwrap_or(0) - replacing.unwrap_or(0) > self.room() {
-            Some(Shortage::Bytes)
+            Some(ShortOf::Bytes)
         } else {
-            self.limits.max_entries.is_some_and(|max| entries > max).then_some(Shortage::Entries)
+            self.limits.max_entries.is_some_and(|max| entries > max).then_some(ShortOf::Entries)
         }
     }
 
@@ -110,7 +114,8 @@ impl Ledger {
             return Kept::TooBig;
         }
 
-        // The old value stays until there is room, so that readers see no gap between the two.
+        // The old value stays until there is room, and is swapped under one hold of the shard's
+        // lock. Were it removed first, a reader that came during the evictions would miss.
         loop {
             let mut shard = shards.lock(hash);
             let old = shard.find(hash, space, key);
@@ -144,18 +149,18 @@ impl Ledger {
         shards: &Shards,
         shard: &mut Shard,
         hash: u64,
-        old: Option<Id>,
+        old: Option<CellId>,
         &Arrival { space, key, value, life, origin }: &Arrival<'_>,
     ) -> bool {
         let old = old.map(|id| self.take(shard, hash, id));
-        let mut header = Header {
+        let mut header = EntryHeader {
             loaded: Millis::floor(life.loaded),
             expires: Millis::floor(life.expires),
             pinned: life.pinned,
             slot: space.slot,
             read: origin == Origin::Read,
             lap: old.map_or(shard.lap, |old| old.lap),
-            ..Header::default()
+            ..EntryHeader::default()
         };
         let (policy, at) = (self.limits.policy, shards.moment(self.now));
         header.warm = policy.may_evict(header.is_volatile())
@@ -194,7 +199,7 @@ impl Ledger {
         *soonest = expires.min(*soonest);
     }
 
-    pub fn remove(&mut self, shards: &Shards, space: Space, key: &[u8]) -> Option<Header> {
+    pub fn remove(&mut self, shards: &Shards, space: Space, key: &[u8]) -> Option<EntryHeader> {
         let hash = shards.hasher.hash(space.slot, key);
         let mut shard = shards.lock(hash);
         let id = shard.find(hash, space, key)?;
@@ -205,7 +210,7 @@ impl Ledger {
         Some(header)
     }
 
-    fn take(&mut self, shard: &mut Shard, hash: u64, id: Id) -> Header {
+    fn take(&mut self, shard: &mut Shard, hash: u64, id: CellId) -> EntryHeader {
         let header = shard.slab.header(id);
         self.spaces.refund(header.slot, shard.slab.entry(id).cost());
         shard.remove(hash, id);
@@ -213,7 +218,7 @@ impl Ledger {
     }
 
     /// Drops an entry that has expired or is being evicted.
-    pub fn discard(&mut self, shard: &mut Shard, id: Id) {
+    pub fn discard(&mut self, shard: &mut Shard, id: CellId) {
         let hash = shard.hash_of(id);
         let header = self.take(shard, hash, id);
         let evicted = header.expires.time() > self.now;
@@ -240,8 +245,9 @@ impl Ledger {
         true
     }
 
-    /// Drops the one entry that is next to go. False if none may.
-    pub fn make_room(&mut self, shards: &Shards, shortage: Shortage) -> bool {
+    /// Drops one entry: one of a closed space, or else an expired one, or else one that was warmed
+    /// and never read, or else the policy's choice. Returns false if none may be dropped.
+    pub fn make_room(&mut self, shards: &Shards, shortage: ShortOf) -> bool {
         self.reclaim(shards, 1)
             || self.discard_soonest(shards, self.now)
             || self.discard_unread(shards)
@@ -287,7 +293,7 @@ impl Ledger {
         false
     }
 
-    fn discard_chosen(&mut self, shards: &Shards, shortage: Shortage) -> bool {
+    fn discard_chosen(&mut self, shards: &Shards, shortage: ShortOf) -> bool {
         let need = Need { shortage, at: shards.moment(self.now) };
         let Some(hash) = self.chooser.choose(shards, need) else { return false };
         let mut shard = shards.lock(hash);

@@ -31,11 +31,11 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use self::header::{Header, Millis};
+use self::header::{EntryHeader, Millis};
 use self::ledger::{Arrival, Ledger};
 use self::shard::Shard;
 use self::shards::{Apart, Shards};
-use self::slab::Id;
+use self::slab::CellId;
 pub use self::types::{Kept, Life, Limits, Origin, Policy, Space, Stats, Usage};
 use crate::model::clock::Time;
 
@@ -48,13 +48,14 @@ pub struct Store {
     shards: Shards,
     policy: Policy,
     ledger: Apart<Mutex<Ledger>>,
+    /// Held for a whole walk. A second walk would flip the `lap` bits that the first goes by.
     walking: Mutex<()>,
 }
 
 /// An entry being read. Its shard is locked meanwhile.
 pub struct Hit<'a> {
     value: &'a [u8],
-    header: &'a mut Header,
+    header: &'a mut EntryHeader,
 }
 
 impl Hit<'_> {
@@ -68,7 +69,8 @@ impl Hit<'_> {
         self.header.life()
     }
 
-    /// True for the first caller since this value was inserted.
+    /// Claims the job of refreshing this value. Only the first caller since the value was inserted
+    /// gets `true`, so readers that all see it near its expiry start one refresh between them.
     #[inline]
     pub fn claim_refresh(&mut self) -> bool {
         !std::mem::replace(&mut self.header.claimed, true)
@@ -145,7 +147,7 @@ impl Store {
     fn use_entry<R>(
         &self,
         shard: &mut Shard,
-        id: Id,
+        id: CellId,
         now: Time,
         read: impl FnOnce(Hit<'_>) -> R,
     ) -> R {
@@ -161,7 +163,7 @@ impl Store {
         } else {
             self.policy.next_use(header.standing, at, reuses)
         };
-        slab.record_use(id, &Header { read: true, warm: false, ..header });
+        slab.record_use(id, &EntryHeader { read: true, warm: false, ..header });
         result
     }
 
@@ -192,8 +194,8 @@ impl Store {
         ledger.insert(&self.shards, &Arrival { space, key, value, life, origin })
     }
 
-    /// Removes an entry, and tells whether its value had been read. If it is reloaded soon, it
-    /// has its standing back.
+    /// Removes an entry, and tells whether its value had been read, or gives `None` if there was no
+    /// entry. If the key is inserted again soon, the policy ranks it as it did before.
     pub fn remove(&self, space: Space, key: &[u8]) -> Option<bool> {
         self.ledger().remove(&self.shards, space, key).map(|header| header.read)
     }
@@ -206,17 +208,19 @@ impl Store {
         shard.set_expiry(id, expires);
         ledger.expires_at(self.shards.number(shard.hash_of(id)), expires);
 
-        // The unread stack holds only what may be evicted.
+        // The unread stack holds only what may be evicted. Under a `volatile-` policy, an entry
+        // that now never expires may not be, so it leaves the stack.
         let header = shard.slab.header(id);
         if header.warm && !self.policy.may_evict(header.is_volatile()) {
             shard.unread.remove(header.standing);
             let standing = self.policy.first_use(self.shards.moment(now));
-            shard.slab.record_use(id, &Header { standing, warm: false, ..header });
+            shard.slab.record_use(id, &EntryHeader { standing, warm: false, ..header });
         }
         true
     }
 
-    /// Drops a slice of the entries that are closed or past their grace. True if more may be due.
+    /// Drops a few of the entries whose space is closed or whose grace is over. Returns whether
+    /// there may be more to drop.
     pub fn sweep(&self, now: Time) -> bool {
         let mut more = self.ledger().reclaim(&self.shards, SLICE);
         for number in 0..self.shards.len() {
@@ -258,7 +262,7 @@ impl Store {
 
     /// Finds an entry that is within its grace, and leaves its shard locked.
     #[inline(always)]
-    fn find(&self, space: Space, key: &[u8], now: Time) -> Option<(MutexGuard<'_, Shard>, Id)> {
+    fn find(&self, space: Space, key: &[u8], now: Time) -> Option<(MutexGuard<'_, Shard>, CellId)> {
         let hash = self.shards.hasher.hash(space.slot, key);
         let mut shard = self.shards.lock(hash);
         let id = shard.find(hash, space, key)?;
@@ -269,10 +273,11 @@ impl Store {
         Some((shard, id))
     }
 
-    /// Waiting for the ledger with a shard locked could deadlock, so if it is busy the entry is
-    /// left to the sweep.
+    /// Drops a dead entry that a reader has come across, or leaves it to the sweep if the ledger is
+    /// busy. Waiting could deadlock: this reader holds the shard and would wait for the ledger,
+    /// while a writer holds the ledger and waits for the shard.
     #[cold]
-    fn try_discard(&self, shard: &mut Shard, id: Id, now: Time) {
+    fn try_discard(&self, shard: &mut Shard, id: CellId, now: Time) {
         if let Some(mut ledger) = self.ledger.0.try_lock() {
             ledger.now = now;
             ledger.discard(shard, id);

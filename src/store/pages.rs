@@ -7,11 +7,12 @@ use memmap2::MmapMut;
 
 pub const PAGE: usize = 16 << 10;
 const PAGES_A_BLOCK: usize = 16;
-/// An empty block is kept until this many more pages are free, lest it come and go.
+/// An empty block is kept until this many more pages are free, so that a store on the boundary
+/// doesn't map and unmap it over and over.
 const SLACK_PAGES: usize = 4;
 pub const BLOCK: usize = PAGES_A_BLOCK * PAGE;
 
-/// Things by number. The numbers are reused.
+/// A list that gives each item a number, and reuses the numbers of removed items.
 #[derive(Default)]
 pub struct Numbered<T> {
     pub items: Vec<T>,
@@ -35,7 +36,7 @@ impl<T: Default> Numbered<T> {
 }
 
 /// A page's number, and an offset in it.
-pub type Address = (u32, usize);
+pub type PageAddress = (u32, usize);
 
 #[derive(Default)]
 pub struct Pages {
@@ -53,7 +54,7 @@ fn locate(frame: u32, offset: usize) -> (usize, usize) {
 }
 
 impl Pages {
-    /// Returns the number of a page with any contents.
+    /// Adds a page, and returns its number. The page is not zeroed.
     pub fn add(&mut self) -> u32 {
         if self.tenants.len() == self.blocks.len() * PAGES_A_BLOCK {
             self.blocks.push(MmapMut::map_anon(BLOCK).expect("memory for a block"));
@@ -74,24 +75,24 @@ impl Pages {
     }
 
     #[inline(always)]
-    fn find(&self, (page, offset): Address) -> (usize, usize) {
+    fn find(&self, (page, offset): PageAddress) -> (usize, usize) {
         locate(self.frames.items[page as usize], offset)
     }
 
     /// The bytes from `address` to its page's end, and perhaps beyond.
     #[inline(always)]
-    pub fn at(&self, address: Address) -> &[u8] {
+    pub fn at(&self, address: PageAddress) -> &[u8] {
         let (block, offset) = self.find(address);
         &self.blocks[block][offset..]
     }
 
     #[inline(always)]
-    pub fn at_mut(&mut self, address: Address) -> &mut [u8] {
+    pub fn at_mut(&mut self, address: PageAddress) -> &mut [u8] {
         let (block, offset) = self.find(address);
         &mut self.blocks[block][offset..]
     }
 
-    pub fn copy(&mut self, from: Address, to: Address, len: usize) {
+    pub fn copy(&mut self, from: PageAddress, to: PageAddress, len: usize) {
         self.copy_bytes(self.find(from), self.find(to), len);
     }
 

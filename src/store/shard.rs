@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use hashbrown::HashTable;
 
-use super::Space;
 use super::auto::Reuses;
-use super::header::{HEADER, Header, Millis};
+use super::header::{EntryHeader, HEADER, Millis};
 use super::heap::Heap;
-use super::slab::{Entry, Id, Slab};
+use super::slab::{CellId, Slab, StoredEntry};
+use super::types::Space;
 use super::unread::Unread;
 use crate::model::clock::Time;
 
-/// Seeded at random, so that callers can't choose keys that collide. The unit tests must repeat.
+/// Seeded at random, so that callers can't choose keys that collide. In unit tests the seed is
+/// fixed, so that every run is the same.
 #[derive(Clone, Default)]
 pub struct KeyHasher(
     #[cfg(not(test))] foldhash::quality::RandomState,
@@ -29,7 +30,7 @@ impl KeyHasher {
         hasher.finish()
     }
 
-    fn of(&self, entry: Entry<'_>) -> u64 {
+    fn of(&self, entry: StoredEntry<'_>) -> u64 {
         self.hash(entry.header.slot, entry.key)
     }
 }
@@ -45,22 +46,23 @@ struct Members {
 }
 
 impl Members {
-    fn heap(&mut self, header: &Header) -> &mut Heap {
+    fn heap(&mut self, header: &EntryHeader) -> &mut Heap {
         if header.is_volatile() { &mut self.volatile } else { &mut self.lasting }
     }
 }
 
 pub struct Shard {
-    index: HashTable<Id>,
+    index: HashTable<CellId>,
     pub slab: Slab,
-    /// By slot.
+    /// Indexed by the space's slot.
     spaces: Vec<Members>,
     pub unread: Unread,
     pub reuses: Reuses,
     hasher: KeyHasher,
-    /// Flips as a walk begins, which leaves every entry a lap behind.
+    /// A walk flips this as it begins, and flips each entry's own `lap` as it visits it. So an
+    /// entry whose bit differs from this one has yet to be visited.
     pub lap: bool,
-    /// How many entries are a lap behind.
+    /// How many entries the walk has yet to visit.
     pub unwalked: usize,
 }
 
@@ -95,24 +97,24 @@ impl Shard {
     }
 
     /// The entry's space, unless that is closed.
-    pub fn space_of(&self, header: &Header) -> Option<Space> {
+    pub fn space_of(&self, header: &EntryHeader) -> Option<Space> {
         let generation = self.spaces[header.slot as usize].generation?;
         Some(Space { slot: header.slot, generation })
     }
 
     /// Whether the entry has outlived both its expiry and its grace.
     #[inline]
-    pub fn is_dead(&self, header: &Header, now: Time) -> bool {
+    pub fn is_dead(&self, header: &EntryHeader, now: Time) -> bool {
         let grace = self.spaces[header.slot as usize].grace;
         now.0 >= header.expires.time().0.saturating_add(grace.0)
     }
 
     #[inline(always)]
-    pub fn find(&self, hash: u64, space: Space, key: &[u8]) -> Option<Id> {
+    pub fn find(&self, hash: u64, space: Space, key: &[u8]) -> Option<CellId> {
         if self.spaces.get(space.slot as usize)?.generation != Some(space.generation) {
             return None;
         }
-        let is_it = |&id: &Id| {
+        let is_it = |&id: &CellId| {
             let entry = self.slab.entry(id);
             entry.header.slot == space.slot && same(entry.key, key)
         };
@@ -121,23 +123,23 @@ impl Shard {
 
     /// Pulls into the processor's cache what finding these hashes will read. No step waits for
     /// the one before it to finish, so their misses overlap.
-    pub fn prefetch(&self, hashes: impl Iterator<Item = u64>, ids: &mut [Id]) {
+    pub fn prefetch(&self, hashes: impl Iterator<Item = u64>, ids: &mut [CellId]) {
         let found = hashes.filter_map(|hash| self.index.iter_hash(hash).next());
         let count = ids.iter_mut().zip(found).map(|(place, id)| *place = *id).count();
         // The cache lines of a typical row.
         self.slab.prefetch(&ids[..count], [0, 64, 112]);
     }
 
-    pub fn find_by_hash(&self, hash: u64) -> Option<Id> {
+    pub fn find_by_hash(&self, hash: u64) -> Option<CellId> {
         self.index.find(hash, |&id| self.hash_of(id) == hash).copied()
     }
 
-    pub fn hash_of(&self, id: Id) -> u64 {
+    pub fn hash_of(&self, id: CellId) -> u64 {
         self.hasher.of(self.slab.entry(id))
     }
 
     /// Adds an entry whose key is absent.
-    pub fn add(&mut self, hash: u64, header: Header, key: &[u8], value: &[u8]) {
+    pub fn add(&mut self, hash: u64, header: EntryHeader, key: &[u8], value: &[u8]) {
         if self.index.len() == self.index.capacity() {
             self.reindex();
         }
@@ -150,8 +152,9 @@ impl Shard {
         self.unwalked += usize::from(header.lap != self.lap);
     }
 
-    /// Removes an entry. Every other [`Id`] is void afterwards.
-    pub fn remove(&mut self, hash: u64, id: Id) {
+    /// Removes an entry. Another may move into its cell, so no [`CellId`] from before may be used
+    /// again.
+    pub fn remove(&mut self, hash: u64, id: CellId) {
         let header = self.slab.header(id);
         self.index.find_entry(hash, |&other| other == id).expect("an entry is indexed").remove();
         self.spaces[header.slot as usize].heap(&header).remove(&mut self.slab, header.place);
@@ -185,29 +188,29 @@ impl Shard {
     }
 
     /// Sets and pins an entry's expiry.
-    pub fn set_expiry(&mut self, id: Id, expires: Millis) {
+    pub fn set_expiry(&mut self, id: CellId, expires: Millis) {
         let old = self.slab.header(id);
         let members = &mut self.spaces[old.slot as usize];
         members.heap(&old).remove(&mut self.slab, old.place);
-        let new = Header { expires, pinned: true, ..old };
+        let new = EntryHeader { expires, pinned: true, ..old };
         self.slab.update(id, |header| *header = new);
         members.heap(&new).push(&mut self.slab, id);
     }
 
     /// Each space's entry that expires first.
-    fn firsts(&self) -> impl Iterator<Item = Id> {
+    fn firsts(&self) -> impl Iterator<Item = CellId> {
         self.spaces.iter().filter_map(|members| members.volatile.ids().first().copied())
     }
 
-    pub fn soonest(&self) -> Option<(Millis, Id)> {
+    pub fn soonest(&self) -> Option<(Millis, CellId)> {
         self.firsts().map(|id| (self.slab.header(id).expires, id)).min_by_key(|(at, _)| *at)
     }
 
-    pub fn any_dead(&self, now: Time) -> Option<Id> {
+    pub fn any_dead(&self, now: Time) -> Option<CellId> {
         self.firsts().find(|&id| self.is_dead(&self.slab.header(id), now))
     }
 
-    pub fn any_in(&self, slot: u32) -> Option<Id> {
+    pub fn any_in(&self, slot: u32) -> Option<CellId> {
         let Members { volatile, lasting, .. } = &self.spaces[slot as usize];
         volatile.ids().last().or(lasting.ids().last()).copied()
     }
@@ -218,12 +221,12 @@ impl Shard {
         count: usize,
         volatile_only: bool,
         rng: &mut fastrand::Rng,
-        picked: &mut Vec<Id>,
+        picked: &mut Vec<CellId>,
     ) {
         let heaps = self.spaces.iter().flat_map(|members| {
             [members.volatile.ids(), if volatile_only { &[] } else { members.lasting.ids() }]
         });
-        let total: usize = heaps.clone().map(<[Id]>::len).sum();
+        let total: usize = heaps.clone().map(<[CellId]>::len).sum();
         let count = count.min(total);
         // One from each of `count` equal stretches, so the picks come in order.
         let mut picks = (0..count)

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::auto::Pace;
+use super::auto::MissClock;
 use super::shard::{KeyHasher, Shard};
-use super::slab::Id;
+use super::slab::CellId;
 use super::standing::Moment;
 use crate::model::clock::Time;
 
@@ -24,8 +24,8 @@ pub struct Shards {
     /// A power of two of them.
     shards: Box<[Apart<Mutex<Shard>>]>,
     pub hasher: KeyHasher,
-    /// Only a miss writes it.
-    pace: Apart<AtomicU64>,
+    /// A packed [`MissClock`]. Only a miss writes it, so hits don't contend for its cache line.
+    clock: Apart<AtomicU64>,
 }
 
 impl Shards {
@@ -33,14 +33,15 @@ impl Shards {
         let count = 1 << (max_bytes / BYTES_A_SHARD).clamp(1, MAX_SHARDS).ilog2();
         let hasher = KeyHasher::default();
         let shards = (0..count).map(|_| Apart(Mutex::new(Shard::new(hasher.clone())))).collect();
-        Shards { shards, hasher, pace: Apart(AtomicU64::new(Pace::START.into())) }
+        Shards { shards, hasher, clock: Apart(AtomicU64::new(MissClock::START.into())) }
     }
 
     pub fn len(&self) -> usize {
         self.shards.len()
     }
 
-    /// Goes by bits that neither the index nor the ghosts use.
+    /// The number of a hash's shard. It is taken from bits that neither the index nor the ghosts
+    /// use, so that the keys of one shard still spread evenly over those.
     #[inline]
     pub fn number(&self, hash: u64) -> usize {
         (hash >> 48) as usize & (self.shards.len() - 1)
@@ -70,9 +71,10 @@ impl Shards {
         mut visit: impl FnMut(&mut Shard, usize, u64),
     ) {
         const END: u8 = u8::MAX;
-        let (mut batch, mut ids) = ([(0, END); BATCH], [Id::NONE; BATCH]);
+        let (mut batch, mut ids) = ([(0, END); BATCH], [CellId::NONE; BATCH]);
         for start in (0..).step_by(BATCH) {
-            // A list through `batch` for each shard.
+            // Each shard's hashes form a linked list. `heads` has the place in `batch` of the
+            // first, and each element of `batch` has a hash and the place of the next.
             let mut heads = [END; MAX_SHARDS];
             let mut count = 0;
             for hash in hashes.by_ref().take(BATCH) {
@@ -97,10 +99,10 @@ impl Shards {
 
     #[inline]
     pub fn moment(&self, now: Time) -> Moment {
-        Moment { now, pace: self.pace.0.load(Ordering::Relaxed).into() }
+        Moment { now, clock: self.clock.0.load(Ordering::Relaxed).into() }
     }
 
-    pub fn set_pace(&self, pace: Pace) {
-        self.pace.0.store(pace.into(), Ordering::Relaxed);
+    pub fn set_clock(&self, clock: MissClock) {
+        self.clock.0.store(clock.into(), Ordering::Relaxed);
     }
 }

@@ -5,8 +5,8 @@
 //! rows drift, the survivors pin no memory, and what one class frees any other can use.
 
 use super::chunks::{CHUNK, Chunks, Joined};
-use super::header::{HEADER, Header};
-use super::pages::{Address, PAGE, Pages};
+use super::header::{EntryHeader, HEADER};
+use super::pages::{PAGE, PageAddress, Pages};
 
 const ALIGN: usize = 4;
 /// A cell holds a header, a key, the part of the value that fills no chunk, and, if there are
@@ -18,7 +18,7 @@ const OFFSET_BITS: u32 = (PAGE / ALIGN).ilog2();
 /// An entry's share of the index (10 bytes), of the expiry heap (6), and of the ghosts or the
 /// unread stack (12).
 const SHARE: usize = 28;
-/// Half of what an [`Id`] can address, to allow for uneven shards.
+/// Half of what a [`CellId`] can address, to allow for uneven shards.
 pub const MAX_BYTES: u64 = (PAGE as u64) << (31 - OFFSET_BITS);
 
 /// The classes' cell sizes, and for each length in units of `ALIGN` its class.
@@ -69,34 +69,34 @@ pub fn cost(key_len: usize, value_len: usize) -> usize {
 
 /// A cell's address: a page and an offset. It holds until the next [`Slab::free`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Id(u32);
+pub struct CellId(u32);
 
-impl Id {
+impl CellId {
     /// The end of the last page, where no cell can start.
-    pub const NONE: Id = Id(u32::MAX);
+    pub const NONE: CellId = CellId(u32::MAX);
 
     #[inline]
-    fn address(self) -> Address {
+    fn address(self) -> PageAddress {
         (self.0 >> OFFSET_BITS, (self.0 as usize * ALIGN) % PAGE)
     }
 }
 
 /// A place in a pass over all the cells.
 #[derive(Clone, Copy, Default)]
-pub struct Cursor {
+pub struct CellCursor {
     class: usize,
     nth: usize,
 }
 
-pub struct Entry<'a> {
-    pub header: Header,
+pub struct StoredEntry<'a> {
+    pub header: EntryHeader,
     pub key: &'a [u8],
     /// Runs on past the cell's end.
     after_key: &'a [u8],
     slab: &'a Slab,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> StoredEntry<'a> {
     #[inline(always)]
     fn chain(&self) -> Option<u32> {
         self.header.chained.then(|| {
@@ -144,39 +144,39 @@ impl Slab {
     }
 
     #[inline(always)]
-    fn cell(&self, id: Id) -> (&[u8; HEADER], &[u8]) {
+    fn cell(&self, id: CellId) -> (&[u8; HEADER], &[u8]) {
         self.pages.at(id.address()).split_first_chunk().expect("a cell holds a header")
     }
 
     #[inline(always)]
-    fn cell_mut(&mut self, id: Id) -> (&mut [u8; HEADER], &mut [u8]) {
+    fn cell_mut(&mut self, id: CellId) -> (&mut [u8; HEADER], &mut [u8]) {
         self.pages.at_mut(id.address()).split_first_chunk_mut().expect("a cell holds a header")
     }
 
     #[inline(always)]
-    pub fn header(&self, id: Id) -> Header {
-        Header::unpack(self.cell(id).0)
+    pub fn header(&self, id: CellId) -> EntryHeader {
+        EntryHeader::unpack(self.cell(id).0)
     }
 
     #[inline(always)]
-    pub fn entry(&self, id: Id) -> Entry<'_> {
+    pub fn entry(&self, id: CellId) -> StoredEntry<'_> {
         let (header, body) = self.cell(id);
-        let header = Header::unpack(header);
+        let header = EntryHeader::unpack(header);
         let (key, after_key) = body.split_at(header.key_len.into());
-        Entry { header, key, after_key, slab: self }
+        StoredEntry { header, key, after_key, slab: self }
     }
 
     #[inline(always)]
-    pub fn update(&mut self, id: Id, change: impl FnOnce(&mut Header)) {
+    pub fn update(&mut self, id: CellId, change: impl FnOnce(&mut EntryHeader)) {
         let bytes = self.cell_mut(id).0;
-        let mut header = Header::unpack(bytes);
+        let mut header = EntryHeader::unpack(bytes);
         change(&mut header);
         header.pack(bytes);
     }
 
     /// Pulls cells into the processor's cache, by reading a byte at each of `offsets`. The loop
     /// does nothing else, so the misses overlap.
-    pub fn prefetch<const N: usize>(&self, ids: &[Id], offsets: [usize; N]) {
+    pub fn prefetch<const N: usize>(&self, ids: &[CellId], offsets: [usize; N]) {
         let mut sum = 0;
         for id in ids {
             let cell = self.pages.at(id.address());
@@ -189,11 +189,11 @@ impl Slab {
 
     /// Stores the part of `header` that a hit changes.
     #[inline(always)]
-    pub fn record_use(&mut self, id: Id, header: &Header) {
+    pub fn record_use(&mut self, id: CellId, header: &EntryHeader) {
         header.pack_use(self.cell_mut(id).0);
     }
 
-    pub fn alloc(&mut self, mut header: Header, key: &[u8], value: &[u8]) -> Id {
+    pub fn alloc(&mut self, mut header: EntryHeader, key: &[u8], value: &[u8]) -> CellId {
         let class = class_of(key.len(), value.len());
         let Class { pages, len } = &mut self.classes[class];
         if *len == pages.len() * (PAGE / cell_size(class)) {
@@ -218,7 +218,7 @@ impl Slab {
     }
 
     /// Frees a cell. If another entry moved into it, returns the id that that entry had.
-    pub fn free(&mut self, id: Id) -> Option<Id> {
+    pub fn free(&mut self, id: CellId) -> Option<CellId> {
         let entry = self.entry(id);
         let class = class_of(entry.key.len(), entry.value_len());
         if let Some(chain) = entry.chain() {
@@ -236,28 +236,28 @@ impl Slab {
     }
 
     /// The cell at `cursor`, which then moves on. A pass may miss the entries that move during it.
-    pub fn next(&self, cursor: &mut Cursor) -> Option<Id> {
+    pub fn next(&self, cursor: &mut CellCursor) -> Option<CellId> {
         while cursor.nth >= self.classes.get(cursor.class)?.len {
-            *cursor = Cursor { class: cursor.class + 1, nth: 0 };
+            *cursor = CellCursor { class: cursor.class + 1, nth: 0 };
         }
         cursor.nth += 1;
         Some(self.nth(cursor.class, cursor.nth - 1))
     }
 
     /// Every cell, page by page.
-    pub fn ids(&self) -> impl Iterator<Item = Id> {
-        let mut cursor = Cursor::default();
+    pub fn ids(&self) -> impl Iterator<Item = CellId> {
+        let mut cursor = CellCursor::default();
         std::iter::from_fn(move || self.next(&mut cursor))
     }
 
-    fn nth(&self, class: usize, nth: usize) -> Id {
+    fn nth(&self, class: usize, nth: usize) -> CellId {
         let (size, nth) = (cell_size(class) as u32, nth as u32);
         let per_page = PAGE as u32 / size;
         let page = self.classes[class].pages[(nth / per_page) as usize];
-        Id(page << OFFSET_BITS | (nth % per_page * size / ALIGN as u32))
+        CellId(page << OFFSET_BITS | (nth % per_page * size / ALIGN as u32))
     }
 
-    fn last(&self, class: usize) -> Id {
+    fn last(&self, class: usize) -> CellId {
         self.nth(class, self.classes[class].len - 1)
     }
 }

@@ -1,10 +1,10 @@
 //! Which spaces are open, what each holds, and which closed ones still have entries to reclaim.
 
 use super::header::MAX_SLOTS;
-use super::{Space, Usage};
+use super::types::{Space, Usage};
 
 #[derive(Default)]
-struct Slot {
+struct SpaceSlot {
     /// Goes up as its space closes.
     generation: u64,
     usage: Usage,
@@ -12,7 +12,7 @@ struct Slot {
 
 #[derive(Default)]
 pub struct Spaces {
-    slots: Vec<Slot>,
+    slots: Vec<SpaceSlot>,
     vacant: Vec<u32>,
     /// The slots of closed spaces with entries left.
     closed: Vec<u32>,
@@ -24,7 +24,7 @@ impl Spaces {
     pub fn open(&mut self) -> Space {
         let slot = self.vacant.pop().unwrap_or_else(|| {
             assert!(self.slots.len() < MAX_SLOTS, "too many spaces are open");
-            self.slots.push(Slot::default());
+            self.slots.push(SpaceSlot::default());
             self.slots.len() as u32 - 1
         });
         Space { slot, generation: self.slots[slot as usize].generation }
@@ -34,7 +34,11 @@ impl Spaces {
     pub fn close(&mut self, space: Space) {
         let slot = &mut self.slots[space.slot as usize];
         slot.generation += 1;
-        if slot.usage.entries == 0 { &mut self.vacant } else { &mut self.closed }.push(space.slot);
+        if slot.usage.entries == 0 {
+            self.vacant.push(space.slot);
+        } else {
+            self.closed.push(space.slot);
+        }
     }
 
     /// What the space holds, if it is open.

@@ -1,10 +1,11 @@
 //! The mark that a policy keeps in each entry. A hit rewrites it and touches no other entry.
 
-use super::Policy;
-use super::auto::{History, Pace, Reuses};
+use super::auto::{History, MissClock, Reuses};
+use super::types::Policy;
 use crate::model::clock::Time;
 
-/// By policy: a [`History`], a [`Frequency`], or the microsecond of the last use.
+/// What the policy remembers of an entry's use: a [`History`] under `auto`, a [`Frequency`] under
+/// LFU, and otherwise the microsecond of the last use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standing(pub u64);
 
@@ -12,11 +13,25 @@ impl Standing {
     pub const BITS: u32 = 48;
 }
 
+impl From<Standing> for History {
+    #[inline]
+    fn from(standing: Standing) -> History {
+        History { tick: standing.0 as u32, kind: (standing.0 >> 32) as u8 }
+    }
+}
+
+impl From<History> for Standing {
+    #[inline]
+    fn from(history: History) -> Standing {
+        Standing(u64::from(history.kind) << 32 | u64::from(history.tick))
+    }
+}
+
 /// The present, on both of the clocks that policies go by.
 #[derive(Clone, Copy)]
 pub struct Moment {
     pub now: Time,
-    pub pace: Pace,
+    pub clock: MissClock,
 }
 
 /// A count of uses that halves for each idle minute, as Redis's does.
@@ -67,7 +82,7 @@ impl Policy {
     #[inline]
     pub(super) fn first_use(self, at: Moment) -> Standing {
         match self {
-            Policy::Auto => History::new(at.pace).into(),
+            Policy::Auto => History::new(at.clock).into(),
             Policy::AllKeysLfu | Policy::VolatileLfu => Frequency::standing(1, at.now),
             _ => microsecond(at.now),
         }
@@ -76,7 +91,7 @@ impl Policy {
     #[inline]
     pub(super) fn next_use(self, standing: Standing, at: Moment, reuses: &mut Reuses) -> Standing {
         match self {
-            Policy::Auto => reuses.record(standing.into(), at.pace).into(),
+            Policy::Auto => reuses.record(standing.into(), at.clock).into(),
             Policy::AllKeysLfu | Policy::VolatileLfu => {
                 Frequency::standing(Frequency::of(standing).uses(at.now).saturating_add(1), at.now)
             }
@@ -87,7 +102,7 @@ impl Policy {
     /// Higher for an entry in more use. LRU and LFU evict the lowest.
     pub(super) fn heat(self, standing: Standing, at: Moment) -> f64 {
         match self {
-            Policy::Auto => History::from(standing).heat(at.pace),
+            Policy::Auto => History::from(standing).heat(at.clock),
             Policy::AllKeysLfu | Policy::VolatileLfu => {
                 let frequency = Frequency::of(standing);
                 let recency = 1.0 / (2.0 + f64::from(frequency.idle_seconds(at.now)));

@@ -60,7 +60,7 @@ pub struct Limits {
 /// A namespace of keys: one generation of one table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Space {
-    /// What its entries carry. A later space reuses it once they are all gone.
+    /// The number that marks its entries. A later space reuses it once they are all gone.
     pub(super) slot: u32,
     /// Tells apart the spaces that have had this slot.
     pub(super) generation: u64,
@@ -83,7 +83,8 @@ pub enum Origin {
     Read,
     /// It replaces or restores an entry in use, and keeps that entry's standing. Not a read.
     Refresh,
-    /// Nobody asked. It evicts nothing, and goes first unless it is read.
+    /// Warm-up loaded it. Nothing is evicted to make room for it, and until it is read it is
+    /// evicted ahead of other entries.
     Warm,
 }
 

@@ -3,9 +3,10 @@
 
 use super::auto::Auto;
 use super::shard::Shard;
-use super::slab::Id;
+use super::shards::Shards;
+use super::slab::CellId;
 use super::standing::{Moment, Standing};
-use super::{Policy, Shards};
+use super::types::Policy;
 
 /// A store of no more entries than this evicts in exact order.
 pub const SAMPLE: usize = 32;
@@ -22,7 +23,7 @@ struct Candidate {
 }
 
 #[derive(Clone, Copy)]
-pub enum Shortage {
+pub enum ShortOf {
     Bytes,
     Entries,
 }
@@ -30,7 +31,7 @@ pub enum Shortage {
 /// Why and when an entry must go.
 #[derive(Clone, Copy)]
 pub struct Need {
-    pub shortage: Shortage,
+    pub shortage: ShortOf,
     pub at: Moment,
 }
 
@@ -39,7 +40,7 @@ pub struct Chooser {
     pub auto: Option<Auto>,
     /// The lowest rank is last.
     pool: Vec<Candidate>,
-    picked: Vec<Id>,
+    picked: Vec<CellId>,
     /// The hash of the latest miss, until it has been a candidate.
     newest: Option<u64>,
     next_shard: usize,
@@ -75,12 +76,14 @@ impl Chooser {
             shards.each().for_each(|mut shard| auto.collect(&mut shard.reuses));
             auto.learn();
         }
-        shards.set_pace(auto.pace());
+        shards.set_clock(auto.clock());
     }
 
     /// The hash of the entry to evict, if the policy allows any to go.
     pub fn choose(&mut self, shards: &Shards, need: Need) -> Option<u64> {
-        // Readers could keep every candidate changing, so the second round takes what it finds.
+        // A reader may use a candidate after it is ranked and before its shard is locked again. Its
+        // standing has then changed, and the first round spares it. Readers could do that to every
+        // candidate, so the second round evicts one regardless.
         for insist in [false, true] {
             self.rerank(need);
             self.refill(shards, need);
@@ -113,8 +116,9 @@ impl Chooser {
     }
 
     fn refill(&mut self, shards: &Shards, need: Need) {
-        // Left to sampling, a stream of worthless rows would hold a few percent of the store. Large
-        // rows are left to it all the same, or one could be evicted on arrival however hot it is.
+        // The latest miss is always made a candidate. If only sampling found them, rows that are
+        // never read again would hold a few percent of the store. A large row is exempt, since its
+        // size ranks it so low that it could be evicted on arrival however hot it is.
         if let Some(hash) = self.newest.take() {
             let shard = shards.lock(hash);
             self.picked.clear();
@@ -162,8 +166,8 @@ impl Chooser {
 
     fn rank(&mut self, standing: Standing, cost: usize, need: Need) -> f64 {
         match (&self.auto, need.shortage) {
-            (Some(auto), Shortage::Entries) => auto.worth(standing.into()),
-            (Some(auto), Shortage::Bytes) => auto.worth(standing.into()) / cost as f64,
+            (Some(auto), ShortOf::Entries) => auto.worth(standing.into()),
+            (Some(auto), ShortOf::Bytes) => auto.worth(standing.into()) / cost as f64,
             (None, _) if self.is_random() => self.rng.f64(),
             (None, _) => self.policy.heat(standing, need.at),
         }

@@ -6,10 +6,11 @@
 
 use std::ops::ControlFlow;
 
-use super::header::Header;
-use super::slab::Cursor;
+use super::Store;
+use super::header::EntryHeader;
+use super::slab::CellCursor;
 use super::standing::Moment;
-use super::{Life, Space, Store};
+use super::types::{Life, Space};
 use crate::model::clock::Time;
 
 /// The most cells looked at, and about the most bytes copied, for one hold of a lock.
@@ -36,23 +37,29 @@ impl Store {
     ) {
         let _alone = self.walking.lock();
         let at = self.shards.moment(now);
-        // A walk that was broken off has left entries behind.
+        // A walk that was broken off has left some entries unvisited. They are marked first, or the
+        // flip below would make them look visited.
         let _ = self.pass(at, None, &mut |_, _, _, _| ControlFlow::Continue(()));
         for mut shard in self.shards.each() {
             shard.lap = !shard.lap;
             shard.unwalked = shard.len();
         }
-        let mut floors = self.floors(at).into_iter().map(Some).chain([None]);
-        let _ = floors.try_for_each(|floor| self.pass(at, floor, &mut visit));
+        for floor in self.floors(at).into_iter().map(Some).chain([None]) {
+            if self.pass(at, floor, &mut visit).is_break() {
+                return;
+            }
+        }
     }
 
-    fn heat(&self, header: &Header, at: Moment) -> f64 {
+    fn heat(&self, header: &EntryHeader, at: Moment) -> f64 {
         if header.warm { f64::MIN } else { self.policy.heat(header.standing, at) }
     }
 
     /// The heats that set apart the hottest 1/16, 1/4 and 1/2, and all that has been read.
     fn floors(&self, at: Moment) -> Vec<f64> {
-        let (mut heats, mut picked, mut rng) = (Vec::new(), Vec::new(), fastrand::Rng::new());
+        let mut heats = Vec::new();
+        let mut picked = Vec::new();
+        let mut rng = fastrand::Rng::new();
         for shard in self.shards.each() {
             shard.sample(SAMPLE / self.shards.len(), false, &mut rng, &mut picked);
             heats.extend(picked.iter().map(|&id| self.heat(&shard.slab.header(id), at)));
@@ -73,10 +80,9 @@ impl Store {
     ) -> ControlFlow<()> {
         let mut slice = Slice::default();
         for number in 0..self.shards.len() {
-            let mut cursor = Cursor::default();
-            let mut more = true;
-            while more {
-                more = self.copy(number, &mut cursor, at, floor, &mut slice);
+            let mut cursor = CellCursor::default();
+            loop {
+                let has_more = self.copy(number, &mut cursor, at, floor, &mut slice);
                 let mut bytes = &slice.bytes[..];
                 for (space, life, key_len, value_len) in slice.entries.drain(..) {
                     let (key, rest) = bytes.split_at(key_len);
@@ -85,6 +91,9 @@ impl Store {
                     bytes = rest;
                 }
                 slice.bytes.clear();
+                if !has_more {
+                    break;
+                }
             }
         }
         ControlFlow::Continue(())
@@ -94,7 +103,7 @@ impl Store {
     fn copy(
         &self,
         number: usize,
-        cursor: &mut Cursor,
+        cursor: &mut CellCursor,
         at: Moment,
         floor: Option<f64>,
         slice: &mut Slice,
@@ -105,7 +114,7 @@ impl Store {
                 break;
             }
             let Some(id) = shard.slab.next(cursor) else {
-                *cursor = Cursor::default();
+                *cursor = CellCursor::default();
                 return floor.is_none();
             };
             let entry = shard.slab.entry(id);
@@ -118,7 +127,8 @@ impl Store {
                 && !shard.is_dead(&header, at.now)
             {
                 let mut joined = None;
-                let (key, value) = (entry.key, entry.value(&mut joined));
+                let key = entry.key;
+                let value = entry.value(&mut joined);
                 slice.bytes.extend_from_slice(key);
                 slice.bytes.extend_from_slice(value);
                 slice.entries.push((space, header.life(), key.len(), value.len()));

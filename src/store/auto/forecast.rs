@@ -1,6 +1,6 @@
 //! Learns what keeping an entry is worth, from how keys of its class were reused at each age.
 
-use super::history::{CLASSES, History, Pace, SPANS, span, width};
+use super::history::{CLASSES, History, MissClock, SPANS, span, width};
 
 const CELLS: usize = CLASSES * SPANS;
 /// How many spans past an instant are forecast: a hundred times the store's size, or more.
@@ -18,10 +18,10 @@ impl Reuses {
 
     /// Counts a use, and returns the key's history after it.
     #[inline]
-    pub fn record(&mut self, history: History, pace: Pace) -> History {
-        let count = &mut self.0[history.cell(pace) % CELLS];
+    pub fn record(&mut self, history: History, clock: MissClock) -> History {
+        let count = &mut self.0[history.cell(clock) % CELLS];
         *count = count.saturating_add(1);
-        history.after_use(pace)
+        history.after_use(clock)
     }
 }
 
@@ -66,8 +66,8 @@ impl Forecast {
     }
 
     /// Notes that keys like this one have waited so many `ticks` between them.
-    pub fn observe(&mut self, history: History, pace: Pace, ticks: f32) {
-        self.evidence[history.cell(pace)].waited += ticks;
+    pub fn observe(&mut self, history: History, clock: MissClock, ticks: f32) {
+        self.evidence[history.cell(clock)].waited += ticks;
     }
 
     /// Takes in a shard's hits, and returns how many were of unproven keys.
@@ -83,8 +83,8 @@ impl Forecast {
     ///
     /// The worth is the most hits a tick that any length of stay can be expected to yield (a
     /// Gittins index). Looking ahead so is what keeps a loop's keys until their turn comes round.
-    pub fn learn(&mut self, pace: Pace, keep: f32) {
-        let first = span(pace.instant);
+    pub fn learn(&mut self, clock: MissClock, keep: f32) {
+        let first = span(clock.instant);
         let spans = first..(first + HORIZON).min(SPANS);
         let priors: Vec<f32> = spans.clone().map(|span| self.prior(span)).collect();
         // The best stays from here on, end to end. Each yields less than the one above it.
@@ -118,8 +118,8 @@ impl Forecast {
     }
 
     /// Hits a tick, above zero. It is interpolated, so entries within a span are in order too.
-    pub fn worth(&self, history: History, pace: Pace) -> f64 {
-        let (cell, age) = (history.cell(pace), history.coarse_age(pace));
+    pub fn worth(&self, history: History, clock: MissClock) -> f64 {
+        let (cell, age) = (history.cell(clock), history.coarse_age(clock));
         let width = width(span(age));
         let part = (age & (width - 1)) as f32 / width as f32;
         let learnt = self.worth[cell] + (self.worth[cell + 1] - self.worth[cell]) * part;

@@ -1,6 +1,6 @@
 //! The histories of keys that have left, in four bytes each.
 
-use super::history::{History, KIND_BITS, Pace};
+use super::history::{History, KIND_BITS, MissClock};
 use crate::store::pages::BLOCK;
 
 const WAYS: usize = 8;
@@ -9,7 +9,8 @@ const DEPTH: usize = 3;
 const TIME_BITS: u32 = 10;
 const TIME_MASK: u32 = (1 << TIME_BITS) - 1;
 
-/// From the top: a fingerprint of the key, never zero; its kind; its coarse tick. Zero is vacant.
+/// From the highest bits down, it holds a fingerprint of the key, the history's kind, and its tick
+/// without the low bits. A fingerprint is never zero, so zero marks a vacant place.
 type Ghost = u32;
 type Bucket = [Ghost; WAYS];
 const BUCKETS_A_BLOCK: usize = BLOCK / size_of::<Bucket>();
@@ -46,33 +47,33 @@ impl Ghosts {
         }
     }
 
-    /// Takes the place of the longest unused ghost in its bucket.
-    pub fn add(&mut self, hash: u64, history: History, pace: Pace) {
+    /// Remembers a key's history, in place of the ghost in its bucket that has gone unused longest.
+    pub fn add(&mut self, hash: u64, history: History, clock: MissClock) {
         let coarseness = self.coarseness;
         let Some(bucket) = self.bucket(hash) else { return };
-        let age = |ghost| history_of(ghost, coarseness, pace).map_or(u32::MAX, |h| h.age(pace));
+        let age = |ghost| history_of(ghost, coarseness, clock).map_or(u32::MAX, |h| h.age(clock));
         let oldest = bucket.iter_mut().max_by_key(|ghost| age(**ghost)).expect("it has ways");
         // Half of the range is left for the ghost to age in.
-        let tick = pace.tick.wrapping_sub(history.age(pace).min((TIME_MASK / 2) << coarseness));
+        let tick = clock.tick.wrapping_sub(history.age(clock).min((TIME_MASK / 2) << coarseness));
         let who = fingerprint(hash) << KIND_BITS | u32::from(history.kind);
         *oldest = who << TIME_BITS | tick >> coarseness & TIME_MASK;
     }
 
-    pub fn take(&mut self, hash: u64, pace: Pace) -> Option<History> {
+    pub fn take(&mut self, hash: u64, clock: MissClock) -> Option<History> {
         let is_it = |ghost: &&mut Ghost| **ghost >> (KIND_BITS + TIME_BITS) == fingerprint(hash);
         let ghost = std::mem::take(self.bucket(hash)?.iter_mut().find(is_it)?);
-        history_of(ghost, self.coarseness, pace)
+        history_of(ghost, self.coarseness, clock)
     }
 
     /// The ghosts of a random bucket, and how many each stands for.
     pub fn sample(
         &mut self,
-        pace: Pace,
+        clock: MissClock,
         rng: &mut fastrand::Rng,
     ) -> (impl Iterator<Item = History>, f32) {
         let bucket = self.bucket(rng.u64(..)).map_or([0; WAYS], |bucket| *bucket);
         let coarseness = self.coarseness;
-        let ghosts = bucket.into_iter().filter_map(move |g| history_of(g, coarseness, pace));
+        let ghosts = bucket.into_iter().filter_map(move |g| history_of(g, coarseness, clock));
         (ghosts, self.buckets as f32)
     }
 
@@ -82,8 +83,8 @@ impl Ghosts {
     }
 }
 
-fn history_of(ghost: Ghost, coarseness: u32, pace: Pace) -> Option<History> {
-    let age = (pace.tick >> coarseness).wrapping_sub(ghost) & TIME_MASK;
-    let tick = pace.tick.wrapping_sub(age << coarseness);
+fn history_of(ghost: Ghost, coarseness: u32, clock: MissClock) -> Option<History> {
+    let age = (clock.tick >> coarseness).wrapping_sub(ghost) & TIME_MASK;
+    let tick = clock.tick.wrapping_sub(age << coarseness);
     (ghost != 0).then_some(History { tick, kind: (ghost >> TIME_BITS) as u8 % (1 << KIND_BITS) })
 }

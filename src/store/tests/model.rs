@@ -8,16 +8,16 @@ use strum::IntoEnumIterator;
 use super::*;
 
 /// A space's number, and a key. There are few enough for eviction to be in exact order.
-type Name = (usize, u8);
+type EntryName = (usize, u8);
 const SPACES: usize = 2;
 const KEYS: u8 = (victim::SAMPLE / SPACES) as u8;
 
 #[derive(Clone, Debug)]
 enum Call {
-    Get(Name),
-    Insert { name: Name, len: usize, ttl: Option<u64>, origin: Origin },
-    Remove(Name),
-    SetExpiry(Name, Option<u64>),
+    Get(EntryName),
+    Insert { name: EntryName, len: usize, ttl: Option<u64>, origin: Origin },
+    Remove(EntryName),
+    SetExpiry(EntryName, Option<u64>),
     SetGrace(usize, u64),
     Reopen(usize),
     Wait(u64),
@@ -49,8 +49,8 @@ fn call() -> impl Strategy<Value = Call> {
 }
 
 #[derive(Clone, Debug)]
-struct Row {
-    name: Name,
+struct ModelRow {
+    name: EntryName,
     value: Vec<u8>,
     life: Life,
     read: bool,
@@ -66,8 +66,8 @@ struct Model {
     limits: Limits,
     reserved: usize,
     spaces: [(Space, Duration); SPACES],
-    rows: Vec<Row>,
-    removed: Vec<Name>,
+    rows: Vec<ModelRow>,
+    removed: Vec<EntryName>,
     now: Time,
 }
 
@@ -86,7 +86,7 @@ impl Model {
         millis.map_or(Time::NEVER, |millis| self.now + Duration::from_millis(millis))
     }
 
-    fn is_dead(&self, row: &Row) -> bool {
+    fn is_dead(&self, row: &ModelRow) -> bool {
         self.now >= row.life.expires + self.spaces[row.name.0].1
     }
 
@@ -98,7 +98,7 @@ impl Model {
     }
 
     /// Lower goes first. `None` may not go at all.
-    fn order(&self, row: &Row) -> Option<(u8, Option<u64>)> {
+    fn order(&self, row: &ModelRow) -> Option<(u8, Option<u64>)> {
         if row.life.expires <= self.now {
             return Some((0, Some(row.life.expires.0)));
         }
@@ -111,11 +111,11 @@ impl Model {
         self.may_evict(row.life).then_some(row.warmed.map_or((2, within), |at| (1, Some(!at.0))))
     }
 
-    fn take(&mut self, name: Name) -> Option<Row> {
+    fn take(&mut self, name: EntryName) -> Option<ModelRow> {
         Some(self.rows.swap_remove(self.rows.iter().position(|row| row.name == name)?))
     }
 
-    fn take_live(&mut self, name: Name) -> Option<Row> {
+    fn take_live(&mut self, name: EntryName) -> Option<ModelRow> {
         let row = self.take(name)?;
         if self.is_dead(&row) {
             // The store may or may not have dropped it on access.
@@ -127,24 +127,24 @@ impl Model {
     }
 
     /// Looks at the start of time, when nothing is dead, so that looking drops nothing.
-    fn stored(&self, (space, key): Name) -> Option<(Vec<u8>, Life)> {
+    fn stored(&self, (space, key): EntryName) -> Option<(Vec<u8>, Life)> {
         self.store.peek(self.spaces[space].0, &[key], Time::ZERO, |value, l| (value.to_vec(), l))
     }
 
-    fn bytes<'a>(rows: impl IntoIterator<Item = &'a Row>) -> usize {
+    fn bytes<'a>(rows: impl IntoIterator<Item = &'a ModelRow>) -> usize {
         rows.into_iter().map(|row| slab::cost(1, row.value.len())).sum()
     }
 
-    fn fits<'a>(&'a self, more: impl IntoIterator<Item = &'a Row>) -> bool {
+    fn fits<'a>(&'a self, more: impl IntoIterator<Item = &'a ModelRow>) -> bool {
         let rows: Vec<_> = self.rows.iter().chain(more).collect();
         rows.len() <= self.limits.max_entries.unwrap_or(usize::MAX)
             && Model::bytes(rows) <= self.limits.max_bytes.saturating_sub(self.reserved)
     }
 
     /// Drops the rows that the store evicted, having checked their order, and returns them.
-    fn evicted(&mut self) -> Vec<Row> {
+    fn evicted(&mut self) -> Vec<ModelRow> {
         let rows = std::mem::take(&mut self.rows).into_iter();
-        let gone: Vec<Row>;
+        let gone: Vec<ModelRow>;
         (self.rows, gone) = rows.partition(|row| self.stored(row.name).is_some());
         for row in &gone {
             let (tier, rank) = self.order(row).expect("it may be evicted");
@@ -166,7 +166,7 @@ impl Model {
         assert!(self.fits([]) || self.nothing_may_go());
     }
 
-    fn insert(&mut self, name: Name, len: usize, ttl: Option<u64>, origin: Origin) {
+    fn insert(&mut self, name: EntryName, len: usize, ttl: Option<u64>, origin: Origin) {
         let now = self.now;
         let value = [(now.0 / 1_000_000) as u8, name.1, 0].repeat(len)[..len].to_vec();
         let life = Life { loaded: now, expires: self.after(ttl), pinned: len.is_multiple_of(2) };
@@ -191,7 +191,7 @@ impl Model {
         let read = origin == Origin::Read;
         let warmed = warmed.filter(|_| self.may_evict(life));
         let uses = uses.filter(|_| !self.removed.contains(&name));
-        let row = Row { name, value, life, read, claimed: false, warmed, uses };
+        let row = ModelRow { name, value, life, read, claimed: false, warmed, uses };
 
         assert!(left == 0 || origin != Origin::Warm && !self.fits(gone.iter().chain([&row])));
         let cost = Model::bytes([&row]);
@@ -205,7 +205,7 @@ impl Model {
         assert!(kept == Kept::TooBig || !self.fits([&row]) && (hopeless || self.nothing_may_go()));
     }
 
-    fn get(&mut self, name: Name) {
+    fn get(&mut self, name: EntryName) {
         let see = |mut hit: Hit<'_>| (hit.value().to_vec(), hit.life(), hit.claim_refresh());
         let (space, mut got) = (self.spaces[name.0].0, None);
         if name.1.is_multiple_of(2) {
@@ -225,11 +225,11 @@ impl Model {
         self.rows.extend(row.map(|row| {
             let before = row.warmed.map_or(row.uses.map(|(_, count)| count), |_| Some(0));
             let uses = before.map(|count| (self.now, count + 1));
-            Row { read: true, claimed: true, warmed: None, uses, ..row }
+            ModelRow { read: true, claimed: true, warmed: None, uses, ..row }
         }));
     }
 
-    fn set_expiry(&mut self, name: Name, expires: Time) {
+    fn set_expiry(&mut self, name: EntryName, expires: Time) {
         let found = self.store.set_expiry(self.spaces[name.0].0, &[name.1], expires, self.now);
         let row = self.take_live(name);
         assert_eq!(found, row.is_some());
