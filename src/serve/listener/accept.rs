@@ -9,18 +9,19 @@ use tokio::time::{Instant, MissedTickBehavior, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
-use super::room::Budget;
-use super::socket::{Server, Stream};
+use super::budget::Budget;
+use super::socket::{ClientStream, ListeningSocket};
 use super::watchdog::{self, Conditions, Watch};
 
-/// For a connection past the limit to ask, and be refused.
+/// How long a connection past the limit has to send its request and be told that it is refused.
 const REFUSAL: Duration = Duration::from_secs(1);
-/// The same while more are waiting, so that silent ones don't keep a probe in the backlog.
+/// How long it has once no more can be accepted, so that silent connections don't keep a health
+/// probe waiting in the backlog.
 const HURRIED_REFUSAL: Duration = Duration::from_millis(50);
 const LONGEST_DRAIN: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct ConnectionLimits {
     pub connections: usize,
     /// Connections past the limit that may be held at once, to be told so.
     pub refusals: usize,
@@ -31,11 +32,11 @@ pub struct Limits {
 /// Returns when `stop` is cancelled and the requests under way are answered.
 /// `refuse` is told the limit that its connection is past.
 pub async fn run<Served, Refused>(
-    server: Server,
+    socket: ListeningSocket,
     budget: Arc<Budget>,
-    mut current_limits: impl FnMut() -> Limits,
-    serve: impl Fn(Stream, Arc<Activity>) -> Served,
-    refuse: impl Fn(Stream, Arc<Activity>, usize) -> Refused,
+    mut current_limits: impl FnMut() -> ConnectionLimits,
+    serve: impl Fn(ClientStream, Arc<Activity>) -> Served,
+    refuse: impl Fn(ClientStream, Arc<Activity>, usize) -> Refused,
     stop: CancellationToken,
 ) where
     Served: Future<Output = ()> + Send + 'static,
@@ -51,11 +52,16 @@ pub async fn run<Served, Refused>(
     loop {
         let is_full = tasks.len() >= limits.connections;
         let can_accept = !is_full || refusals.tasks.len() < limits.refusals;
+        let patience = if can_accept { REFUSAL } else { HURRIED_REFUSAL };
         tokio::select! {
             biased;
             () = stop.cancelled() => break,
             Some(ended) = tasks.join_next_with_id() => {
-                watches.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                let id = match ended {
+                    Ok((id, ())) => id,
+                    Err(error) => error.id(),
+                };
+                watches.remove(&id);
             }
             _ = tick.tick() => {
                 limits = current_limits();
@@ -66,8 +72,8 @@ pub async fn run<Served, Refused>(
                 let excess = watches.len().saturating_sub(limits.connections);
                 watches.values().take(excess).for_each(Watch::close);
             }
-            () = refusals.end_one(if can_accept { REFUSAL } else { HURRIED_REFUSAL }) => {}
-            stream = server.accept(), if can_accept => {
+            () = refusals.end_one(patience) => {}
+            stream = socket.accept(), if can_accept => {
                 if is_full {
                     let activity = Activity::new(refusals.budget.clone());
                     refusals.start(refuse(stream, activity, limits.connections));
@@ -79,7 +85,7 @@ pub async fn run<Served, Refused>(
             }
         }
     }
-    drop(server);
+    drop(socket);
     watches.values().for_each(Watch::close);
     let drained = async { while tasks.join_next().await.is_some() {} };
     _ = timeout(limits.working.min(LONGEST_DRAIN) + Duration::from_secs(1), drained).await;

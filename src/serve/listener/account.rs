@@ -6,63 +6,26 @@
 //! The debts of a listener have a limit, and a connection that would pass it is closed.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::activity::Activity;
-use crate::memory::{InFlight, Reservation, Share};
+use crate::memory::Reservation;
 
-/// Of which the connections' share is 2 MiB.
-const SET_APART: usize = 9 << 20;
 /// Debts may come to this fraction of the share.
 const OVERDRAFT_DIVISOR: usize = 8;
-/// A connection isn't closed for so small a debt, which is not what has spent the overdraft.
+/// A connection is never closed for a debt this small, since it is others that have used up the
+/// overdraft.
 const PETTY_DEBT: usize = 4 << 10;
-
-/// The memory of one listener's connections.
-pub struct Budget {
-    in_flight: Arc<InFlight>,
-    debts: AtomicUsize,
-}
-
-impl Budget {
-    pub fn new(in_flight: Arc<InFlight>) -> Arc<Budget> {
-        Arc::new(Budget { in_flight, debts: AtomicUsize::new(0) })
-    }
-
-    /// A small one for connections that must never queue behind the readers.
-    pub fn set_apart() -> Arc<Budget> {
-        Budget::new(Arc::new(InFlight::new(SET_APART)))
-    }
-
-    fn share(&self) -> &Share {
-        &self.in_flight.connections
-    }
-
-    /// Whether a connection is waiting for room.
-    #[inline]
-    pub fn is_short(&self) -> bool {
-        self.share().is_wanted()
-    }
-
-    pub fn is_half_spent(&self) -> bool {
-        self.share().used() > self.share().size() / 2
-    }
-
-    /// Whether a request is waiting for room for a large answer.
-    pub fn is_short_of_answers(&self) -> bool {
-        self.in_flight.answers.is_wanted()
-    }
-}
 
 /// The connection holds more than the listener can lend it.
 pub struct Overdrawn;
 
-/// One connection's part of the share.
-pub struct Room {
+/// What one connection has reserved of the share, and what it owes beyond that.
+pub struct MemoryAccount {
     activity: Arc<Activity>,
     reservation: Reservation,
     least: usize,
@@ -71,13 +34,14 @@ pub struct Room {
     waiting: Option<BoxFuture<'static, Reservation>>,
 }
 
-impl Room {
-    pub async fn wait_for(least: usize, activity: Arc<Activity>) -> Room {
+impl MemoryAccount {
+    /// Waits until `least` bytes are reserved. The account never shrinks below that.
+    pub async fn wait_for(least: usize, activity: Arc<Activity>) -> MemoryAccount {
         activity.is_queued.set(true);
         let reservation = activity.budget().share().reserve(least).await;
         activity.is_queued.set(false);
         activity.room.set(reservation.bytes());
-        Room { activity, reservation, least, debt: 0, waiting: None }
+        MemoryAccount { activity, reservation, least, debt: 0, waiting: None }
     }
 
     /// Takes or gives back room to match `held`. In debt, the task is woken when room comes.
@@ -125,7 +89,7 @@ impl Room {
     }
 }
 
-impl Drop for Room {
+impl Drop for MemoryAccount {
     fn drop(&mut self) {
         self.activity.budget().debts.fetch_sub(self.debt, Relaxed);
         self.activity.is_in_debt.set(false);
@@ -138,24 +102,25 @@ mod tests {
     use std::task::Waker;
 
     use super::*;
+    use crate::serve::listener::budget::Budget;
 
     #[tokio::test]
     async fn a_debt_is_paid_when_room_comes_and_has_a_limit() {
         let budget = Budget::set_apart();
         let cx = &mut Context::from_waker(Waker::noop());
         let debtor = Activity::new(budget.clone());
-        let mut room = Room::wait_for(1 << 20, debtor.clone()).await;
-        let other = Room::wait_for(1 << 20, Activity::new(budget.clone())).await;
+        let mut account = MemoryAccount::wait_for(1 << 20, debtor.clone()).await;
+        let other = MemoryAccount::wait_for(1 << 20, Activity::new(budget.clone())).await;
 
-        assert!(room.settle(1100 << 10, cx).is_ok());
+        assert!(account.settle(1100 << 10, cx).is_ok());
         assert!(debtor.is_in_debt.get() && budget.is_short());
         drop(other);
-        assert!(room.settle(1100 << 10, cx).is_ok());
+        assert!(account.settle(1100 << 10, cx).is_ok());
         assert!(!debtor.is_in_debt.get() && !budget.is_short());
         assert_eq!(budget.share().used(), 1100 << 10);
 
-        assert!(room.settle(3 << 20, cx).is_err());
-        drop(room);
+        assert!(account.settle(3 << 20, cx).is_err());
+        drop(account);
         assert_eq!((budget.share().used(), budget.debts.load(Relaxed)), (0, 0));
     }
 }

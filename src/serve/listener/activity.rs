@@ -1,4 +1,4 @@
-//! What one connection is doing and holding, for its room and the watchdog to go by.
+//! What one connection is doing and holding, for its account and the watchdog to go by.
 //!
 //! It is all counters, so that a request costs no timer, lock or allocation.
 
@@ -10,13 +10,13 @@ use std::task::Waker;
 
 use tokio::sync::Notify;
 
+use super::budget::Budget;
 use super::gauge::{Flag, Gauge};
-use super::room::Budget;
 use crate::memory::SMALL_ANSWER;
 
 /// A connection with this much in unsent small answers starts no more requests.
 const MOST_UNSENT: usize = 512 << 10;
-/// The same once half of the share is spent.
+/// The lower limit that holds once half of the connections' share is spent.
 const MOST_UNSENT_WHEN_CROWDED: usize = 64 << 10;
 /// A client that has taken this much more of an answer is not stalled on it.
 const STRIDE: usize = 64 << 10;
@@ -138,8 +138,12 @@ impl Activity {
         self.large_bytes.load(Relaxed)
     }
 
-    /// Starts a new generation, unless an answer has made no progress since before the current one
-    /// began. So the age of the current one shows a stalled answer among others that move.
+    /// Starts a new generation, and returns whether it could.
+    ///
+    /// Each unsent answer is counted in the current generation or the one before, and moves to the
+    /// current one when the client takes a [`STRIDE`] of it. A new one can start only when the one
+    /// before is empty. So a single stalled answer makes the current generation grow old, however
+    /// well the connection's other answers move.
     pub fn try_next_generation(&self) -> bool {
         let other = 1 - self.generation.load(Relaxed);
         let is_empty = self.unsent[other].load(Relaxed) == 0;
@@ -159,8 +163,9 @@ impl Activity {
 
     pub async fn wait_to_answer(&self) {
         loop {
-            // The flag is set before the check, and an answer is subtracted before the flag is
-            // read, so either this sees the room or the answer's drop sees the waiter.
+            // If the check came first, the last unsent answer could be dropped just after it, find
+            // the flag clear and wake nobody. So this sets the flag and then checks, while the drop
+            // subtracts its bytes and then reads the flag: one of the two sees the other's write.
             let drained = pin!(self.drained.notified());
             self.has_deferred.store(true, SeqCst);
             if self.may_answer() {

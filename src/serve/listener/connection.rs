@@ -14,14 +14,14 @@ use hyper::server::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, ReadBuf};
 
+use super::account::{MemoryAccount, Overdrawn};
 use super::activity::{Activity, Phase};
 use super::exchange::{Exchanges, Handler};
 use super::frames::PREFACE;
 use super::gauge::Gauge;
-use super::room::{Overdrawn, Room};
-use super::socket::Stream;
+use super::socket::ClientStream;
 use super::streams::Streams;
-use super::wire::{MAX_HEAD_BYTES, Protocol, RECEIVE_WINDOW, Usage, Wire};
+use super::wire::{MAX_HEAD_BYTES, Protocol, RECEIVE_WINDOW, Wire, WireState};
 
 /// hyper's state and first buffers.
 const HTTP1_BYTES: usize = 16 << 10;
@@ -36,27 +36,45 @@ const MAX_STREAMS: u32 = 1024;
 /// Less than the connection's window, so that one body that isn't being read doesn't stop the rest.
 const STREAM_WINDOW: u32 = 64 << 10;
 
+/// What becomes of a connection once hyper lets go of it.
 enum Next {
-    /// With what has arrived of the next request.
+    /// It goes to rest, and keeps these bytes, which have arrived of its next request.
     Rest(Vec<u8>),
     Close,
 }
 
-pub async fn serve(mut socket: Stream, handler: impl Handler, activity: Arc<Activity>) {
+/// Why hyper's HTTP/1.1 is no longer polled.
+enum Http1Exit {
+    ToRest,
+    ToClose,
+}
+
+/// What a read at rest came to.
+#[derive(PartialEq, Eq)]
+enum Received {
+    Bytes,
+    /// The client has gone, or the connection is to close and has no request under way.
+    End,
+}
+
+pub async fn serve(mut socket: ClientStream, handler: impl Handler, activity: Arc<Activity>) {
     // A task's waker never changes, so this is done once, not for each request.
-    poll_fn(|cx| Poll::Ready(_ = activity.waker.set(cx.waker().clone()))).await;
+    let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    _ = activity.waker.set(waker);
     let mut unread = Vec::new();
     loop {
         let Some(protocol) = rest(&mut socket, &mut unread, &activity).await else { return };
         // hyper's state is boxed, so that the task of a connection at rest is small.
         let next = match protocol {
             Protocol::Http1 => {
-                let room = Room::wait_for(HTTP1_BYTES + SPARE_BYTES, activity.clone()).await;
-                Box::pin(serve_http1(&mut socket, unread, &handler, &activity, room)).await
+                let account =
+                    MemoryAccount::wait_for(HTTP1_BYTES + SPARE_BYTES, activity.clone()).await;
+                Box::pin(serve_http1(&mut socket, unread, &handler, &activity, account)).await
             }
             Protocol::Http2 => {
-                let room = Room::wait_for(HTTP2_BYTES + SPARE_BYTES, activity.clone()).await;
-                Box::pin(serve_http2(&mut socket, &unread, &handler, &activity, room)).await;
+                let account =
+                    MemoryAccount::wait_for(HTTP2_BYTES + SPARE_BYTES, activity.clone()).await;
+                Box::pin(serve_http2(&mut socket, &unread, &handler, &activity, account)).await;
                 Next::Close
             }
         };
@@ -67,11 +85,19 @@ pub async fn serve(mut socket: Stream, handler: impl Handler, activity: Arc<Acti
     }
 }
 
-/// Waits for more of a request, and for enough to tell its protocol. `None` if there will be none.
-async fn rest(socket: &mut Stream, unread: &mut Vec<u8>, activity: &Activity) -> Option<Protocol> {
+/// Waits at rest until more of a request arrives, and enough of it to tell its protocol. It gives
+/// `None` if the connection ends first.
+async fn rest(
+    socket: &mut ClientStream,
+    unread: &mut Vec<u8>,
+    activity: &Activity,
+) -> Option<Protocol> {
     loop {
         activity.half_sent.set(unread.len());
-        poll_fn(|cx| poll_more(socket, unread, activity, cx)).await?;
+        let received = poll_fn(|cx| poll_more(socket, unread, activity, cx)).await;
+        if received == Received::End {
+            return None;
+        }
         if activity.begun.get() > 0 {
             return Some(Protocol::Http1);
         } else if unread.starts_with(PREFACE) {
@@ -83,34 +109,36 @@ async fn rest(socket: &mut Stream, unread: &mut Vec<u8>, activity: &Activity) ->
 }
 
 fn poll_more(
-    socket: &mut Stream,
+    socket: &mut ClientStream,
     unread: &mut Vec<u8>,
     activity: &Activity,
     cx: &mut Context<'_>,
-) -> Poll<Option<()>> {
+) -> Poll<Received> {
     let mut bytes = [0; KEPT_AT_REST];
     let mut buffer = ReadBuf::new(&mut bytes);
     let polled = Pin::new(socket).poll_read(cx, &mut buffer);
     if polled.is_pending() && unread.is_empty() && activity.should_close.get() {
-        return Poll::Ready(None);
+        return Poll::Ready(Received::End);
     }
     if ready!(polled).is_err() || buffer.filled().is_empty() {
-        return Poll::Ready(None);
+        return Poll::Ready(Received::End);
     }
     unread.extend_from_slice(buffer.filled());
-    Poll::Ready(Some(()))
+    Poll::Ready(Received::Bytes)
 }
 
 async fn serve_http1(
-    socket: &mut Stream,
+    socket: &mut ClientStream,
     mut unread: Vec<u8>,
     handler: &impl Handler,
     activity: &Arc<Activity>,
-    mut room: Room,
+    mut account: MemoryAccount,
 ) -> Next {
     loop {
-        match converse(socket, &unread, handler, activity, &mut room).await {
-            // How much of a head came with the requests before it is known only now.
+        match converse(socket, &unread, handler, activity, &mut account).await {
+            // hyper may have read much of the next head along with earlier requests, which shows
+            // only when it gives its buffer back. That is too much to keep at rest, so hyper starts
+            // again.
             Next::Rest(kept) if kept.len() > KEPT_AT_REST => unread = kept,
             next => return next,
         }
@@ -119,15 +147,15 @@ async fn serve_http1(
 
 /// Runs hyper's HTTP/1.1 until the connection ends or should rest.
 async fn converse(
-    socket: &mut Stream,
+    socket: &mut ClientStream,
     unread: &[u8],
     handler: &impl Handler,
     activity: &Arc<Activity>,
-    room: &mut Room,
+    account: &mut MemoryAccount,
 ) -> Next {
     let protocol = Protocol::Http1;
-    let usage = Usage::default();
-    let wire = Wire::new(socket, unread, protocol, activity, &usage);
+    let state = WireState::default();
+    let wire = Wire::new(socket, unread, protocol, activity, &state);
     let service = Exchanges { handler, activity, protocol, most_streams: &Gauge::default() };
     // With vectored writes hyper copies no body, and answers a request only once the wire has
     // taken the answer before. Its own `pipeline_flush` would buffer without a limit.
@@ -138,12 +166,12 @@ async fn converse(
         .serve_connection(TokioIo::new(wire), service);
     let mut is_closing = false;
     activity.should_rest.set(false);
-    let next = poll_fn(|cx| {
+    let exit = poll_fn(|cx| {
         let was_between_requests = activity.open_requests() == 0;
         let begun = activity.begun.get();
-        usage.begin_turn();
+        state.begin_turn();
         if connection.poll_unpin(cx).is_ready() {
-            return Poll::Ready(Next::Close);
+            return Poll::Ready(Http1Exit::ToClose);
         }
         // This comes after the poll, since hyper drops a request that it has not begun to read.
         if activity.should_close.get() && !is_closing {
@@ -152,21 +180,21 @@ async fn converse(
             cx.waker().wake_by_ref();
         }
         let should_rest = activity.should_rest.get() || activity.budget().is_short();
-        if should_rest && !is_closing && is_quiet(activity, &usage) {
+        if should_rest && !is_closing && is_quiet(activity, &state) {
             // hyper deals with a body that the handler left unread only in the poll after the
             // answer. To rest before that would be to take the body for the next request.
             if was_between_requests && begun == activity.begun.get() {
-                return Poll::Ready(Next::Rest(Vec::new()));
+                return Poll::Ready(Http1Exit::ToRest);
             }
             cx.waker().wake_by_ref();
         }
-        let held = HTTP1_BYTES + unread.len() + usage.bytes(activity) + activity.request_bytes();
-        end_turn(room, held, &usage, cx).map(|Overdrawn| Next::Close)
+        let held = HTTP1_BYTES + unread.len() + state.bytes(activity) + activity.request_bytes();
+        end_turn(account, held, &state, cx).map(|Overdrawn| Http1Exit::ToClose)
     })
     .await;
-    match next {
-        Next::Close => Next::Close,
-        Next::Rest(_) => {
+    match exit {
+        Http1Exit::ToClose => Next::Close,
+        Http1Exit::ToRest => {
             let parts = connection.into_parts();
             Next::Rest([&parts.read_buf, parts.io.inner().unread()].concat())
         }
@@ -174,25 +202,25 @@ async fn converse(
 }
 
 /// Whether every answer has left, and hyper waits for a head of which it has little or nothing.
-fn is_quiet(activity: &Activity, usage: &Usage) -> bool {
+fn is_quiet(activity: &Activity, state: &WireState) -> bool {
     matches!(activity.phase(), Phase::Idle | Phase::Receiving)
         && activity.half_sent.get() <= KEPT_AT_REST
-        && usage.wants_input.get()
-        && !usage.needs_turn()
+        && state.wants_input.get()
+        && !state.needs_turn()
 }
 
 async fn serve_http2(
-    socket: &mut Stream,
+    socket: &mut ClientStream,
     unread: &[u8],
     handler: &impl Handler,
     activity: &Arc<Activity>,
-    mut room: Room,
+    mut account: MemoryAccount,
 ) {
     let protocol = Protocol::Http2;
-    let usage = Usage::default();
+    let state = WireState::default();
     let most_streams = Gauge::default();
     let streams = Streams::default();
-    let wire = Wire::new(socket, unread, protocol, activity, &usage);
+    let wire = Wire::new(socket, unread, protocol, activity, &state);
     let service = Exchanges { handler, activity, protocol, most_streams: &most_streams };
     let mut connection = http2::Builder::new(streams.clone())
         .max_header_list_size(MAX_HEAD_BYTES as u32)
@@ -207,7 +235,7 @@ async fn serve_http2(
             is_closing = true;
             Pin::new(&mut connection).graceful_shutdown();
         }
-        usage.begin_turn();
+        state.begin_turn();
         loop {
             if connection.poll_unpin(cx).is_ready() {
                 return Poll::Ready(());
@@ -218,17 +246,26 @@ async fn serve_http2(
             }
         }
         let places = most_streams.get() * STREAM_PLACE_BYTES;
-        let held = HTTP2_BYTES + places + usage.bytes(activity) + activity.request_bytes();
-        end_turn(&mut room, held, &usage, cx).map(|Overdrawn| ())
+        let held = HTTP2_BYTES + places + state.bytes(activity) + activity.request_bytes();
+        end_turn(&mut account, held, &state, cx).map(|Overdrawn| ())
     })
     .await;
 }
 
-/// Settles up for `held` bytes. It is ready only if the connection must close.
+/// Ends a turn by matching the reservation to the `held` bytes. The result is `Ready` only if the
+/// connection is overdrawn and must close.
 #[inline]
-fn end_turn(room: &mut Room, held: usize, usage: &Usage, cx: &mut Context<'_>) -> Poll<Overdrawn> {
-    if usage.needs_turn() {
+fn end_turn(
+    account: &mut MemoryAccount,
+    held: usize,
+    state: &WireState,
+    cx: &mut Context<'_>,
+) -> Poll<Overdrawn> {
+    if state.needs_turn() {
         cx.waker().wake_by_ref();
     }
-    room.settle(held, cx).err().map_or(Poll::Pending, Poll::Ready)
+    match account.settle(held, cx) {
+        Ok(()) => Poll::Pending,
+        Err(overdrawn) => Poll::Ready(overdrawn),
+    }
 }

@@ -22,7 +22,7 @@ use crate::serve::Response;
 
 /// What a request takes while it waits, besides its head: its futures, and perhaps a task.
 const WAITING_BYTES: usize = 2 << 10;
-/// The same for one that has not been given to the handler.
+/// What a request takes while it is held back, before the handler has been given it.
 const DEFERRED_BYTES: usize = 512;
 /// What an answer takes besides its body, on HTTP/2: its headers, and perhaps a task.
 const STREAM_BYTES: usize = 1 << 10;
@@ -65,52 +65,58 @@ pub struct Exchanges<'a, H> {
     pub most_streams: &'a Gauge,
 }
 
-type Answered = Result<http::Response<Answer>, Infallible>;
+type ResponseResult = Result<http::Response<ResponseBody>, Infallible>;
 
 impl<H: Handler> Service<Request<Incoming>> for Exchanges<'_, H> {
-    type Response = http::Response<Answer>;
+    type Response = http::Response<ResponseBody>;
     type Error = Infallible;
-    type Future = Either<Ready<Answered>, BoxFuture<'static, Answered>>;
+    type Future = Either<Ready<ResponseResult>, BoxFuture<'static, ResponseResult>>;
 
     #[inline]
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         let activity = self.activity;
-        let mut asked = Asked { is_head: request.method() == Method::HEAD, overhead: 0 };
+        let mut info = RequestInfo { is_head: request.method() == Method::HEAD, overhead: 0 };
         activity.begun.add(1);
         match self.protocol {
             // The head stays in the read buffer, which the wire accounts for.
             Protocol::Http1 => activity.half_sent.set(0),
             Protocol::Http2 => {
-                asked.overhead = STREAM_BYTES + head_bytes(&request);
+                info.overhead = STREAM_BYTES + head_bytes(&request);
                 self.most_streams.raise_to(activity.open_requests() + 1);
                 if !activity.may_answer() {
-                    return Either::Right(self.defer(request, asked));
+                    return Either::Right(self.defer(request, info));
                 }
             }
         }
-        // hyper starts all the streams at hand before it polls any, so a hit is counted here.
+        // hyper calls this for every stream that has arrived before it polls any of their futures.
+        // So the handler is polled here, and a hit's bytes are counted before the next stream's
+        // `may_answer`. Otherwise a whole burst of streams would pass that check.
         let mut answer = self.handler.call(request);
         match answer.poll_unpin(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Ok(response)) => Either::Left(ready(Ok(asked.answer(response, activity)))),
-            Poll::Pending => Either::Right(self.wait(answer, asked)),
+            Poll::Ready(Ok(response)) => Either::Left(ready(Ok(info.respond(response, activity)))),
+            Poll::Pending => Either::Right(self.wait(answer, info)),
         }
     }
 }
 
 impl<H: Handler> Exchanges<'_, H> {
     #[inline(never)]
-    fn wait(&self, answer: H::Future, asked: Asked) -> BoxFuture<'static, Answered> {
-        let working = Working::new(self.activity.clone(), WAITING_BYTES + asked.overhead);
-        Box::pin(async move { Ok(asked.answer(answer.await?, working.activity())) })
+    fn wait(&self, answer: H::Future, info: RequestInfo) -> BoxFuture<'static, ResponseResult> {
+        let working = Working::new(self.activity.clone(), WAITING_BYTES + info.overhead);
+        Box::pin(async move { Ok(info.respond(answer.await?, working.activity())) })
     }
 
     #[cold]
-    fn defer(&self, request: Request<Incoming>, asked: Asked) -> BoxFuture<'static, Answered> {
-        let working = Working::new(self.activity.clone(), DEFERRED_BYTES + asked.overhead);
+    fn defer(
+        &self,
+        request: Request<Incoming>,
+        info: RequestInfo,
+    ) -> BoxFuture<'static, ResponseResult> {
+        let working = Working::new(self.activity.clone(), DEFERRED_BYTES + info.overhead);
         let handler = self.handler.clone();
         Box::pin(async move {
             working.activity().wait_to_answer().await;
-            Ok(asked.answer(handler.call(request).await?, working.activity()))
+            Ok(info.respond(handler.call(request).await?, working.activity()))
         })
     }
 }
@@ -127,14 +133,19 @@ fn head_bytes(request: &Request<Incoming>) -> usize {
 
 /// What must be remembered of a request until it is answered.
 #[derive(Clone, Copy)]
-struct Asked {
+struct RequestInfo {
     is_head: bool,
+    /// The bytes that its HTTP/2 stream and head take. It is zero on HTTP/1.1.
     overhead: usize,
 }
 
-impl Asked {
+impl RequestInfo {
     #[inline]
-    fn answer(self, mut response: Response, activity: &Arc<Activity>) -> http::Response<Answer> {
+    fn respond(
+        self,
+        mut response: Response,
+        activity: &Arc<Activity>,
+    ) -> http::Response<ResponseBody> {
         let mut bytes = std::mem::take(response.body_mut()).into_inner().unwrap_or_default();
         // hyper leaves out the body of an answer to HEAD only on HTTP/1.1.
         if self.is_head && !bytes.is_empty() {
@@ -142,21 +153,21 @@ impl Asked {
             bytes = Bytes::new();
         }
         let unsent = Unsent::new(activity.clone(), bytes.len(), self.overhead);
-        response.map(|_| Answer(Some(Payload { bytes, unsent })))
+        response.map(|_| ResponseBody(Some(Payload { bytes, unsent })))
     }
 }
 
 /// A body in one piece.
-pub struct Answer(Option<Payload>);
+pub struct ResponseBody(Option<Payload>);
 
-impl Answer {
+impl ResponseBody {
     #[inline]
     fn len(&self) -> usize {
         self.0.as_ref().map_or(0, Payload::remaining)
     }
 }
 
-impl Body for Answer {
+impl Body for ResponseBody {
     type Data = Payload;
     type Error = Infallible;
 

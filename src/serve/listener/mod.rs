@@ -1,11 +1,14 @@
 //! The connection layer: serves HTTP/1.1 and h2c within limits on descriptors, memory and time.
 //!
+//! In this folder, *room* is memory that a connection has reserved. A connection is *at rest* when
+//! it has given its room back and keeps only its socket. A *turn* is one poll of its task.
+//!
 //! These parts know no protocol:
 //!
 //! - [`socket`], [`accept`]: listen, and give each connection a task or turn it away.
 //! - [`descriptors`]: how many connections the process can afford.
 //! - [`activity`], [`gauge`]: what a connection is doing and holding.
-//! - [`room`]: makes a connection pay for what it holds, or wait.
+//! - [`budget`], [`account`]: make a connection reserve the memory that it holds, or wait for it.
 //! - [`watchdog`]: closes those that are slow, and sooner when others need their room.
 //! - [`outbox`]: gathers small writes into one.
 //!
@@ -17,14 +20,15 @@
 //! - [`streams`]: runs HTTP/2's streams.
 
 mod accept;
+mod account;
 mod activity;
+mod budget;
 mod connection;
 mod descriptors;
 mod exchange;
 mod frames;
 mod gauge;
 mod outbox;
-mod room;
 mod socket;
 mod streams;
 mod watchdog;
@@ -43,16 +47,17 @@ use hyper::service::service_fn;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use self::accept::Limits;
+use self::accept::ConnectionLimits;
+use self::budget::Budget;
 use self::descriptors::Descriptors;
 use self::exchange::Handler;
-use self::room::Budget;
-pub use self::socket::Server;
+pub use self::socket::ListeningSocket;
+pub use self::socket::ListeningSocket as Server;
 use super::{Kind, Problem, Response};
 use crate::config::Settings;
 use crate::memory::InFlight;
 
-impl Server {
+impl ListeningSocket {
     /// Serves the read listener. Returns when `stop` is cancelled and the requests under way are
     /// answered. `settings` gives the current ones.
     pub async fn serve_reads(
@@ -65,7 +70,7 @@ impl Server {
         let mut descriptors = Descriptors::of_process();
         let limits = move || {
             let settings = settings();
-            Limits {
+            ConnectionLimits {
                 connections: descriptors.for_reads(&settings),
                 refusals: descriptors.for_refusals(),
                 working: settings.database.timeout,
@@ -83,7 +88,7 @@ impl Server {
         stop: CancellationToken,
     ) {
         let descriptors = Descriptors::of_process();
-        let limits = Limits {
+        let limits = ConnectionLimits {
             connections: descriptors.for_operators(),
             refusals: descriptors.for_refusals(),
             working,
@@ -96,7 +101,7 @@ impl Server {
         self,
         handler: impl Handler,
         budget: Arc<Budget>,
-        limits: impl FnMut() -> Limits,
+        limits: impl FnMut() -> ConnectionLimits,
         stop: CancellationToken,
     ) {
         let serve = |stream, activity| connection::serve(stream, handler.clone(), activity);

@@ -10,9 +10,9 @@ use tokio_util::either::Either;
 
 use crate::config::Address;
 
-pub type Stream = Either<TcpStream, UnixStream>;
+pub type ClientStream = Either<TcpStream, UnixStream>;
 
-pub struct Server {
+pub struct ListeningSocket {
     socket: Socket,
     address: Address,
 }
@@ -22,8 +22,8 @@ enum Socket {
     Unix(UnixListener),
 }
 
-impl Server {
-    pub fn bind(address: &Address) -> io::Result<Server> {
+impl ListeningSocket {
+    pub fn bind(address: &Address) -> io::Result<ListeningSocket> {
         match address {
             Address::Tcp(address) => {
                 let socket =
@@ -31,14 +31,14 @@ impl Server {
                 socket.set_reuseaddr(true)?;
                 socket.bind(*address)?;
                 let listener = socket.listen(4096)?;
-                Ok(Server {
+                Ok(ListeningSocket {
                     address: Address::Tcp(listener.local_addr()?),
                     socket: Socket::Tcp(listener),
                 })
             }
             Address::Unix(path) => {
                 remove_if_abandoned(path);
-                Ok(Server {
+                Ok(ListeningSocket {
                     socket: Socket::Unix(UnixListener::bind(path)?),
                     address: address.clone(),
                 })
@@ -46,12 +46,12 @@ impl Server {
         }
     }
 
-    /// With the port that was chosen, if it was given as 0.
+    /// The address that is bound. If port 0 was asked for, this has the port that the system chose.
     pub fn address(&self) -> &Address {
         &self.address
     }
 
-    pub(super) async fn accept(&self) -> Stream {
+    pub(super) async fn accept(&self) -> ClientStream {
         loop {
             let accepted = match &self.socket {
                 Socket::Unix(listener) => {
@@ -75,7 +75,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for ListeningSocket {
     fn drop(&mut self) {
         if let Address::Unix(path) = &self.address {
             _ = std::fs::remove_file(path);
@@ -83,7 +83,7 @@ impl Drop for Server {
     }
 }
 
-/// A killed process leaves its socket's file behind.
+/// Removes a socket's file if nothing listens on it, as happens when a process is killed.
 fn remove_if_abandoned(path: &Path) {
     let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
     let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;

@@ -18,7 +18,7 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams
 }
 
 impl Streams {
-    /// False if there were none.
+    /// Polls each new stream once, and spawns those that must wait. Returns whether there were any.
     pub fn run(&self) -> bool {
         let streams = std::mem::take(&mut *self.0.lock());
         let any = !streams.is_empty();

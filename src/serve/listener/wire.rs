@@ -24,8 +24,8 @@ pub const RECEIVE_WINDOW: usize = 256 << 10;
 const READ_A_TURN: usize = (16 << 10) - 1;
 /// The most that is gathered while more requests are at hand.
 const GATHERED: usize = 64 << 10;
-/// The same for the last answer at hand, or while room is short. A copy of so little costs less
-/// than a vectored write does.
+/// This much is gathered even when no more requests are at hand, or room is short. A copy of so
+/// little costs less than a vectored write does.
 const GATHERED_AT_LEAST: usize = 2 << 10;
 /// One byte of a compressed head can stand for a whole header, which takes about this much.
 const HEAD_EXPANSION: usize = 72;
@@ -39,7 +39,7 @@ pub enum Protocol {
 /// What the wire and the connection's task tell each other, since hyper owns the wire.
 /// A turn is one poll of that task.
 #[derive(Default)]
-pub struct Usage {
+pub struct WireState {
     may_read: Gauge,
     /// What the read buffers have grown by.
     inbound: Gauge,
@@ -52,7 +52,7 @@ pub struct Usage {
     is_flush_due: Flag,
 }
 
-impl Usage {
+impl WireState {
     #[inline]
     pub fn begin_turn(&self) {
         self.may_read.set(READ_A_TURN);
@@ -80,14 +80,15 @@ pub struct Wire<'a, T> {
     /// What was read before hyper was given the socket.
     unread: &'a [u8],
     activity: &'a Arc<Activity>,
-    usage: &'a Usage,
-    /// Only for HTTP/2, which gathers its own writes.
+    state: &'a WireState,
+    /// This is `Some` on HTTP/2, where the h2 crate gathers writes itself and `outbox` is unused.
     frames: Option<Frames>,
     outbox: Outbox,
     /// hyper's last read gave it nothing, so it has no further request to answer.
     is_starved: bool,
     has_gathered_since_flush: bool,
-    /// Stands for what the socket won't take, so that the watchdog sees it.
+    /// An empty answer that is held while the socket takes no more. It keeps the connection in
+    /// [`Phase::Sending`], so that the watchdog times the client.
     blocked: Option<Unsent>,
 }
 
@@ -97,14 +98,14 @@ impl<'a, T: AsyncRead + AsyncWrite + Unpin> Wire<'a, T> {
         unread: &'a [u8],
         protocol: Protocol,
         activity: &'a Arc<Activity>,
-        usage: &'a Usage,
+        state: &'a WireState,
     ) -> Wire<'a, T> {
         activity.half_sent.set(0);
         Wire {
             socket,
             unread,
             activity,
-            usage,
+            state,
             frames: (protocol == Protocol::Http2).then(Frames::new),
             outbox: Outbox::default(),
             is_starved: false,
@@ -138,7 +139,7 @@ impl<'a, T: AsyncRead + AsyncWrite + Unpin> Wire<'a, T> {
                 self.activity.half_sent.add(bytes.len());
             }
             // The buffer grows by doubling, and never shrinks.
-            self.usage.inbound.raise_to(2 * bytes.len().max(self.activity.half_sent.get()));
+            self.state.inbound.raise_to(2 * bytes.len().max(self.activity.half_sent.get()));
             return;
         };
         if is_between_requests {
@@ -147,8 +148,8 @@ impl<'a, T: AsyncRead + AsyncWrite + Unpin> Wire<'a, T> {
         frames.follow(bytes);
         let head = frames.unfinished_head.saturating_mul(HEAD_EXPANSION).min(4 * MAX_HEAD_BYTES);
         self.activity.half_sent.set(frames.unfinished_head);
-        self.usage.inbound.set(head + 2 * frames.longest);
-        self.usage.window.set(2 * frames.data.min(RECEIVE_WINDOW));
+        self.state.inbound.set(head + 2 * frames.longest);
+        self.state.window.set(2 * frames.data.min(RECEIVE_WINDOW));
     }
 
     #[inline]
@@ -158,7 +159,7 @@ impl<'a, T: AsyncRead + AsyncWrite + Unpin> Wire<'a, T> {
                 self.activity.written.add(taken);
                 if self.blocked.is_some() && self.outbox.is_empty() {
                     self.blocked = None;
-                    self.usage.is_read_due.set(true);
+                    self.state.is_read_due.set(true);
                 }
             }
             Poll::Pending if self.blocked.is_none() => {
@@ -200,14 +201,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for Wire<'_, T> {
     ) -> Poll<io::Result<()>> {
         let wire = self.get_mut();
         let before = buffer.filled().len();
-        let allowance = wire.usage.may_read.get();
+        let allowance = wire.state.may_read.get();
         wire.is_starved = true;
         if allowance == 0 {
-            wire.usage.is_read_due.set(true);
+            wire.state.is_read_due.set(true);
             return Poll::Pending;
         }
         if wire.must_hold_back() {
-            wire.usage.wants_input.set(true);
+            wire.state.wants_input.set(true);
             return Poll::Pending;
         }
         let polled = if !wire.unread.is_empty() {
@@ -217,11 +218,11 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for Wire<'_, T> {
         } else {
             Pin::new(&mut (&mut *wire.socket).take(allowance as u64)).poll_read(cx, buffer)
         };
-        wire.usage.wants_input.set(polled.is_pending());
+        wire.state.wants_input.set(polled.is_pending());
         ready!(polled)?;
         let bytes = &buffer.filled()[before..];
         wire.is_starved = bytes.is_empty();
-        wire.usage.may_read.set(allowance.saturating_sub(bytes.len()));
+        wire.state.may_read.set(allowance.saturating_sub(bytes.len()));
         wire.note_read(bytes);
         Poll::Ready(Ok(()))
     }
@@ -250,7 +251,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Wire<'_, T> {
             }
             if wire.blocked.is_none() && wire.should_gather(length) {
                 wire.outbox.push(parts, length);
-                wire.usage.outbound.set(wire.outbox.capacity());
+                wire.state.outbound.set(wire.outbox.capacity());
                 wire.has_gathered_since_flush = true;
                 return Poll::Ready(Ok(length));
             }
@@ -270,7 +271,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Wire<'_, T> {
         let wire = self.get_mut();
         let follows_answer = std::mem::take(&mut wire.has_gathered_since_flush);
         let is_put_off = follows_answer && !wire.is_starved;
-        wire.usage.is_flush_due.set(is_put_off);
+        wire.state.is_flush_due.set(is_put_off);
         if is_put_off {
             return Poll::Ready(Ok(()));
         }

@@ -9,16 +9,16 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::activity::{Activity, Phase};
-use super::room::Budget;
+use super::budget::Budget;
 
 pub const PERIOD: Duration = Duration::from_millis(200);
-/// For a request to arrive, over and above the time that its answer may take.
+/// How long a request may take to arrive, over and above the time that its answer may take.
 const SLOW_REQUEST: Duration = Duration::from_secs(12);
-/// For a client to take another stride of each of its answers.
+/// How long a client has to take another stride of each of its answers.
 const SLOW_READER: Duration = Duration::from_secs(30);
-/// Longer than clients' pools keep a connection, so that they are the ones to close it.
+/// How long a connection may be idle. Clients' pools keep one for less, so they close it first.
 const IDLE: Duration = Duration::from_secs(620);
-/// For a connection to make progress while others wait for its room.
+/// How long a connection has to make progress while others wait for its room.
 const HURRIED: Duration = Duration::from_secs(1);
 /// In that time a client must take this fraction of what is held for it, and at least this much.
 const HURRIED_DIVISOR: usize = 8;
@@ -62,7 +62,7 @@ impl Conditions {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Verdict {
+enum Ruling {
     Leave,
     /// It is to give up its room, and stay open.
     Rest,
@@ -86,8 +86,8 @@ impl<T: PartialEq> Seen<T> {
     }
 }
 
-/// When a client last kept up with its answers.
-struct Pace {
+/// The last moment at which a client had kept up with its answers, and its counts then.
+struct Checkpoint {
     at: Instant,
     written: usize,
     held: usize,
@@ -100,8 +100,8 @@ pub struct Watch {
     request: Seen<(usize, Phase)>,
     written: Seen<usize>,
     generation_began: Instant,
-    pace: Option<Pace>,
-    /// When it last had no room.
+    checkpoint: Option<Checkpoint>,
+    /// When it was last seen with no room, which is about when it was given what it has.
     admitted: Instant,
 }
 
@@ -113,20 +113,20 @@ impl Watch {
             request: Seen { value: (0, Phase::Idle), since: now },
             written: Seen { value: 0, since: now },
             generation_began: now,
-            pace: None,
+            checkpoint: None,
             admitted: now,
         }
     }
 
     pub fn inspect(&mut self, now: Instant, conditions: &Conditions) {
         match self.judge(now, conditions) {
-            Verdict::Leave => {}
-            Verdict::Rest => {
+            Ruling::Leave => {}
+            Ruling::Rest => {
                 self.activity.should_rest.set(true);
                 self.activity.wake();
             }
-            Verdict::Close => self.close(),
-            Verdict::Abort => self.task.abort(),
+            Ruling::Close => self.close(),
+            Ruling::Abort => self.task.abort(),
         }
     }
 
@@ -136,7 +136,7 @@ impl Watch {
         self.activity.wake();
     }
 
-    fn judge(&mut self, now: Instant, conditions: &Conditions) -> Verdict {
+    fn judge(&mut self, now: Instant, conditions: &Conditions) -> Ruling {
         let phase = self.activity.phase();
         let in_phase = self.request.unchanged_for((self.activity.begun.get(), phase), now);
         let silent = self.written.unchanged_for(self.activity.written.get(), now).min(in_phase);
@@ -162,7 +162,8 @@ impl Watch {
             Phase::Queued => in_phase > SLOW_READER,
             Phase::Receiving if blocks_connections => in_phase >= HURRIED,
             Phase::Receiving => in_phase > slow_request,
-            // Pings don't count here, and it has been asked to close by now.
+            // It was asked to close and hasn't. This goes by its time in the phase, not by its
+            // silence, so that answering pings can't keep it open.
             Phase::Idle if blocks_connections && self.activity.should_close.get() => {
                 in_phase >= HURRIED
             }
@@ -170,18 +171,18 @@ impl Watch {
             Phase::Idle => silent > IDLE,
         };
         if is_overdue {
-            return Verdict::Abort;
+            return Ruling::Abort;
         }
         if is_stateful {
             let is_unused = phase == Phase::Idle && in_phase >= HURRIED / 2;
             let has_had_turn = conditions.short_for >= Some(TURN) && now - self.admitted >= TURN;
             let should_close = blocks_connections && (is_unused || has_had_turn);
-            return if should_close { Verdict::Close } else { Verdict::Leave };
+            return if should_close { Ruling::Close } else { Ruling::Leave };
         }
         // Resting begins early, so that a newcomer seldom has to wait for the next inspection.
         let is_unused = conditions.is_half_spent && !in_phase.is_zero();
         let can_rest = has_room && matches!(phase, Phase::Idle | Phase::Receiving);
-        if can_rest && (blocks_connections || is_unused) { Verdict::Rest } else { Verdict::Leave }
+        if can_rest && (blocks_connections || is_unused) { Ruling::Rest } else { Ruling::Leave }
     }
 
     /// For how long, at least, one of its answers has made no progress.
@@ -196,18 +197,18 @@ impl Watch {
     /// For how long the client has taken next to nothing of all that is held for it.
     fn lagging_for(&mut self, phase: Phase, now: Instant) -> Duration {
         if phase != Phase::Sending {
-            self.pace = None;
+            self.checkpoint = None;
             return Duration::ZERO;
         }
         let written = self.activity.written.get();
         let held = self.activity.room.get() + self.activity.large_bytes();
-        if let Some(pace) = &self.pace {
-            let due = (pace.held.min(held) / HURRIED_DIVISOR).max(HURRIED_BYTES);
-            if written.wrapping_sub(pace.written) < due {
-                return now - pace.at;
+        if let Some(checkpoint) = &self.checkpoint {
+            let due = (checkpoint.held.min(held) / HURRIED_DIVISOR).max(HURRIED_BYTES);
+            if written.wrapping_sub(checkpoint.written) < due {
+                return now - checkpoint.at;
             }
         }
-        self.pace = Some(Pace { at: now, written, held });
+        self.checkpoint = Some(Checkpoint { at: now, written, held });
         Duration::ZERO
     }
 }
