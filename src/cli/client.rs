@@ -19,26 +19,31 @@ pub struct Client {
     admin: Listener,
 }
 
-/// The parts of a problem that a command can use.
+/// The parts of the admin API's error body that a command can use.
 #[derive(Debug, serde::Deserialize, thiserror::Error)]
 #[error("{detail}")]
 pub struct Refused {
     pub detail: String,
+    /// Which of the request's ids is at fault, if one is.
     pub index: Option<usize>,
 }
 
 impl Client {
     pub fn new(admin: Listener) -> anyhow::Result<Client> {
-        let builder = reqwest::Client::builder()
+        let mut builder = reqwest::Client::builder()
             .no_proxy()
             .tls_certs_only([])
             .timeout(Duration::from_secs(60));
-        let (builder, base) = match &admin.listen {
-            Address::Unix(path) => (builder.unix_socket(path.clone()), "http://localhost".into()),
+        if let Address::Unix(path) = &admin.listen {
+            builder = builder.unix_socket(path.clone());
+        }
+        let base = match &admin.listen {
+            Address::Unix(_) => "http://localhost".into(),
+            // A sidecar that listens on every address is called on the loopback one.
             Address::Tcp(any) if any.ip().is_unspecified() => {
-                (builder, format!("http://{}", SocketAddr::from((Ipv4Addr::LOCALHOST, any.port()))))
+                format!("http://{}", SocketAddr::from((Ipv4Addr::LOCALHOST, any.port())))
             }
-            Address::Tcp(address) => (builder, format!("http://{address}")),
+            Address::Tcp(address) => format!("http://{address}"),
         };
         Ok(Client { http: builder.build()?, base, admin })
     }
@@ -82,7 +87,8 @@ impl Client {
         table: Option<String>,
         lasts: Option<Ttl>,
     ) -> anyhow::Result<()> {
-        let order = json!({ "mode": mode, "table": table, "expires_in": lasts.map(|lasts| lasts.to_string()) });
+        let expires_in = lasts.map(|lasts| lasts.to_string());
+        let order = json!({ "mode": mode, "table": table, "expires_in": expires_in });
         let Degrade { switch, scope, saved, .. } =
             self.call(Method::PUT, "/admin/degrade", Some(order)).await?;
         let reach = match scope {

@@ -42,6 +42,7 @@ fn row((name, table): (&String, &TableStatus)) -> Vec<String> {
     let lag = table.feed.lag_ms.map(|lag| format!(", {lag} ms")).unwrap_or_default();
     let failing =
         (table.breaker == BreakerState::Open).then_some("its queries keep failing; see the log");
+    let note = table.problem.as_deref().or(failing).or(table.feed.advice.as_deref());
     vec![
         name.clone(),
         table.entries.to_string(),
@@ -50,12 +51,6 @@ fn row((name, table): (&String, &TableStatus)) -> Vec<String> {
         table.mode.to_string(),
         format!("{}{lag}", table.feed.state),
         table.filter.state.to_string(),
-        table
-            .problem
-            .as_deref()
-            .or(failing)
-            .or(table.feed.advice.as_deref())
-            .unwrap_or_default()
-            .into(),
+        note.unwrap_or_default().into(),
     ]
 }

@@ -1,19 +1,34 @@
 //! Rows of text, in columns.
 
-/// A column of numbers is set to the right.
+/// Lines the rows up under their heads. A column that holds only numbers is set to the right.
 pub fn render(heads: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let rows: Vec<Vec<String>> =
-        [heads.iter().map(ToString::to_string).collect()].into_iter().chain(rows).collect();
-    let layout = |column: usize| {
-        let width = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        (width, rows[1..].iter().all(|row| row[column].parse::<f64>().is_ok()))
+    let mut lines: Vec<Vec<String>> = vec![heads.iter().map(ToString::to_string).collect()];
+    lines.extend(rows);
+    let formats: Vec<_> = (0..heads.len()).map(|column| ColumnFormat::of(&lines, column)).collect();
+    let join = |line: &Vec<String>| {
+        let cells: Vec<_> =
+            line.iter().zip(&formats).map(|(text, format)| format.pad(text)).collect();
+        cells.join("  ").trim_end().to_owned()
     };
-    let columns: Vec<_> = (0..heads.len()).map(layout).collect();
-    let line = |row: &Vec<String>| {
-        let cell = |(text, &(width, numeric)): (&String, &(usize, bool))| {
-            if numeric { format!("{text:>width$}") } else { format!("{text:<width$}") }
-        };
-        row.iter().zip(&columns).map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    lines.iter().map(join).collect::<Vec<_>>().join("\n")
+}
+
+struct ColumnFormat {
+    width: usize,
+    is_numeric: bool,
+}
+
+impl ColumnFormat {
+    /// The first of `lines` holds the heads.
+    fn of(lines: &[Vec<String>], column: usize) -> ColumnFormat {
+        ColumnFormat {
+            width: lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0),
+            is_numeric: lines[1..].iter().all(|line| line[column].parse::<f64>().is_ok()),
+        }
+    }
+
+    fn pad(&self, text: &str) -> String {
+        let width = self.width;
+        if self.is_numeric { format!("{text:>width$}") } else { format!("{text:<width$}") }
+    }
 }

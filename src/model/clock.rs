@@ -78,7 +78,7 @@ impl Clock {
         self.skipped.fetch_add(nanos(by), Ordering::Relaxed);
     }
 
-    /// Converts to and from wall time, for moments that leave the process.
+    /// Gives a converter to and from wall time, for moments that leave the process.
     pub fn calendar(&self) -> Calendar {
         Calendar { wall: wall() + self.skipped(), local: self.now() }
     }
@@ -127,6 +127,8 @@ impl Calendar {
     }
 }
 
+/// Moves a time from one clock to another, given one moment as it reads on each. `since` stops at
+/// zero, so at most one of the two terms counts, depending on which clock is ahead.
 fn shift(time: Time, from: Time, to: Time) -> Time {
     time + to.since(from) - from.since(to)
 }

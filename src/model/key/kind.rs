@@ -58,7 +58,8 @@ impl KeyKind {
         }
     }
 
-    /// For the kinds that are kept as text.
+    /// The one spelling that a key keeps of this value, or `None` if it is not of this kind.
+    /// Integers and UUIDs are packed as bytes instead, and pass through unchanged.
     pub(super) fn normalise<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
         match self {
             KeyKind::Text(_) if text.contains('\0') => None,
@@ -87,11 +88,13 @@ impl KeyKind {
 fn decimal(text: &str) -> Option<String> {
     let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let mut all = whole.bytes().chain(fraction.bytes()).peekable();
-    if all.peek().is_none() || !all.all(|byte| byte.is_ascii_digit()) {
+    let is_empty = whole.is_empty() && fraction.is_empty();
+    let is_all_digits = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    if is_empty || !is_all_digits {
         return None;
     }
-    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+    let whole = whole.trim_start_matches('0');
+    let fraction = fraction.trim_end_matches('0');
     let is_zero = whole.is_empty() && fraction.is_empty();
     let sign = if text.starts_with('-') && !is_zero { "-" } else { "" };
     let point = if fraction.is_empty() { "" } else { "." };

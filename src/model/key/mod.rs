@@ -92,14 +92,19 @@ impl Key {
         self.try_push(kind, text).ok_or_else(|| BadKey::Type(kind.expectation()))
     }
 
+    /// Gives `None` if the text is not a value of this kind.
     #[inline(always)]
     fn try_push(&mut self, kind: &KeyKind, text: &str) -> Option<()> {
         let KeyKind::Integer { min, max } = *kind else { return self.push_text(kind, text) };
+        // Nearly every key fits an `i64`, which parses faster than an `i128`.
         let number = text.parse::<i64>().map(i128::from).or_else(|_| text.parse()).ok()?;
+        if !(i128::from(min)..=i128::from(max)).contains(&number) {
+            return None;
+        }
+        // Zigzag encoding moves the sign to the lowest bit, so small negative numbers stay short.
         let zigzag = ((number << 1) ^ (number >> 127)) as u128;
-        (i128::from(min)..=i128::from(max))
-            .contains(&number)
-            .then(|| varint::emit(zigzag, |byte| self.0.push(byte)))
+        varint::emit(zigzag, |byte| self.0.push(byte));
+        Some(())
     }
 
     fn push_text(&mut self, kind: &KeyKind, text: &str) -> Option<()> {
