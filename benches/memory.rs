@@ -50,7 +50,9 @@ fn size(sizes: &Range<usize>, rng: &mut Rng) -> usize {
 }
 
 fn churn(store: &Store, phases: &[Range<usize>], row: &[u8]) {
-    let (space, clock, mut rng) = (store.open_space(Duration::ZERO), Clock::new(), Rng::new());
+    let space = store.open_space(Duration::ZERO);
+    let clock = Clock::new();
+    let mut rng = Rng::new();
     let max_bytes = store.stats().max_bytes;
     // The nth row of a phase is hot if n is a multiple of `HOT_PART` and it came in the phase's
     // first turnover. This holds the number of hot rows in each phase.
@@ -58,9 +60,11 @@ fn churn(store: &Store, phases: &[Range<usize>], row: &[u8]) {
     let key = |phase: usize, nth: usize| (nth * phases.len() + phase).to_le_bytes();
     for (phase, sizes) in phases.iter().enumerate() {
         hot.push(0);
-        let (mut nth, mut written) = (0, 0);
+        let mut nth = 0;
+        let mut written = 0;
         while written < TURNOVERS * max_bytes / phases.len() {
-            let (now, value) = (clock.now(), &row[..size(sizes, &mut rng)]);
+            let now = clock.now();
+            let value = &row[..size(sizes, &mut rng)];
             let life =
                 Life { loaded: now, expires: now + Duration::from_secs(3600), pinned: false };
             store.insert(space, &key(phase, nth), value, life, Origin::Read, now);
@@ -82,7 +86,8 @@ fn measure(mib: usize, scenario: usize, policy: Policy) -> bool {
     let store = Store::new(Limits { max_bytes: mib << 20, max_entries: None, policy });
     churn(&store, phases, &row);
     let ratio = |field| (status(field) - idle) as f64 / (mib << 20) as f64;
-    let (end, peak) = (ratio("VmRSS:"), ratio("VmHWM:"));
+    let end = ratio("VmRSS:");
+    let peak = ratio("VmHWM:");
     println!("| {name} | {policy} | {end:.2} | {peak:.2} |");
     peak <= BOUND
 }

@@ -43,7 +43,8 @@ fn auto(keys: &[u64], entries: usize) -> usize {
 }
 
 fn lru(keys: &[u64], entries: usize) -> usize {
-    let (mut turns, mut by_turn) = (HashMap::new(), BTreeMap::new());
+    let mut turns = HashMap::new();
+    let mut by_turn = BTreeMap::new();
     hits(keys, |turn, key| {
         let hit = turns.insert(key, turn).is_some_and(|last| by_turn.remove(&last).is_some());
         by_turn.insert(turn, key);
@@ -81,7 +82,8 @@ fn quick_cache(keys: &[u64], entries: usize) -> usize {
 
 /// Belady's rule: evict the entry whose next use is furthest off.
 fn clairvoyant(keys: &[u64], entries: usize) -> usize {
-    let (mut next_use, mut seen) = (vec![0; keys.len()], HashMap::new());
+    let mut next_use = vec![0; keys.len()];
+    let mut seen = HashMap::new();
     for (turn, key) in keys.iter().enumerate().rev() {
         next_use[turn] = seen.insert(key, turn).unwrap_or(keys.len() + turn);
     }

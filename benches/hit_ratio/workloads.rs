@@ -56,8 +56,10 @@ pub fn synthetic() -> Vec<Workload> {
         keys: (0..READS).map(key).collect(),
         sizes: vec![ENTRIES as usize],
     };
-    let (mut flat, mut steep) = (zipf(50 * ENTRIES, 0.7), zipf(50 * ENTRIES, 1.0));
-    let (mut near, mut rng) = (zipf(4 * ENTRIES, 0.8), Rng::with_seed(1));
+    let mut flat = zipf(50 * ENTRIES, 0.7);
+    let mut steep = zipf(50 * ENTRIES, 1.0);
+    let mut near = zipf(4 * ENTRIES, 0.8);
+    let mut rng = Rng::with_seed(1);
     let apart = |part: u64, key: u64| part << 32 | key;
     vec![
         workload("Zipf 0.7", &mut |_| flat()),

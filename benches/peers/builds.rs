@@ -1,15 +1,14 @@
 //! This build beside other builds of Seawall, which `SEAWALL_BENCH_BUILDS` lists with colons between.
 
-use crate::data::{self, MILLION, shuffled, track_path};
-use crate::hits::ROWS;
+use crate::data::{self, MILLION, ROWS, shuffled, track_path};
 use crate::load::Requests;
 use crate::misses::{COLD, SERVERS, one_at_a_time};
 use crate::report::{heading, in_turn, row};
-use crate::servers::{Seawall, THIS_BUILD};
+use crate::servers::{Cores, Seawall, THIS_BUILD};
 use crate::support::database::{Database, Engine, READER};
 
 async fn start(build: &str, database: &Database, settings: &str) -> Seawall {
-    Seawall::of_build(build, database, &database.url(READER), settings, true).await
+    Seawall::of_build(build, database, &database.url(READER), settings, Cores::First).await
 }
 
 pub async fn run() {

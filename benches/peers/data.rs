@@ -5,6 +5,10 @@ use crate::support::process::{as_server, program, run};
 use crate::support::sql::series;
 
 pub const MILLION: u64 = 1_000_000;
+/// The size of the table in the scenarios that don't need a large one.
+pub const ROWS: u64 = 10_000;
+pub const ENGINES: [(Engine, &str); 3] =
+    [(Engine::Postgres, "PostgreSQL"), (Engine::Mysql, "MariaDB"), (Engine::Sqlite, "SQLite")];
 
 /// A server with room to keep its tables in memory.
 pub async fn database(engine: Engine) -> Database {
@@ -50,7 +54,8 @@ pub async fn with_tracks(engine: Engine, rows: u64) -> Database {
     let database = database(engine).await;
     let columns = "track_id integer primary key, name varchar(200), album_id integer, media_type_id integer, genre_id integer,
                    composer varchar(220), milliseconds integer, bytes integer, unit_price decimal(10, 2)";
-    let (name, composer) = (text(&database, 5, 27), text(&database, 8, 42));
+    let name = text(&database, 5, 27);
+    let composer = text(&database, 8, 42);
     let values = format!(
         "n, {name}, 1 + n % 347, 1 + n % 5, 1 + n % 13, case when n % 18 >= 5 then {composer} end,
          150000 + n % 9973 * 31, 4000000 + n % 7919 * 1013, 0.99"

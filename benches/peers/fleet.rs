@@ -1,11 +1,9 @@
 //! What each further sidecar costs the database, and what the shared tier costs a hit.
 
-use crate::data::{self, shuffled, track_path};
-use crate::freshness::ENGINES;
-use crate::hits::ROWS;
+use crate::data::{self, ENGINES, ROWS, shuffled, track_path};
 use crate::load::{Requests, cpu_share};
 use crate::report::{heading, in_turn, row};
-use crate::servers::{Seawall, redis_url};
+use crate::servers::{Seawall, keep_awake, redis_url};
 use crate::support::database::{Database, Engine};
 use crate::support::services::Service;
 use crate::support::{millis, seconds};
@@ -42,16 +40,6 @@ pub async fn polling_cost() {
     }
 }
 
-/// Reads a row from each now and then, so that their feeds poll at the full rate.
-pub async fn keep_awake<Never>(sidecars: &[Seawall]) -> Never {
-    loop {
-        for sidecar in sidecars {
-            sidecar.client.get("track/1").await.assert_success();
-        }
-        tokio::time::sleep(seconds(1)).await;
-    }
-}
-
 /// The server's CPU with the sidecars idle, in use, and in use under a steady trickle of writes.
 async fn server_shares(database: &Database, sidecars: &[Seawall]) -> [f64; 3] {
     let share = || cpu_share(database.server().id(), seconds(5));
@@ -82,8 +70,8 @@ async fn server_shares(database: &Database, sidecars: &[Seawall]) -> [f64; 3] {
 }
 
 pub async fn local_hits() {
-    let (database, redis) =
-        (data::with_tracks(Engine::Postgres, ROWS).await, Service::redis("").await);
+    let database = data::with_tracks(Engine::Postgres, ROWS).await;
+    let redis = Service::redis("").await;
     let alone = Seawall::pinned(&database, "[tables.track]").await;
     let member = Seawall::pinned(
         &database,

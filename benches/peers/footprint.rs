@@ -3,36 +3,14 @@
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use redis::aio::MultiplexedConnection;
-
 use crate::data::{self, MILLION, track_path};
 use crate::load::{Requests, cpu_share};
 use crate::report::{heading, in_turn, median, ms, rounds, row};
-use crate::servers::{Seawall, redis_url};
+use crate::servers::{Seawall, fill_redis, redis_link};
 use crate::support::database::{ADMIN, Engine};
 use crate::support::process::program;
 use crate::support::services::Service;
 use crate::support::{millis, seconds};
-
-pub async fn redis_link(redis: &Service) -> MultiplexedConnection {
-    let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
-    redis::Client::open(redis_url(redis))
-        .unwrap()
-        .get_multiplexed_async_connection_with_config(&config)
-        .await
-        .unwrap()
-}
-
-pub async fn fill_redis(redis: &Service, rows: impl Iterator<Item = (String, &String)>) {
-    let (mut link, mut rows) = (redis_link(redis).await, rows.peekable());
-    while rows.peek().is_some() {
-        let mut commands = redis::pipe();
-        for (key, json) in rows.by_ref().take(1000) {
-            commands.cmd("SET").arg(key).arg(json).arg("EX").arg(3600).ignore();
-        }
-        commands.exec_async(&mut link).await.unwrap();
-    }
-}
 
 pub async fn warm_up() {
     let database = data::with_tracks(Engine::Postgres, MILLION).await;
@@ -42,7 +20,8 @@ pub async fn warm_up() {
             assert_eq!(seawall.client.count("tables/track/entries").await, MILLION);
             return [ms(seawall.start_up)];
         }
-        let (began, mut psql) = (Instant::now(), Command::new(program("psql")));
+        let began = Instant::now();
+        let mut psql = Command::new(program("psql"));
         psql.args([&database.url(ADMIN), "-c", "copy (select to_json(t) from track t) to stdout"]);
         assert!(psql.stdout(Stdio::null()).status().unwrap().success());
         [ms(began.elapsed())]
@@ -95,8 +74,8 @@ pub async fn memory_and_restart() {
         seawall.client.admin.post("/admin/snapshot").await.ok();
         drop(seawall);
 
-        let (rows, mut redis) =
-            (data::json_rows(&database, table, MILLION).await, Service::redis("").await);
+        let rows = data::json_rows(&database, table, MILLION).await;
+        let mut redis = Service::redis("").await;
         let redis_idle = redis.server().resident_bytes();
         fill_redis(&redis, (1..).map(|id| format!("{table}:{id}")).zip(&rows)).await;
         tokio::time::sleep(seconds(3)).await;
@@ -162,17 +141,16 @@ pub async fn ten_million() {
         let seawall =
             Seawall::pinned(&database, &format!("cache.max_memory = '{memory}'\n[tables.track]"))
                 .await;
-        let (held, filter) = (
-            seawall.client.count("tables/track/entries").await,
-            seawall.client.count("tables/track/filter/bytes").await,
-        );
+        let held = seawall.client.count("tables/track/entries").await;
+        let filter = seawall.client.count("tables/track/filter/bytes").await;
         let mut random = fastrand::Rng::with_seed(4);
         let requests =
             Requests::new((0..MILLION).map(|_| track_path(&random.u64(1..held * 9 / 10))));
         let [cpu] =
             in_turn(&[()], async |()| [requests.wrk(&seawall.server).await.cpu_us]).await[0];
         tokio::time::sleep(seconds(4)).await;
-        let (process, mib) = (&seawall.server.process, |bytes| bytes as f64 / f64::from(1 << 20));
+        let process = &seawall.server.process;
+        let mib = |bytes| bytes as f64 / f64::from(1 << 20);
         row(
             memory,
             &[

@@ -4,17 +4,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
-use crate::data::{self, shuffled, track_path};
-use crate::hits::ROWS;
+use crate::data::{self, ENGINES, ROWS, shuffled, track_path};
 use crate::load::RUN;
 use crate::report::{heading, in_turn, ms, percentile, row};
-use crate::servers::Seawall;
+use crate::servers::{Seawall, keep_awake};
 use crate::support::client::Source;
-use crate::support::database::{ADMIN, Database, Engine};
+use crate::support::database::{ADMIN, Database};
 use crate::support::millis;
 
-pub const ENGINES: [(Engine, &str); 3] =
-    [(Engine::Postgres, "PostgreSQL"), (Engine::Mysql, "MariaDB"), (Engine::Sqlite, "SQLite")];
 const FLOOD: u64 = 200_000;
 
 pub async fn lag_and_flood() {
@@ -38,7 +35,8 @@ pub async fn lag_and_flood() {
 
 /// From a commit's return to the first plain read that shows it.
 async fn commit_to_fresh(database: &Database, seawall: &Seawall) -> Vec<f64> {
-    let (mut connection, mut lags) = (database.connect().await, Vec::new());
+    let mut connection = database.connect().await;
+    let mut lags = Vec::new();
     for id in 1..=400 {
         // At any point of the feed's cycle.
         tokio::time::sleep(millis(fastrand::u64(..20))).await;
@@ -56,7 +54,8 @@ async fn commit_to_fresh(database: &Database, seawall: &Seawall) -> Vec<f64> {
 async fn flood(seawall: &Seawall) -> (f64, f64, f64) {
     const CALLERS: u64 = 64;
     let caller = async |first: u64| {
-        let (mut reached, mut hits) = (0, 0);
+        let mut reached = 0;
+        let mut hits = 0;
         for n in (first..FLOOD).step_by(CALLERS as usize) {
             let answer = seawall.client.reads.get(&track_path(&(5_000_000 + n))).await;
             answer.assert_problem(404, "absent");
@@ -111,9 +110,10 @@ pub async fn write_cost() {
         let cases = [(false, false), (true, false), (true, true)];
         saturate(&database).await;
         let medians = in_turn(&cases, async |&(installed, followed)| {
-            match installed {
-                true => seawall::feed::install(&settings).await.unwrap(),
-                false => seawall::feed::uninstall(&settings).await.unwrap(),
+            if installed {
+                seawall::feed::install(&settings).await.unwrap();
+            } else {
+                seawall::feed::uninstall(&settings).await.unwrap();
             }
             if !followed {
                 return [saturate(&database).await];
@@ -121,7 +121,7 @@ pub async fn write_cost() {
             let seawall = Seawall::unpinned(&database, "[tables.track]").await;
             tokio::select! {
                 rate = saturate(&database) => [rate],
-                never = crate::fleet::keep_awake(std::slice::from_ref(&seawall)) => never,
+                never = keep_awake(std::slice::from_ref(&seawall)) => never,
             }
         });
         let [[without], [installed], [followed]] = medians.await[..] else { unreachable!() };
@@ -134,11 +134,13 @@ pub async fn write_cost() {
 
 /// Eight writers, or SQLite's one.
 async fn saturate(database: &Database) -> f64 {
-    let (ids, writers) = (shuffled(10 * ROWS), database.pick(8, 8, 1));
+    let ids = shuffled(10 * ROWS);
+    let writers = database.pick(8, 8, 1);
     let writer = async |ids: &[u64]| {
         let mut connection = database.connect().await;
         connection.run(database.pick("select 1", "select 1", "pragma synchronous = full")).await;
-        let (began, mut written) = (Instant::now(), 0.0);
+        let began = Instant::now();
+        let mut written = 0.0;
         for id in ids.iter().cycle().take_while(|_| began.elapsed() < RUN) {
             connection
                 .run(&format!("update track set bytes = bytes + 1 where track_id = {id}"))

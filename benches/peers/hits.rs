@@ -1,13 +1,12 @@
 //! Reads that every contender answers from memory.
 
-use crate::data::{self, shuffled, track_path};
+use crate::data::{self, ROWS, shuffled, track_path};
 use crate::load::{Requests, measure};
 use crate::report::{heading, in_turn, row};
-use crate::servers::{Seawall, Server, pinned};
+use crate::servers::{Seawall, Server, fill_redis, pinned, pinned_redis};
 use crate::support::database::Engine;
 use crate::support::process::program;
-
-pub const ROWS: u64 = 10_000;
+use crate::usual::redis_key;
 
 /// Reads every row, which fills a cache, and compares each with the database's own JSON.
 pub async fn check_answers(server: &Server, expected: &[String]) {
@@ -21,8 +20,10 @@ pub async fn single() {
     let database = data::with_tracks(Engine::Postgres, ROWS).await;
     let expected = data::json_rows(&database, "track", ROWS).await;
     let seawall = Seawall::pinned(&database, "[tables.track]").await;
-    let (usual, origin) = (Server::usual(&database, "").await, Server::usual(&database, "").await);
-    let (nginx, varnish) = (Server::nginx(&origin).await, Server::varnish(&origin).await);
+    let usual = Server::usual(&database, "").await;
+    let origin = Server::usual(&database, "").await;
+    let nginx = Server::nginx(&origin).await;
+    let varnish = Server::varnish(&origin).await;
     let floor = Server::constant(&expected[expected.len() / 2]).await;
     for cache in [&seawall.server, &usual, &nginx, &varnish] {
         check_answers(cache, &expected).await;
@@ -79,13 +80,10 @@ pub async fn batch() {
     for rows in [ROWS, data::MILLION] {
         let database = data::with_tracks(Engine::Postgres, rows).await;
         let expected = data::json_rows(&database, "track", rows).await;
-        let (seawall, redis) = (
-            Seawall::pinned(&database, "[tables.track]").await,
-            crate::servers::pinned_redis("").await,
-        );
+        let seawall = Seawall::pinned(&database, "[tables.track]").await;
+        let redis = pinned_redis("").await;
         // redis-benchmark's keys count from 0.
-        crate::footprint::fill_redis(&redis, (0..).map(crate::usual::redis_key).zip(&expected))
-            .await;
+        fill_redis(&redis, (0..).map(redis_key).zip(&expected)).await;
 
         let mut random = fastrand::Rng::with_seed(2);
         let lists: Vec<Vec<u64>> =

@@ -57,7 +57,8 @@ pub async fn measure(pids: &[u32], client: Command) -> (String, f64) {
 
 /// The share of a core, in per cent, that a process takes over some seconds.
 pub async fn cpu_share(pid: u32, over: Duration) -> f64 {
-    let (before, began) = (cpu_time(pid), Instant::now());
+    let before = cpu_time(pid);
+    let began = Instant::now();
     tokio::time::sleep(over).await;
     100.0 * (cpu_time(pid) - before).div_duration_f64(began.elapsed())
 }

@@ -46,7 +46,7 @@ const SCENARIOS: [Scenario; 16] = [
     ("soak", || Box::pin(soak::run())),
     ("builds", || Box::pin(builds::run())),
 ];
-/// One takes a quarter of an hour, and the other needs another build.
+/// These run only when named: `soak` takes a quarter of an hour, and `builds` needs another build.
 const ONLY_BY_NAME: [&str; 2] = ["soak", "builds"];
 
 fn main() {

@@ -2,12 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::data::{self, MILLION, shuffled, track_path};
-use crate::footprint::redis_link;
-use crate::hits::{ROWS, check_answers};
+use crate::data::{self, MILLION, ROWS, shuffled, track_path};
+use crate::hits::check_answers;
 use crate::load::{RUN, Requests};
-use crate::report::{heading, in_turn, median, ms, row};
-use crate::servers::{Seawall, Server};
+use crate::report::{heading, in_turn, median, ms, rounds, row};
+use crate::servers::{Seawall, Server, redis_link};
 use crate::support::database::{Database, Engine};
 use crate::usual::redis_key;
 
@@ -61,7 +60,8 @@ pub async fn all_misses() {
 
 /// The median latency in µs of misses that come 2 ms apart, on the ids that wrk won't reach.
 pub async fn one_at_a_time(server: &Server, ids: &[u64]) -> f64 {
-    let (endpoint, mut latencies) = (server.endpoint(), Vec::new());
+    let endpoint = server.endpoint();
+    let mut latencies = Vec::new();
     for id in ids.iter().rev().take(400) {
         tokio::time::sleep(Duration::from_millis(2)).await;
         let began = Instant::now();
@@ -79,10 +79,8 @@ pub async fn strict() {
     );
     for (engine, name) in SERVERS {
         let database = data::with_tracks(engine, ROWS).await;
-        let (seawall, usual) = (
-            Seawall::pinned(&database, "[tables.track]").await,
-            Server::usual(&database, "").await,
-        );
+        let seawall = Seawall::pinned(&database, "[tables.track]").await;
+        let usual = Server::usual(&database, "").await;
         let mut ours = Requests::new(shuffled(ROWS).iter().map(track_path));
         ours.header = Some("Cache-Control: no-cache");
         let theirs = Requests::new(shuffled(ROWS).iter().map(|id| format!("/direct/track/{id}")));
@@ -97,7 +95,8 @@ pub async fn strict() {
 
 /// Ids whose popularity falls as 1 / rank^0.99.
 fn zipf_ids(count: usize) -> Vec<u64> {
-    let (ids, mut random) = (shuffled(MILLION), fastrand::Rng::with_seed(3));
+    let ids = shuffled(MILLION);
+    let mut random = fastrand::Rng::with_seed(3);
     let weights = (1..=MILLION).map(|rank| (rank as f64).powf(-0.99));
     let sums: Vec<f64> = weights
         .scan(0.0, |sum, weight| Some(*sum + weight).inspect(|total| *sum = *total))
@@ -120,13 +119,15 @@ pub async fn zipf() {
     )
     .await;
     // Each run has a stretch of its own, so that no cache meets the same cold keys twice.
-    let (stretch, warming) = (600_000, 4);
-    let ids = zipf_ids(stretch * (warming + crate::report::rounds()));
+    let stretch = 600_000;
+    let warming = 4;
+    let ids = zipf_ids(stretch * (warming + rounds()));
     let stretches: Vec<_> =
         ids.chunks(stretch).map(|ids| Requests::new(ids.iter().map(track_path))).collect();
 
     let contenders = [(0, &seawall.server), (1, &usual)];
-    let (mut rates, mut turns) = ([0.0; 2], [warming; 2]);
+    let mut rates = [0.0; 2];
+    let mut turns = [warming; 2];
     for (index, server) in contenders {
         for requests in &stretches[..warming] {
             rates[index] = requests.wrk(server).await.per_second;
@@ -156,7 +157,9 @@ pub async fn zipf() {
 async fn write_at(database: &Database, server: &Server, ids: &[u64], per_second: f64) -> f64 {
     // wrk first reads its paths.
     tokio::time::sleep(Duration::from_millis(200)).await;
-    let (mut connection, began, mut written) = (database.connect().await, Instant::now(), 0);
+    let mut connection = database.connect().await;
+    let began = Instant::now();
+    let mut written = 0;
     let mut redis = match &server.redis {
         Some(redis) => Some(redis_link(redis).await),
         None => None,

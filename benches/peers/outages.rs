@@ -5,11 +5,10 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
-use crate::data::{self, track_path};
-use crate::hits::ROWS;
+use crate::data::{self, ROWS, track_path};
 use crate::misses::SERVERS;
 use crate::report::{heading, ms, percentile, row};
-use crate::servers::Seawall;
+use crate::servers::{Cores, Seawall};
 use crate::support::database::{Database, READER};
 use crate::support::proxy::{Protocol, Proxy, Traffic};
 use crate::support::sql::Connection;
@@ -57,11 +56,17 @@ async fn rehearse(database: &mut Database, fault: &str) -> [f64; 6] {
     let settings = format!(
         "database.max_queries_per_second = {BUDGET}\n[tables.track]\nwarm = {{ order_by = 'track_id', limit = {ROWS} }}"
     );
-    let seawall =
-        Seawall::start(database, &database.url_through(proxy.port(), READER), &settings, false)
-            .await;
-    let (seen, over, breaker_open, next_cold) =
-        (RefCell::new(Seen::default()), Cell::new(false), Cell::new(false), Cell::new(ROWS));
+    let seawall = Seawall::start(
+        database,
+        &database.url_through(proxy.port(), READER),
+        &settings,
+        Cores::Any,
+    )
+    .await;
+    let seen = RefCell::new(Seen::default());
+    let over = Cell::new(false);
+    let breaker_open = Cell::new(false);
+    let next_cold = Cell::new(ROWS);
     let caller = async |cached: bool| {
         while !over.get() {
             let id = if cached {
@@ -69,7 +74,8 @@ async fn rehearse(database: &mut Database, fault: &str) -> [f64; 6] {
             } else {
                 next_cold.replace(next_cold.get() % (50 * ROWS) + 1).max(ROWS) + 1
             };
-            let (began, was_open) = (Instant::now(), breaker_open.get());
+            let began = Instant::now();
+            let was_open = breaker_open.get();
             let status = seawall.client.reads.get(&track_path(&id)).await.status;
             let took = ms(began.elapsed());
             {
@@ -84,7 +90,8 @@ async fn rehearse(database: &mut Database, fault: &str) -> [f64; 6] {
     let director = async {
         tokio::time::sleep(seconds(2)).await;
         let mut hogs = inflict(database, &proxy, fault).await;
-        let (began, resident) = (Instant::now(), seawall.server.process.resident_bytes());
+        let began = Instant::now();
+        let resident = seawall.server.process.resident_bytes();
         while began.elapsed() < seconds(14) {
             breaker_open.set(seawall.client.status("database/breaker").await == "open");
             tokio::time::sleep(millis(50)).await;

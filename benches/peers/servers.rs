@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use redis::aio::MultiplexedConnection;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -12,6 +13,7 @@ use crate::support::client::{Client, Endpoint};
 use crate::support::database::{ADMIN, Database, READER};
 use crate::support::process::{Port, Process, program, run};
 use crate::support::rig::seawall;
+use crate::support::seconds;
 use crate::support::services::Service;
 
 pub const THIS_BUILD: &str = env!("CARGO_BIN_EXE_seawall");
@@ -48,6 +50,27 @@ pub fn redis_url(redis: &Service) -> String {
     format!("redis://127.0.0.1:{}", redis.port())
 }
 
+pub async fn redis_link(redis: &Service) -> MultiplexedConnection {
+    let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+    redis::Client::open(redis_url(redis))
+        .unwrap()
+        .get_multiplexed_async_connection_with_config(&config)
+        .await
+        .unwrap()
+}
+
+pub async fn fill_redis(redis: &Service, rows: impl Iterator<Item = (String, &String)>) {
+    let mut link = redis_link(redis).await;
+    let mut rows = rows.peekable();
+    while rows.peek().is_some() {
+        let mut commands = redis::pipe();
+        for (key, json) in rows.by_ref().take(1000) {
+            commands.cmd("SET").arg(key).arg(json).arg("EX").arg(3600).ignore();
+        }
+        commands.exec_async(&mut link).await.unwrap();
+    }
+}
+
 impl Server {
     async fn start(
         name: &'static str,
@@ -79,13 +102,15 @@ impl Server {
     }
 
     pub async fn constant(body: &str) -> Server {
-        let (port, mut command) = (Port::reserve(), pinned(0, std::env::current_exe().unwrap()));
+        let port = Port::reserve();
+        let mut command = pinned(0, std::env::current_exe().unwrap());
         command.args(["serve-constant", &port.number.to_string(), body]);
         Server::start("hyper, constant bytes", port, folder(), &mut command).await
     }
 
     pub async fn usual(database: &Database, redis_settings: &str) -> Server {
-        let (port, redis) = (Port::reserve(), pinned_redis(redis_settings).await);
+        let port = Port::reserve();
+        let redis = pinned_redis(redis_settings).await;
         let mut command = pinned(0, std::env::current_exe().unwrap());
         command.args([
             "serve-usual",
@@ -99,8 +124,11 @@ impl Server {
     }
 
     pub async fn nginx(origin: &Server) -> Server {
-        let (port, folder) = (Port::reserve(), folder());
-        let (root, number, origin) = (folder.path().display(), port.number, &origin.address);
+        let port = Port::reserve();
+        let folder = folder();
+        let root = folder.path().display();
+        let number = port.number;
+        let origin = &origin.address;
         let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {root}/{kind};"))
             .concat();
@@ -133,8 +161,9 @@ impl Server {
     }
 
     pub async fn varnish(origin: &Server) -> Server {
-        let (port, folder, mut command) =
-            (Port::reserve(), folder(), pinned(0, program("varnishd")));
+        let port = Port::reserve();
+        let folder = folder();
+        let mut command = pinned(0, program("varnishd"));
         command.args([
             "-F",
             "-j",
@@ -160,6 +189,14 @@ impl Server {
     }
 }
 
+/// Where a sidecar may run.
+#[derive(Clone, Copy)]
+pub enum Cores {
+    /// It is pinned to core 0, as the other contenders are.
+    First,
+    Any,
+}
+
 /// A release build with the feed installed, and default settings but for those given.
 pub struct Seawall {
     pub server: Server,
@@ -171,15 +208,15 @@ pub struct Seawall {
 
 impl Seawall {
     pub async fn pinned(database: &Database, settings: &str) -> Seawall {
-        Seawall::start(database, &database.url(READER), settings, true).await
+        Seawall::start(database, &database.url(READER), settings, Cores::First).await
     }
 
     pub async fn unpinned(database: &Database, settings: &str) -> Seawall {
-        Seawall::start(database, &database.url(READER), settings, false).await
+        Seawall::start(database, &database.url(READER), settings, Cores::Any).await
     }
 
-    pub async fn start(database: &Database, url: &str, settings: &str, pin: bool) -> Seawall {
-        Seawall::of_build(THIS_BUILD, database, url, settings, pin).await
+    pub async fn start(database: &Database, url: &str, settings: &str, cores: Cores) -> Seawall {
+        Seawall::of_build(THIS_BUILD, database, url, settings, cores).await
     }
 
     pub async fn of_build(
@@ -187,9 +224,11 @@ impl Seawall {
         database: &Database,
         url: &str,
         settings: &str,
-        pin: bool,
+        cores: Cores,
     ) -> Seawall {
-        let (port, admin_port, folder) = (Port::reserve(), Port::reserve(), folder());
+        let port = Port::reserve();
+        let admin_port = Port::reserve();
+        let folder = folder();
         let file = folder.path().join("seawall.toml");
         fs::write(&file, settings).unwrap();
         run(seawall(folder.path())
@@ -203,7 +242,10 @@ impl Seawall {
             .and_then(|listen| listen.as_str().map(String::from));
         let address = given.unwrap_or(format!("127.0.0.1:{}", port.number));
         let admin = format!("127.0.0.1:{}", admin_port.number);
-        let mut command = if pin { pinned(0, binary) } else { Command::new(binary) };
+        let mut command = match cores {
+            Cores::First => pinned(0, binary),
+            Cores::Any => Command::new(binary),
+        };
         command
             .current_dir(folder.path())
             .args([
@@ -229,5 +271,15 @@ impl Seawall {
         let server =
             Server { name: "Seawall", address, process, redis: None, _port: port, _folder: folder };
         Seawall { server, client, start_up: launched.elapsed(), _admin_port: admin_port }
+    }
+}
+
+/// Reads a row from each now and then, so that their feeds poll at the full rate.
+pub async fn keep_awake<Never>(sidecars: &[Seawall]) -> Never {
+    loop {
+        for sidecar in sidecars {
+            sidecar.client.get("track/1").await.assert_success();
+        }
+        tokio::time::sleep(seconds(1)).await;
     }
 }

@@ -1,7 +1,6 @@
 //! Hits through every interface and on every shape of input, beside the plain case.
 
-use crate::data::{self, shuffled, track_path};
-use crate::hits::ROWS;
+use crate::data::{self, ROWS, shuffled, track_path};
 use crate::load::{Load, Requests};
 use crate::report::{heading, in_turn, row};
 use crate::servers::{Seawall, Server};
@@ -52,8 +51,8 @@ pub async fn run() {
     .await;
 
     let folder = tempfile::tempdir().unwrap();
-    let (tcp, two_threads) =
-        (Seawall::pinned(&database, TABLES).await, Seawall::unpinned(&database, TABLES).await);
+    let tcp = Seawall::pinned(&database, TABLES).await;
+    let two_threads = Seawall::unpinned(&database, TABLES).await;
     let unix = Seawall::pinned(
         &database,
         &format!("listen = 'unix:{}/socket'\n{TABLES}", folder.path().display()),

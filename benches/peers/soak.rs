@@ -19,7 +19,8 @@ const SETTINGS: &str = "cache.max_memory = '16MiB'\nsnapshot.interval = '20s'\nf
 pub async fn run() {
     let database = data::with_tracks(Engine::Postgres, ROWS).await;
     let seawall = Seawall::unpinned(&database, SETTINGS).await;
-    let (client, process) = (&seawall.client, &seawall.server.process);
+    let client = &seawall.client;
+    let process = &seawall.server.process;
     let observer = async {
         heading(
             "Soak",
@@ -33,7 +34,8 @@ pub async fn run() {
                 "Mismatches",
             ],
         );
-        let (began, mut samples) = (Instant::now(), Vec::new());
+        let began = Instant::now();
+        let mut samples = Vec::new();
         for minute in 1..=MINUTES {
             tokio::time::sleep(seconds(60 * minute).saturating_sub(began.elapsed())).await;
             let table = client.status("tables/track").await;
@@ -63,7 +65,8 @@ pub async fn run() {
     let peak = |minutes: &[[f64; 2]], figure: usize| {
         minutes.iter().map(|sample| sample[figure]).fold(0.0, f64::max)
     };
-    let (early, late) = (&samples[2..7], &samples[10..]);
+    let early = &samples[2..7];
+    let late = &samples[10..];
     assert!(peak(late, 0) <= peak(early, 0) * 1.1, "memory grows");
     assert!(peak(late, 1) <= peak(early, 1) + 10.0, "descriptors leak");
     assert!(!process.log().contains("panicked"), "{}", process.log());

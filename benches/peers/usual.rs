@@ -46,7 +46,8 @@ async fn listen(port: &str) -> TcpListener {
 }
 
 pub async fn constant(port: &str, body: &str) {
-    let (listener, body): (_, &'static str) = (listen(port).await, body.to_owned().leak());
+    let listener = listen(port).await;
+    let body: &'static str = body.to_owned().leak();
     let answer = move |_| {
         let mut response = http::Response::new(Full::<bytes::Bytes>::from(body));
         response
@@ -65,13 +66,10 @@ pub async fn constant(port: &str, body: &str) {
 
 /// Cache-aside with a prepared query for each miss, on as many connections as Seawall's default.
 pub async fn serve(port: &str, database: &str, redis: &str) {
-    let pool = match database.starts_with("postgres") {
-        true => {
-            Pool::Postgres(PgPoolOptions::new().max_connections(8).connect(database).await.unwrap())
-        }
-        false => {
-            Pool::MySql(MySqlPoolOptions::new().max_connections(8).connect(database).await.unwrap())
-        }
+    let pool = if database.starts_with("postgres") {
+        Pool::Postgres(PgPoolOptions::new().max_connections(8).connect(database).await.unwrap())
+    } else {
+        Pool::MySql(MySqlPoolOptions::new().max_connections(8).connect(database).await.unwrap())
     };
     let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
     let redis = redis::Client::open(redis)
