@@ -1,25 +1,23 @@
 //! Seawall is a caching sidecar: it serves rows by id over HTTP, follows the database's changes,
 //! and bounds the database's load. [`Sidecar::start`] runs one.
 //!
-//! A read passes through these modules in order, as far as it has to:
+//! docs/architecture.md explains the parts. A read passes through these in order, as far as it has to:
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `http` | Parses the request; answers hits at once |
-//! | `key` | Normalises keys as the database compares them |
-//! | `cache` | Tables, freshness rules and the fill fence, over `store` (of compact `row`s) and `absent` |
-//! | `read` | Waits for the feed or a load; falls back to stale, fallback, 503 |
-//! | `flight` | One load a key |
-//! | `shared` | The fleet's tier on Redis, if there is one |
-//! | `batch` | Many keys, one query, which `fetch` runs |
+//! | `serve` | The listeners, and the protocols that they speak |
+//! | `read` | Answers from the cache, or waits for the feed or a load |
+//! | `cache` | Freshness rules and the fill fence, over `store` |
+//! | `load` | One load a key, many keys a query, and warm-up |
+//! | `fleet` | The shared tier on Redis, if there is one |
 //! | `guard` | Budget, concurrency, breakers, levels and the switch |
-//! | `db` | One dialect a file |
+//! | `db` | Sessions, SQL and each database's dialect |
 //!
-//! Beside it, `feed` drops what has changed, `warm` loads rows and builds filters ahead of demand,
-//! `audit` checks a sample of hits, and `snapshot` carries the cache across a restart. `admin`,
-//! `drill` and `cli` are for operators, and `sidecar`, `state` and `upkeep` put it all together.
+//! Beside them, `catalog` knows the tables, `feed` drops what has changed, and `snapshot` carries the
+//! cache across a restart. `sidecar` puts the parts together, and `cli` is the command line.
 
 mod cache;
+mod catalog;
 pub mod cli;
 pub mod config;
 mod db;

@@ -30,9 +30,10 @@ struct Rule {
 
 impl Rules {
     pub fn new(settings: Arc<TableSettings>, shape: &Shape) -> Rules {
-        let (ttl, negative_ttl) =
-            if shape.coverage == Coverage::Keys { (3600, 60) } else { (60, 1) };
-        let ttl = settings.ttl.unwrap_or(Ttl(Duration::from_secs(ttl)));
+        let by_key = shape.coverage == Coverage::Keys;
+        let default_ttl = Duration::from_secs(if by_key { 3600 } else { 60 });
+        let default_negative_ttl = Duration::from_secs(if by_key { 60 } else { 1 });
+        let ttl = settings.ttl.unwrap_or(Ttl(default_ttl));
         let rule = |rule: &crate::config::TtlRule| {
             let field = find_name(shape.columns.iter(), &rule.column)?;
             let mut text = Vec::new();
@@ -43,7 +44,7 @@ impl Rules {
         let all = || by_value.iter().map(|rule| rule.ttl.0);
         Rules {
             ttl,
-            negative_ttl: settings.negative_ttl.unwrap_or(Duration::from_secs(negative_ttl)),
+            negative_ttl: settings.negative_ttl.unwrap_or(default_negative_ttl),
             shortest: all().fold(ttl.0, Duration::min),
             longest: all().fold(ttl.0, Duration::max),
             by_value,

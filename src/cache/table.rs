@@ -1,75 +1,61 @@
-//! One served table: its shape, its place in the store, and its loads in flight.
+//! One table's part of the cache: its entries, its filter, and when things last happened to them.
 
+use std::hash::BuildHasher;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
-use super::Rules;
-use crate::cache::absent::Filter;
-use crate::config::{FilterMode, Mode, Priority, TableSettings};
-use crate::db::{Plan, RowSize, Shape};
-use crate::guard::Gate;
-use crate::load::flights::Flights;
+use super::absent::Filter;
+use super::{Cache, Invalidation, Rules};
+use crate::db::Shape;
 use crate::model::clock::{Time, Watermark};
-use crate::model::row::Layout;
+use crate::model::key::Key;
 use crate::model::stats::TableStats;
-use crate::store::{Space, Store};
+use crate::store::{Space, Store, Usage};
 
-/// What stays of a table while its definition changes or it can't be described.
-pub struct Listing {
-    pub name: String,
-    pub gate: Arc<Gate>,
-    pub stats: TableStats,
-}
-
-/// A change of [`Shape`] retires the table, and a new one takes its place.
-pub struct Table {
-    pub listing: Arc<Listing>,
-    pub shape: Shape,
-    pub layout: Layout,
-    /// Empty while the shape is known only from a snapshot.
-    pub plan: ArcSwapOption<Plan>,
-    /// Set when a query suggests that the table is no longer as described.
-    pub in_doubt: AtomicBool,
+pub struct TableCache {
+    pub name: Arc<str>,
     pub filter: Filter,
-    /// Whether the filter was found not to fit in memory.
-    pub filter_aside: AtomicBool,
-    /// Its lock also orders each fill with each invalidation. Hits never take it.
-    pub flights: Mutex<Flights>,
-    pub load_ended: Notify,
-    /// Held by a warm-up, because two overlapping ones could store a key's versions out of order.
-    pub warming: tokio::sync::Mutex<()>,
-    pub(super) state: ArcSwap<State>,
+    pub(super) cache: Arc<Cache>,
+    pub(super) stats: Arc<TableStats>,
+    pub(super) is_followed: bool,
+    /// If not, only the database can tell whether two spellings are one key.
+    pub(super) has_exact_keys: bool,
+    /// A [`Fence`](super::Fence) holds it. Hits never take it.
+    pub(super) lock: Mutex<()>,
+    pub(super) generation: ArcSwap<Generation>,
     /// When any key last changed. Never before `flushed`.
     pub(super) changed: Watermark,
     pub(super) flushed: Watermark,
+    /// When a load by key last ended, and when a page of warm-up was last stored.
     pub(super) landed: Watermark,
     pub(super) warmed: Watermark,
     /// When the snapshot that it was restored from was written.
     pub(super) restored: Watermark,
+    pub(super) has_negatives: AtomicBool,
+    pub(super) suspended: AtomicBool,
+    pub(super) retired: AtomicBool,
     /// Rows that were read before this time, as from a snapshot or before the server restarted, are
     /// only stale copies until the feed has shown that it missed nothing since. Zero if it has.
     unproven_before: AtomicU64,
-    pub(super) has_negatives: AtomicBool,
-    pub(super) retired: AtomicBool,
-    row_size: Mutex<RowSize>,
 }
 
+/// The table's places in the store. A flush swaps them for empty ones, which takes constant time.
 #[derive(Clone)]
-pub(super) struct State {
+pub(super) struct Generation {
     pub rules: Arc<Rules>,
     pub rows: Space,
     /// From a spelling that the database matched to a row, to that row's own key.
     pub aliases: Space,
 }
 
-impl State {
-    pub fn open(store: &Store, rules: Arc<Rules>) -> State {
+impl Generation {
+    pub fn open(store: &Store, rules: Arc<Rules>) -> Generation {
         let grace = rules.settings.stale_if_error;
-        State { rules, rows: store.open_space(grace), aliases: store.open_space(grace) }
+        Generation { rules, rows: store.open_space(grace), aliases: store.open_space(grace) }
     }
 
     pub fn close(&self, store: &Store) {
@@ -78,75 +64,67 @@ impl State {
     }
 }
 
-impl Table {
-    pub(super) fn new(
-        store: &Store,
-        listing: Arc<Listing>,
-        shape: Shape,
-        settings: Arc<TableSettings>,
-    ) -> Table {
-        Table {
-            listing,
-            layout: Layout::new(&shape.columns[..shape.served]),
-            plan: ArcSwapOption::empty(),
-            in_doubt: AtomicBool::new(false),
+impl TableCache {
+    pub fn new(
+        cache: Arc<Cache>,
+        name: Arc<str>,
+        shape: &Shape,
+        rules: Rules,
+        stats: Arc<TableStats>,
+    ) -> TableCache {
+        TableCache {
+            name,
             filter: Filter::default(),
-            filter_aside: AtomicBool::new(false),
-            flights: Mutex::default(),
-            load_ended: Notify::new(),
-            warming: tokio::sync::Mutex::new(()),
-            state: ArcSwap::from_pointee(State::open(
-                store,
-                Arc::new(Rules::new(settings, &shape)),
-            )),
+            stats,
+            is_followed: shape.is_followed(),
+            has_exact_keys: shape.key.is_exact(),
+            lock: Mutex::new(()),
+            generation: ArcSwap::from_pointee(Generation::open(&cache.store, Arc::new(rules))),
             changed: Watermark::default(),
             flushed: Watermark::default(),
             landed: Watermark::default(),
             warmed: Watermark::default(),
             restored: Watermark::default(),
-            unproven_before: AtomicU64::new(0),
             has_negatives: AtomicBool::new(false),
+            suspended: AtomicBool::new(false),
             retired: AtomicBool::new(false),
-            row_size: Mutex::default(),
-            shape,
+            unproven_before: AtomicU64::new(0),
+            cache,
         }
     }
 
-    pub fn name(&self) -> &str {
-        &self.listing.name
-    }
-
-    pub fn stats(&self) -> &TableStats {
-        &self.listing.stats
-    }
-
     pub fn rules(&self) -> Arc<Rules> {
-        self.state.load().rules.clone()
+        self.generation.load().rules.clone()
     }
 
-    pub fn priority(&self) -> Priority {
-        self.state.load().rules.settings.priority
-    }
-
+    /// Tells its rows from other tables' in [`Cache::walk`].
     pub fn space(&self) -> Space {
-        self.state.load().rows
+        self.generation.load().rows
     }
 
-    #[inline]
-    pub fn is_bypassed(&self) -> bool {
-        self.listing.gate.mode() == Mode::Bypass
+    pub fn usage(&self) -> Usage {
+        self.cache.store.usage(self.space())
     }
 
+    /// Whether another definition of the table has taken its place.
     pub fn is_retired(&self) -> bool {
         self.retired.load(Ordering::Acquire)
     }
 
-    pub fn flushed_since(&self, time: Time) -> bool {
-        self.flushed.get() >= time
+    /// Whether it keeps nothing, because the feed may be misreading its changes.
+    #[inline]
+    pub fn is_suspended(&self) -> bool {
+        self.suspended.load(Ordering::Acquire)
+    }
+
+    /// Whether a read must first end the feed's doze.
+    #[inline]
+    pub fn needs_rousing(&self) -> bool {
+        self.is_followed && self.cache.barrier.is_dozing()
     }
 
     #[inline]
-    pub fn unproven_before(&self) -> Time {
+    pub(super) fn unproven_before(&self) -> Time {
         Time(self.unproven_before.load(Ordering::Acquire))
     }
 
@@ -162,27 +140,66 @@ impl Table {
         self.doubt_rows_before(Time::ZERO);
     }
 
-    /// Whether its rows are proved to be the same in every session of one role.
-    pub fn is_self_contained(&self) -> bool {
-        self.plan.load().as_ref().is_some_and(|plan| plan.self_contained)
+    pub fn flushed_since(&self, time: Time) -> bool {
+        self.flushed.get() >= time
     }
 
-    pub fn wants_filter(&self) -> bool {
-        self.shape.unfilterable().is_none()
-            && self.state.load().rules.settings.filter != FilterMode::Off
+    /// A load that began at `time` may be kept only if this is false.
+    pub fn changed_since(&self, key: &[u8], time: Time) -> bool {
+        self.changed.get() >= time
+            && (self.flushed_since(time) || self.cache.changes.since(self.hash(key), time))
     }
 
-    /// Whether absent keys are reaching the database for want of a filter.
-    pub fn needs_filter(&self) -> bool {
-        self.filter.is_missed() && self.wants_filter() && !self.filter_aside.load(Ordering::Relaxed)
+    /// As [`TableCache::changed_since`], for a key as a caller spelled it. Where only the database
+    /// can compare keys, a change to any of them may be a change to this one.
+    pub fn may_have_changed(&self, spelling: &[u8], time: Time) -> bool {
+        if self.has_exact_keys {
+            self.changed_since(spelling, time)
+        } else {
+            self.changed.get() >= time
+        }
     }
 
-    /// Going by the rows read so far.
-    pub fn row_size(&self) -> RowSize {
-        *self.row_size.lock()
+    /// Whether readers may have seen a version of the row that was read after `time`.
+    pub fn seen_since(&self, key: &[u8], time: Time) -> bool {
+        self.warmed.get() >= time || self.landed_since(key, time)
     }
 
-    pub fn set_row_size(&self, size: RowSize) {
-        *self.row_size.lock() = size;
+    pub(super) fn landed_since(&self, key: &[u8], time: Time) -> bool {
+        self.landed.get() >= time && self.cache.landings.since(self.hash(key), time)
+    }
+
+    /// Notes that something changed at `time`, and drops nothing. That keeps out rows which were read
+    /// before then, as by another sidecar.
+    pub fn remember(&self, invalidation: &Invalidation, time: Time) {
+        match invalidation {
+            Invalidation::Written(key) | Invalidation::Removed(key) => {
+                self.cache.changes.record(self.hash(key), time)
+            }
+            Invalidation::Rows | Invalidation::Everything => self.flushed.raise(time),
+        }
+        self.changed.raise(time);
+    }
+
+    /// Whether it was restored from a snapshot that was written before `time`.
+    pub fn was_restored_from_before(&self, time: Time) -> bool {
+        (Time::LONG_AGO..time).contains(&self.restored.get())
+    }
+
+    /// It looks at every entry of every table, so it is not for a thread that serves.
+    pub fn find_keys(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Key> {
+        let rows = self.space();
+        let mut found = Vec::new();
+        self.cache.walk(self.cache.clock.now(), |space, key, _, _| {
+            if space == rows && is_wanted(key) {
+                found.push(key.into());
+            }
+            ControlFlow::Continue(())
+        });
+        found
+    }
+
+    pub(super) fn hash(&self, key: &[u8]) -> u64 {
+        self.cache.hasher.hash_one((&*self.name, key))
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::table::State;
-use super::{Barrier, Cache, Rules, Table};
+use super::table::Generation;
+use super::{Barrier, Cache, Rules, TableCache};
 use crate::config::FilterMode;
 use crate::model::clock::Time;
 use crate::model::key::Key;
@@ -22,8 +22,8 @@ pub struct View<'a> {
     /// The feed's progress, read before anything else so that all else is at least as new.
     pub confirmed: Time,
     cache: &'a Cache,
-    table: &'a Arc<Table>,
-    pub(super) state: arc_swap::Guard<Arc<State>>,
+    table: &'a Arc<TableCache>,
+    generation: arc_swap::Guard<Arc<Generation>>,
     /// The longest TTL, in the unit of times.
     longest: Time,
     silent: bool,
@@ -40,23 +40,22 @@ pub struct Absence {
     pub recent: bool,
 }
 
-impl Cache {
+impl TableCache {
     #[inline]
-    pub fn view<'a>(&'a self, table: &'a Arc<Table>) -> View<'a> {
-        let followed = table.shape.is_followed();
-        let confirmed = if followed { self.barrier.confirmed() } else { Time::ZERO };
-        let unproven_before = table.unproven_before();
-        let now = self.clock.now();
-        let silent = followed && Barrier::is_silent(confirmed, now);
-        let state = table.state.load();
-        let longest = Time::ZERO + state.rules.longest;
+    pub fn view<'a>(self: &'a Arc<Self>) -> View<'a> {
+        let cache = &*self.cache;
+        let confirmed = if self.is_followed { cache.barrier.confirmed() } else { Time::ZERO };
+        let unproven_before = self.unproven_before();
+        let now = cache.clock.now();
+        let silent = self.is_followed && Barrier::is_silent(confirmed, now);
+        let generation = self.generation.load();
         View {
             now,
             confirmed,
-            cache: self,
-            table,
-            state,
-            longest,
+            cache,
+            table: self,
+            longest: Time::ZERO + generation.rules.longest,
+            generation,
             silent,
             unproven_before,
             max_age: silent.then_some(SILENT_TTL),
@@ -72,11 +71,7 @@ impl View<'_> {
     }
 
     pub fn rules(&self) -> &Rules {
-        &self.state.rules
-    }
-
-    pub fn is_bypassed(&self) -> bool {
-        self.table.is_bypassed()
+        &self.generation.rules
     }
 
     pub fn is_silent(&self) -> bool {
@@ -104,7 +99,7 @@ impl View<'_> {
     #[inline]
     pub fn fresh(&self, key: &Key, mut take: impl FnMut(&[u8], Time)) -> Option<Time> {
         let mut attempt = |own: &Key| {
-            self.cache.store.get(self.state.rows, own, self.now, |mut hit| {
+            self.cache.store.get(self.generation.rows, own, self.now, |mut hit| {
                 self.accept(own, &mut hit).inspect(|until| take(hit.value(), *until))
             })?
         };
@@ -114,7 +109,7 @@ impl View<'_> {
     /// Gives `take` each fresh row with its key's index, in any order. It follows no aliases.
     #[inline]
     pub fn all_fresh(&self, keys: &[Key], mut take: impl FnMut(usize, &[u8], Time)) {
-        self.cache.store.get_many(self.state.rows, keys, self.now, |index, mut hit| {
+        self.cache.store.get_many(self.generation.rows, keys, self.now, |index, mut hit| {
             if let Some(until) = self.accept(&keys[index], &mut hit) {
                 take(index, hit.value(), until);
             }
@@ -126,14 +121,9 @@ impl View<'_> {
         let life = hit.life();
         let until = Some(self.fresh_until(life)).filter(|until| self.now < *until)?;
         if self.is_due(life, until) && hit.claim_refresh() {
-            self.refresh(key);
+            self.cache.follow_ups.refresh(self.table, key);
         }
         Some(until)
-    }
-
-    #[cold]
-    fn refresh(&self, key: &Key) {
-        _ = self.cache.refreshes.try_send((self.table.clone(), key.clone()));
     }
 
     #[inline]
@@ -146,7 +136,7 @@ impl View<'_> {
     /// Looks at an entry, fresh or stale, without using it. Gives `read` its freshness limit.
     pub fn peek<R>(&self, key: &Key, mut read: impl FnMut(&[u8], Life, Time) -> R) -> Option<R> {
         let mut attempt = |own: &Key| {
-            let found = self.cache.store.peek(self.state.rows, own, self.now, |row, life| {
+            let found = self.cache.store.peek(self.generation.rows, own, self.now, |row, life| {
                 let until = self.fresh_until(life);
                 (self.now < until + self.rules().settings.stale_if_error)
                     .then(|| read(row, life, until))
@@ -162,29 +152,36 @@ impl View<'_> {
 
     /// The key of the row that the database once matched to this other spelling.
     pub fn own_key(&self, spelling: &Key) -> Option<Key> {
-        if self.table.shape.key.is_exact() {
+        if self.table.has_exact_keys {
             return None;
         }
-        self.cache.store.get(self.state.aliases, spelling, self.now, |alias| alias.value().into())
+        self.cache
+            .store
+            .get(self.generation.aliases, spelling, self.now, |alias| alias.value().into())
     }
 
     /// With a feed, the evidence holds as of [`View::confirmed`].
     pub fn absence(&self, key: &Key) -> Option<Absence> {
         let rules = self.rules();
         let lasts = match self.max_age {
-            Some(max_age) if !self.table.shape.is_followed() => max_age.min(rules.negative_ttl),
+            Some(max_age) if !self.table.is_followed => max_age.min(rules.negative_ttl),
             _ => rules.negative_ttl,
         };
-        let recent = |as_of: Time| self.now < as_of + lasts;
-        let rejected = self.table.filter.rejects(key).map(|scan_began| Absence {
+        let is_recent = |as_of: Time| self.now < as_of + lasts;
+        let by_filter = self.table.filter.rejects(key).map(|scan_began| Absence {
             source: Outcome::Filter,
-            recent: rules.settings.filter == FilterMode::Rescan && recent(scan_began),
+            recent: rules.settings.filter == FilterMode::Rescan && is_recent(scan_began),
         });
-        if rejected.is_some_and(|absence| absence.recent || self.table.shape.is_followed()) {
-            return rejected;
+        if by_filter.is_some_and(|absence| absence.recent || self.table.is_followed) {
+            return by_filter;
         }
-        let negative = self.negative(key).filter(|as_of| recent(*as_of));
-        negative.map(|_| Absence { source: Outcome::Negative, recent: true }).or(rejected)
+        // With no feed to add new keys to it, a filter is weaker evidence than a recent look-up.
+        match self.negative(key) {
+            Some(as_of) if is_recent(as_of) => {
+                Some(Absence { source: Outcome::Negative, recent: true })
+            }
+            _ => by_filter,
+        }
     }
 
     /// Whether the last that is known of the key, however old, is that it had no row.
@@ -196,8 +193,8 @@ impl View<'_> {
         if !self.table.has_negatives.load(Relaxed) {
             return None;
         }
-        let as_of = self.cache.negative.get(self.state.rows, key)?;
-        (!self.cache.may_have_changed(self.table, key, as_of)).then_some(as_of)
+        let as_of = self.cache.negative.get(self.generation.rows, key)?;
+        (!self.table.may_have_changed(key, as_of)).then_some(as_of)
     }
 
     /// Counts answers from memory, and now and then has the `nth` of their keys audited.
@@ -209,13 +206,12 @@ impl View<'_> {
         keys: usize,
         nth: impl FnOnce(usize) -> Option<&'k Key>,
     ) -> u64 {
-        let before = self.table.stats().count(outcome, keys as u64);
-        let one_in = self.cache.audit_one_in;
-        let until_audit = before.checked_rem(one_in).map(|since| (one_in - 1 - since) as usize);
-        if let Some(key) =
-            until_audit.filter(|due| *due < keys && self.table.shape.is_followed()).and_then(nth)
+        let before = self.table.stats.count(outcome, keys as u64);
+        let due = self.cache.follow_ups.until_audit(before).filter(|due| *due < keys);
+        if self.table.is_followed
+            && let Some(key) = due.and_then(nth)
         {
-            _ = self.cache.audits.try_send((self.table.clone(), key.clone()));
+            self.cache.follow_ups.audit(self.table, key);
         }
         before
     }

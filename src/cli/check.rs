@@ -4,23 +4,24 @@ use anyhow::anyhow;
 
 use super::say;
 use crate::cache::{Rules, SILENT_TTL};
+use crate::catalog::{self, Examined, Startup};
 use crate::config::{Consistency, FilterMode, Problems, Settings, Ttl};
 use crate::db::{Coverage, Plan};
-use crate::feed::{self, Startup};
-use crate::fleet::Shared;
+use crate::fleet::Tier;
 
 pub async fn run(settings: &Settings) -> anyhow::Result<()> {
     let url = &settings.database.url;
-    settings.shared.as_ref().map(Shared::check).transpose()?;
-    let (mut link, plans) = feed::examine(settings).await.map_err(|startup| match startup {
-        Startup::Unreachable(error) => anyhow!("can't reach {url}: {error}"),
-        Startup::Refused(problems) => anyhow!(Problems(problems)),
-    })?;
-    let health = link.try_feed(plans.iter().map(|(_, plan)| plan)).await;
+    settings.shared.as_ref().map(Tier::check).transpose()?;
+    let Examined { mut connection, plans } =
+        catalog::examine(settings).await.map_err(|startup| match startup {
+            Startup::Unreachable(error) => anyhow!("can't reach {url}: {error}"),
+            Startup::Refused(problems) => anyhow!(Problems(problems)),
+        })?;
+    let health = connection.try_feed(plans.iter().map(|(_, plan)| plan)).await;
 
     say(format_args!("database  {url} ({})", url.engine))?;
     if let Some(shared) = &settings.shared {
-        match Shared::try_out(shared).await {
+        match Tier::try_out(shared).await {
             Ok(()) => say("shared    reached")?,
             Err(error) => say(format_args!(
                 "shared    not reached, so `serve` would go on without it: {error:#}"

@@ -1,6 +1,7 @@
 //! `seawall feed`.
 
 use super::say;
+use crate::catalog::{self, Examined};
 use crate::config::Settings;
 use crate::db::Coverage;
 use crate::feed::{self, Action};
@@ -24,7 +25,7 @@ pub async fn run(settings: &Settings, action: Action, print: bool) -> anyhow::Re
         say(format_args!("{}: {}", if step.done { "in place" } else { verb }, step.about))?;
     }
     if action == Action::Install
-        && let Ok((_, plans)) = feed::examine(settings).await
+        && let Ok(Examined { plans, .. }) = catalog::examine(settings).await
     {
         for (name, plan) in plans.iter().filter(|(_, plan)| plan.shape.coverage != Coverage::Keys) {
             say(format_args!("{name} is still not followed by key: {}", plan.following.advice))?;

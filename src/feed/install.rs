@@ -2,7 +2,8 @@
 
 use anyhow::{Context, anyhow};
 
-use super::{Link, Unfit, Wanted};
+use super::backend::Wanted;
+use super::connection::{FeedConnection, LEAST_TIMEOUT, Unfit};
 use crate::config::Settings;
 use crate::db::{self, Coverage, Fault, Session, Sql};
 
@@ -38,7 +39,7 @@ pub async fn uninstall(settings: &Settings) -> anyhow::Result<()> {
 }
 
 pub async fn apply(settings: &Settings, steps: &[Step]) -> anyhow::Result<()> {
-    let mut session = Session::open_to_write(&settings.database.url, super::LEAST_TIMEOUT).await?;
+    let mut session = Session::open_to_write(&settings.database.url, LEAST_TIMEOUT).await?;
     for Step { about, sql, .. } in steps.iter().filter(|step| !step.done) {
         session.run(sql, |_, _| {}).await.map_err(|error| match error.fault {
             Fault::Slow => {
@@ -53,36 +54,40 @@ pub async fn apply(settings: &Settings, steps: &[Step]) -> anyhow::Result<()> {
 
 pub async fn steps(settings: &Settings, action: Action) -> anyhow::Result<Vec<Step>> {
     let url = &settings.database.url;
-    let mut link =
-        Link::open(&settings.database).await.with_context(|| format!("can't connect to {url}"))?;
+    let mut connection = FeedConnection::open(&settings.database)
+        .await
+        .with_context(|| format!("can't connect to {url}"))?;
     Ok(match action {
         Action::Install => {
-            let wanted = wanted(&mut link, settings).await?;
-            link.feed.install(&mut link.session, &wanted).await?
+            let wanted = wanted(&mut connection, settings).await?;
+            connection.feed.install(&mut connection.session, &wanted).await?
         }
         Action::Uninstall => {
             let mut names = Vec::new();
             for table in settings.tables.values() {
-                match db::locate(&mut link.session, &table.source).await {
+                match db::locate(&mut connection.session, &table.source).await {
                     Ok(name) if !names.contains(&name) => names.push(name),
                     // A table that is gone took its triggers along.
                     Err(error) if error.fault != Fault::Schema => return Err(error.into()),
                     _ => {}
                 }
             }
-            link.feed.uninstall(&mut link.session, &names).await?
+            connection.feed.uninstall(&mut connection.session, &names).await?
         }
     })
 }
 
 /// Each source's key columns, added to those that are logged already for other sidecars.
-async fn wanted(link: &mut Link, settings: &Settings) -> anyhow::Result<Vec<Wanted>> {
+async fn wanted(
+    connection: &mut FeedConnection,
+    settings: &Settings,
+) -> anyhow::Result<Vec<Wanted>> {
     let mut all = Vec::<Wanted>::new();
     for (name, table) in &settings.tables {
         let refuse = |unfit: Unfit| {
             anyhow!("tables.{name}: {}", unfit.problems().collect::<Vec<_>>().join("; "))
         };
-        let plan = link.plan(table).await.map_err(refuse)?;
+        let plan = connection.plan(table).await.map_err(refuse)?;
         if plan.relation.is_view {
             continue;
         }

@@ -1,7 +1,7 @@
 //! Rows in the shared tier, and the leases that let one sidecar load a key for all.
 //!
 //! Nothing is ever invalidated there. A value says where the feed stood and what time it was when
-//! it was read, and each reader asks its own history whether the key has changed since. So a slow
+//! it was read, and each reader asks its own cache whether the key has changed since. So a slow
 //! writer, or a server that comes back with old data, causes only a miss.
 
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use super::link::Link;
-use super::{BUCKETS, Shared};
-use crate::cache::{Found, Mark, Table};
-use crate::db::Identity;
-use crate::load::by_keys::BATCH_BYTES;
-use crate::memory::Reservation;
-use crate::model::clock::{Calendar, Time};
+use super::tier::{BUCKETS, Tier};
+use crate::catalog::Table;
+use crate::db::{Coverage, Identity};
+use crate::feed::Mark;
+use crate::load::{BATCH_BYTES, Found};
+use crate::memory::{InFlight, Reservation};
+use crate::model::clock::{Calendar, Clock, Time};
 use crate::model::key::Key;
 use crate::store::Life;
 
@@ -42,7 +42,7 @@ pub struct Claim {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Value<'a> {
+struct SharedRow<'a> {
     mark: Option<Mark>,
     loaded_ms: u64,
     expires_ms: u64,
@@ -50,15 +50,38 @@ struct Value<'a> {
     row: &'a [u8],
 }
 
-impl Shared {
+/// How long to wait before looking again for a key that another sidecar is loading.
+pub const LEASE_POLL: Duration = Duration::from_millis(4);
+
+pub struct SharedRows {
+    pub tier: Arc<Tier>,
+    pub in_flight: Arc<InFlight>,
+    pub clock: Clock,
+}
+
+impl SharedRows {
+    pub fn serves(&self, table: &Table) -> bool {
+        // With whole-table coverage, a feed's marks need not move when the table changes.
+        table.shape.coverage != Coverage::Table
+            && !table.settings().local_only
+            && !table.is_bypassed()
+            && !table.cache.is_suspended()
+            && self.tier.has_connection()
+    }
+
+    /// Where the feed stands, for [`SharedRows::publish`].
+    pub fn mark(&self) -> Option<Mark> {
+        self.tier.progress.mark()
+    }
+
     pub async fn claim(&self, table: &Arc<Table>, keys: Vec<Key>, take_leases: bool) -> Claim {
         let groups: Vec<_> = self.group(keys, |key| key).collect();
         // Twice what is expected, so that rows of uneven size come in one call.
-        let size = table.row_size();
+        let size = table.loads.row_size();
         let room_for = |keys: &[Key]| 2 * size.bytes_of(keys.len()).min(BATCH_BYTES) + LEAST_ROOM;
         let bytes: usize = groups.iter().map(|(_, keys)| room_for(keys)).sum();
         // The client's buffer holds a reply while it is taken apart.
-        let room = self.cache.in_flight.loads.reserve(2 * bytes).await;
+        let room = self.in_flight.loads.reserve(2 * bytes).await;
         let claims = groups.into_iter().map(|(group, keys)| {
             let bytes = room_for(&keys);
             self.claim_group(table, group, keys, bytes, take_leases)
@@ -80,7 +103,8 @@ impl Shared {
         room: usize,
         take_leases: bool,
     ) -> Claim {
-        let lease_ms = LONGEST_LEASE.min(self.cache.guard.timeout() / 4).as_millis() as u64;
+        let lease_ms =
+            LONGEST_LEASE.min(self.tier.settings.now().database.timeout / 4).as_millis() as u64;
         let name = self.names(table);
         let names = |kind, keys: &[Key]| keys.iter().map(|key| name(kind, key)).collect::<Vec<_>>();
         let mut claim = Claim::default();
@@ -96,7 +120,7 @@ impl Shared {
             commands.cmd("EVAL").arg(include_str!("get_rows.lua")).arg(keys.len());
             commands.arg(names("row", &keys)).arg(room);
             let Some(mut replies) =
-                self.call::<Vec<redis::Value>>(&self.breakers[group], &commands).await
+                self.tier.call::<Vec<redis::Value>>(&self.tier.breakers[group], &commands).await
             else {
                 break;
             };
@@ -106,10 +130,10 @@ impl Shared {
             if let Some(redis::Value::Int(length)) =
                 values.pop_if(|last| matches!(last, redis::Value::Int(_)))
             {
-                table.set_row_size(table.row_size().after_rows_of(length as usize));
+                table.loads.set_row_size(table.loads.row_size().after_rows_of(length as usize));
                 claim.theirs.extend(keys.drain(values.len()..));
             }
-            let calendar = self.cache.clock.calendar();
+            let calendar = self.clock.calendar();
             let mut values = values.into_iter();
             for (index, key) in std::mem::take(&mut keys).into_iter().enumerate() {
                 let found = match values.next() {
@@ -137,8 +161,8 @@ impl Shared {
         key: &Key,
         calendar: Calendar,
     ) -> Option<Found> {
-        let (cache, view) = (&self.cache, self.cache.view(table));
-        let value: Value<'_> = postcard::from_bytes(&bytes).ok()?;
+        let view = table.cache.view();
+        let value: SharedRow<'_> = postcard::from_bytes(&bytes).ok()?;
         let own = value.own.map(Key::from);
         let row_key = own.as_ref().unwrap_or(key);
         let life = Life {
@@ -147,19 +171,18 @@ impl Shared {
             pinned: false,
         };
         // The mark vouches for the feed's changes, and the time for those that operators report.
-        let (as_of, unreported_since) = match table.shape.is_followed() {
-            true => (
-                cache.trail.time_of(value.mark?)?.min(life.loaded),
-                view.confirmed.max(life.loaded),
-            ),
-            false => (life.loaded, life.loaded),
-        };
+        let mut as_of = life.loaded;
+        let mut unreported_since = life.loaded;
+        if table.shape.is_followed() {
+            as_of = as_of.min(self.tier.progress.time_of(value.mark?)?);
+            unreported_since = unreported_since.max(view.confirmed);
+        }
         let no_newer =
             |_: &[u8], kept: Life, _: Time| life.loaded <= kept.loaded + Duration::from_millis(2);
         let usable = view.now < view.fresh_until(life)
-            && !cache.changed_since(table, row_key, as_of)
+            && !table.cache.changed_since(row_key, as_of)
             // Readers here may have seen a later version, which the feed has yet to report.
-            && !cache.seen_since(table, row_key, unreported_since)
+            && !table.cache.seen_since(row_key, unreported_since)
             // A refresh must gain something.
             && view.peek(row_key, no_newer) != Some(true);
         usable.then(|| Found::Row {
@@ -173,17 +196,18 @@ impl Shared {
 
     /// Stores a load's rows and gives up its leases, in the background. `mark` is from before it began.
     pub fn publish(
-        self: &Arc<Self>,
+        &self,
         table: &Table,
         mark: Option<Mark>,
         began: Time,
         results: &[(Key, Found)],
     ) {
-        let (calendar, now, name) =
-            (self.cache.clock.calendar(), self.cache.clock.now(), self.names(table));
+        let calendar = self.clock.calendar();
+        let now = self.clock.now();
+        let name = self.names(table);
         // The follower flushes or retires a table before it names another server or role. So if this
         // holds after the names were made, they are those of the server that the rows came from.
-        let is_current = !table.flushed_since(began);
+        let is_current = !table.cache.flushed_since(began);
         for (group, results) in self.group(results, |(key, _)| key) {
             let mut commands = redis::pipe();
             let length = |found: &Found| match found {
@@ -192,7 +216,7 @@ impl Shared {
             };
             // The commands hold one copy and the client's buffer another. With no room, the rows stay local.
             let bytes: usize = results.iter().map(|(_, found)| length(found)).sum();
-            let room = self.cache.in_flight.loads.try_reserve(2 * bytes).filter(|_| is_current);
+            let room = self.in_flight.loads.try_reserve(2 * bytes).filter(|_| is_current);
             for (key, found) in &results {
                 if let Found::Row { own, row, life, as_of: Some(_), .. } = found
                     && row.len() <= LARGEST_ROW
@@ -200,7 +224,7 @@ impl Shared {
                 {
                     let [loaded_ms, expires_ms] =
                         [life.loaded, life.expires].map(|time| calendar.unix_ms(time));
-                    let value = Value { mark, loaded_ms, expires_ms, own: own.as_deref(), row };
+                    let value = SharedRow { mark, loaded_ms, expires_ms, own: own.as_deref(), row };
                     let stay = life.expires.since(now).min(LONGEST_STAY).as_millis().max(1) as u64;
                     let value = postcard::to_stdvec(&value).unwrap_or_default();
                     commands
@@ -214,9 +238,9 @@ impl Shared {
             }
             let leases: Vec<_> = results.iter().map(|(key, _)| name("lease", key)).collect();
             commands.cmd("DEL").arg(leases).ignore();
-            let shared = self.clone();
+            let tier = self.tier.clone();
             tokio::spawn(async move {
-                shared.call::<()>(&shared.breakers[group], &commands).await;
+                tier.call::<()>(&tier.breakers[group], &commands).await;
                 drop(room);
             });
         }
@@ -228,8 +252,7 @@ impl Shared {
         items: impl IntoIterator<Item = T>,
         key: impl Fn(&T) -> &Key,
     ) -> impl Iterator<Item = (usize, Vec<T>)> {
-        let clustered =
-            self.link.load().as_deref().is_some_and(|link| matches!(link, Link::Cluster(_)));
+        let clustered = self.tier.is_cluster();
         let mut groups: [Vec<T>; BUCKETS] = Default::default();
         for item in items {
             groups[if clustered { bucket(key(&item)) } else { 0 }].push(item);
@@ -240,12 +263,11 @@ impl Shared {
     fn names(&self, table: &Table) -> impl Fn(&str, &Key) -> Vec<u8> + use<> {
         let rows = table.shape.digest;
         let self_contained = table.is_self_contained();
-        let space = self.digest(|Identity { database, run, role, url }| {
+        let space = self.tier.digest(|Identity { database, run, role, url }| {
             // Other rows may depend on the session, so they are shared only where that is the same.
             let session = if self_contained { String::new() } else { format!("{role} {url}") };
             format!("{FORMAT} {database} {run} {rows} {session}")
         });
-        let space = space.unwrap_or_default();
         move |kind, key| {
             [format!("seawall:{{{}}}:{kind}:{space:x}:", bucket(key)).as_bytes(), key].concat()
         }

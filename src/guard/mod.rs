@@ -1,6 +1,7 @@
 //! The one door to users' tables: a budget, a concurrency limit, a deadline, breakers and the switch.
 
 mod breaker;
+mod gate;
 mod health;
 mod rate;
 mod slots;
@@ -8,14 +9,14 @@ mod supervise;
 mod switch;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::breaker::Breaker;
+pub use self::gate::Gate;
 use self::health::{Health, Sample};
 pub use self::health::{Level, Verdict};
 pub use self::rate::Rate;
@@ -23,8 +24,9 @@ use self::slots::{Slot, Slots};
 pub use self::supervise::LevelChange;
 pub use self::switch::{Setting, Switch};
 use crate::config::{Mode, Priority, Settings};
-use crate::db::{DbError, Fault, Pool};
+use crate::db::{DbError, Fault};
 use crate::model::stats::{Counted, Histogram};
+use crate::util::Live;
 
 /// The part of the budget for keys that are most likely absent.
 const DOUBTFUL_SHARE: f64 = 0.1;
@@ -64,34 +66,6 @@ pub enum Refusal {
     Degraded,
 }
 
-/// The guard's view of one table.
-#[derive(Default)]
-pub struct Gate {
-    table: Option<String>,
-    mode: AtomicU8,
-    breaker: Breaker,
-    /// A view or a foreign table can hang on another server while this one is well.
-    may_be_remote: AtomicBool,
-    limited: Mutex<Option<Arc<Rate>>>,
-}
-
-impl Gate {
-    #[inline]
-    pub fn mode(&self) -> Mode {
-        Mode::from_repr(self.mode.load(Relaxed)).unwrap_or_default()
-    }
-
-    pub fn breaker_is_open(&self) -> bool {
-        self.breaker.is_open()
-    }
-
-    /// For a table that was described afresh: its failures were its predecessor's.
-    pub fn reset(&self, may_be_remote: bool) {
-        self.may_be_remote.store(may_be_remote, Relaxed);
-        self.breaker.succeed();
-    }
-}
-
 #[derive(Default)]
 pub struct Counters {
     /// Reads of users' tables, and probes.
@@ -102,11 +76,10 @@ pub struct Counters {
 }
 
 pub struct Guard {
-    pub pool: Pool,
     pub counters: Counters,
     /// Warm-up and scans pay here for each row that they ask for.
     pub rows: Rate,
-    settings: ArcSwap<Settings>,
+    settings: Live<Settings>,
     budget: Rate,
     doubtful: Rate,
     slots: Arc<Slots>,
@@ -132,11 +105,10 @@ pub struct Permit {
 }
 
 impl Guard {
-    pub fn new(settings: Arc<Settings>, switch: Switch) -> Guard {
-        let database = &settings.database;
+    pub fn new(settings: Live<Settings>, switch: Switch) -> Guard {
+        let database = settings.get().database.clone();
         let budget = f64::from(database.max_queries_per_second);
         let guard = Guard {
-            pool: Pool::new(database.clone()),
             counters: Counters::default(),
             rows: Rate::new(database.max_rows_per_second.into()),
             budget: Rate::new(budget),
@@ -152,38 +124,24 @@ impl Guard {
             level: AtomicU8::default(),
             suspicion: tokio::sync::Notify::new(),
             changes: tokio::sync::broadcast::Sender::new(64),
-            settings: ArcSwap::new(settings),
+            settings,
         };
         guard.review();
         guard
     }
 
-    pub fn settings(&self) -> Arc<Settings> {
-        self.settings.load_full()
-    }
-
-    /// For a moment's use, as on a hit. Not to be held across an `await`.
-    #[inline]
-    pub fn settings_now(&self) -> arc_swap::Guard<Arc<Settings>> {
-        self.settings.load()
-    }
-
-    pub fn reconfigure(&self, settings: Arc<Settings>) {
-        self.pool.reconfigure(settings.database.clone());
+    /// Takes on the limits of settings that were reloaded.
+    pub fn reconfigure(&self) {
+        let settings = self.settings.get();
         self.slots.set_max(settings.database.max_connections);
         self.rows.set(settings.database.max_rows_per_second.into());
-        self.settings.store(settings);
         self.review();
-    }
-
-    pub fn timeout(&self) -> Duration {
-        self.settings.load().database.timeout
     }
 
     /// The most queries that one table may have running, which leaves room for the others.
     pub fn table_concurrency(&self) -> usize {
         let limit = self.slots.limit();
-        if self.settings.load().tables.len() > 1 { limit.div_ceil(2) } else { limit }
+        if self.settings.now().tables.len() > 1 { limit.div_ceil(2) } else { limit }
     }
 
     /// Whether a reader that holds a stale copy should rather not wait.
@@ -222,7 +180,8 @@ impl Guard {
         if let Some(rate) = limited {
             rate.take(1).await;
         }
-        let (mut _waiting, mut background) = (None, None);
+        let mut _waiting = None;
+        let mut background = None;
         match demand {
             Demand::Miss => _waiting = Some(Counted::by(&self.misses_waiting)),
             Demand::Doubtful => self.doubtful.take(1).await,
@@ -255,8 +214,9 @@ impl Guard {
         query: impl Future<Output = Result<T, DbError>>,
     ) -> Result<T, DbError> {
         self.counters.queries.fetch_add(1, Relaxed);
+        let timeout = self.settings.now().database.timeout;
         let began = Instant::now();
-        let result = tokio::time::timeout(self.timeout(), query).await;
+        let result = tokio::time::timeout(timeout, query).await;
         let result = result.unwrap_or_else(|_| Err(DbError::no_answer()));
         let now = Instant::now();
         self.counters.latency.observe(now - began, 1);
@@ -277,7 +237,7 @@ impl Guard {
 
     fn succeeded(&self, gate: &Gate, latency: Option<Duration>) {
         gate.breaker.succeed();
-        let slow = latency.is_some_and(|latency| latency > self.settings.load().degrade.slow_query);
+        let slow = latency.is_some_and(|latency| latency > self.settings.now().degrade.slow_query);
         if latency.is_some() {
             self.slots.observe(latency.filter(|_| !slow));
         }
@@ -306,7 +266,7 @@ impl Guard {
             Fault::NoAnswer if may_be_remote => (&gate.breaker, &gate.table, false),
             Fault::Unreachable | Fault::NoAnswer | Fault::Login => (&self.breaker, &None, true),
         };
-        if breaker.fail(now, self.settings.load().degrade.breaker_failures) {
+        if breaker.fail(now, self.settings.now().degrade.breaker_failures) {
             tracing::warn!(table, %error, "queries keep failing; only trials go through for now");
         }
         if counts_for_level {
@@ -317,7 +277,7 @@ impl Guard {
     }
 
     fn record(&self, sample: Sample) {
-        self.health.lock().record(sample, Instant::now(), self.settings.load().degrade.window);
+        self.health.lock().record(sample, Instant::now(), self.settings.now().degrade.window);
     }
 
     fn level(&self) -> Level {

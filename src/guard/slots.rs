@@ -29,7 +29,8 @@ impl Slots {
 
     pub fn set_max(&self, max: usize) {
         let mut state = self.state.lock();
-        (state.max, state.limit) = (max, max as f64);
+        state.max = max;
+        state.limit = max as f64;
         self.freed.notify_waiters();
     }
 

@@ -11,6 +11,7 @@ use tokio::sync::broadcast;
 use super::health::Gauges;
 use super::{DOUBTFUL_SHARE, Demand, Gate, Guard, Level, Rate, Switch, Verdict};
 use crate::config::Mode;
+use crate::db::Pool;
 
 pub(super) struct Control {
     switch: Switch,
@@ -67,7 +68,7 @@ impl Guard {
             Mode::Limited => control.limited.per_second(),
             Mode::Auto | Mode::Bypass => f64::MAX,
         };
-        let most = self.settings.load().tables.keys().map(allowed).fold(0.0, f64::max);
+        let most = self.settings.now().tables.keys().map(allowed).fold(0.0, f64::max);
         self.budget.per_second().min(most)
     }
 
@@ -89,12 +90,13 @@ impl Guard {
         let _in_order = self.moving.lock().await;
         let mut switch = self.switch();
         change(&mut switch);
-        if std::mem::replace(&mut self.control.lock().switch, switch.clone()) == switch {
+        let before = std::mem::replace(&mut self.control.lock().switch, switch.clone());
+        if before == switch {
             return true;
         }
         tracing::warn!(position = %switch, "the degrade switch moved");
         self.review();
-        let settings = self.settings();
+        let settings = self.settings.get();
         let saved = crate::util::disk::in_background(move || {
             switch.save(&settings.data_dir, settings.degrade.mode)
         });
@@ -110,7 +112,7 @@ impl Guard {
 
     /// Judges the database afresh, and applies the level and the switch.
     pub fn review(&self) {
-        let settings = self.settings.load();
+        let settings = self.settings.now();
         let mut control = self.control.lock();
         let (used, limit) = self.concurrency();
         let gauges = Gauges { breaker_open: self.breaker.is_open(), pool_full: used >= limit };
@@ -129,8 +131,8 @@ impl Guard {
         }
 
         if control.switch.all.mode != Mode::Auto {
-            (verdict.level, verdict.reason) =
-                (Level::Critical, "the operator has moved the switch");
+            verdict.level = Level::Critical;
+            verdict.reason = "the operator has moved the switch";
         }
         let previous = std::mem::replace(&mut control.verdict, verdict).level;
         if previous != verdict.level {
@@ -152,16 +154,14 @@ impl Guard {
 
     /// Probes from the first doubt until the database answers. With the breaker open, nothing
     /// else reaches it, so recovery needs no traffic.
-    pub async fn probe_when_in_doubt(&self) {
+    pub async fn probe_when_in_doubt(&self, pool: &Pool) {
         let gate = Gate::default();
         loop {
             self.suspicion.notified().await;
             loop {
                 if self.breaker.pass(Instant::now()) {
                     let permit = self.enter(Demand::Background).await;
-                    _ = self
-                        .run(permit, &gate, self.pool.row("SELECT /* seawall:probe */ 1"))
-                        .await;
+                    _ = self.run(permit, &gate, pool.row("SELECT /* seawall:probe */ 1")).await;
                 }
                 tokio::time::sleep(std::time::Duration::from_millis(50)).await;
                 if !self.breaker.is_suspect() {

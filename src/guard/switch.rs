@@ -82,7 +82,10 @@ impl Switch {
     pub fn set(&mut self, table: Option<&str>, setting: Setting, now_ms: u64) {
         self.moved_at_ms = now_ms.max(self.moved_at_ms + 1);
         match table {
-            None => (self.all, self.tables) = (setting, BTreeMap::new()),
+            None => {
+                self.all = setting;
+                self.tables.clear();
+            }
             Some(table) if setting == self.all => _ = self.tables.remove(table),
             Some(table) => _ = self.tables.insert(table.into(), setting),
         }

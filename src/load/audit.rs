@@ -4,29 +4,30 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use tokio::sync::mpsc;
 use twox_hash::XxHash3_64;
 
-use crate::cache::{Cache, Chore, Found, Table};
+use super::by_keys::{ByKeys, Part};
+use super::{Fetcher, Found, Loader};
+use crate::cache::FollowUp;
+use crate::catalog::Table;
 use crate::db::Purpose;
 use crate::guard::Demand;
-use crate::load::by_keys::{ByKeys, Part};
-use crate::load::fetcher::Fetcher;
 use crate::model::key::Key;
 
 /// One query a table at most this often.
 const PACE: Duration = Duration::from_secs(1);
 
-pub async fn run(cache: Arc<Cache>, mut sample: mpsc::Receiver<Chore>) {
-    let mut chores = Vec::new();
-    while sample.recv_many(&mut chores, usize::MAX).await > 0 {
-        while let Some((table, _)) = chores.first().cloned() {
-            let keys =
-                chores.extract_if(.., |(other, _)| Arc::ptr_eq(other, &table)).map(|(_, key)| key);
-            let keys = keys.collect::<hashbrown::HashSet<_>>();
+pub async fn run(loader: Arc<Loader>, mut queue: mpsc::Receiver<FollowUp>) {
+    let mut sample = Vec::new();
+    while queue.recv_many(&mut sample, usize::MAX).await > 0 {
+        while let Some(cache) = sample.first().map(|first| first.table.clone()) {
+            let of_table = sample.extract_if(.., |other| Arc::ptr_eq(&other.table, &cache));
+            let keys: HashSet<Key> = of_table.map(|sampled| sampled.key).collect();
+            let Some(table) = loader.catalog.owner_of(&cache) else { continue };
             // An audit that the guard holds back is dropped; there will be other samples.
-            _ = tokio::time::timeout(2 * cache.guard.timeout(), audit(&cache, &table, keys)).await;
+            _ = tokio::time::timeout(2 * loader.timeout(), audit(&loader, &table, keys)).await;
         }
         tokio::time::sleep(PACE).await;
     }
@@ -34,40 +35,40 @@ pub async fn run(cache: Arc<Cache>, mut sample: mpsc::Receiver<Chore>) {
 
 /// What a key's readers are being told.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Claim {
+enum Told {
     Row { hash: u64 },
     Absent,
 }
 
-impl Claim {
-    fn row(row: &[u8]) -> Claim {
-        Claim::Row { hash: XxHash3_64::oneshot(row) }
+impl Told {
+    fn row(row: &[u8]) -> Told {
+        Told::Row { hash: XxHash3_64::oneshot(row) }
     }
 }
 
-async fn audit(cache: &Cache, table: &Arc<Table>, keys: impl IntoIterator<Item = Key>) {
-    let sampled = cache.clock.now();
-    let claimed = |key: Key| {
-        let view = cache.view(table);
-        let row = view.peek(&key, |row, _, until| (view.now < until).then(|| Claim::row(row)));
-        let claim = row.flatten().or_else(|| view.absence(&key).map(|_| Claim::Absent))?;
-        Some((key, claim))
+async fn audit(loader: &Loader, table: &Arc<Table>, keys: HashSet<Key>) {
+    let sampled = loader.clock.now();
+    let told = |key: Key| {
+        let view = table.cache.view();
+        let row = view.peek(&key, |row, _, until| (view.now < until).then(|| Told::row(row)));
+        let answer = row.flatten().or_else(|| view.absence(&key).map(|_| Told::Absent))?;
+        Some((key, answer))
     };
-    let most = table.row_size().rows_in(1 << 20);
-    let claims: HashMap<Key, Claim> = keys.into_iter().filter_map(claimed).take(most).collect();
+    let most = table.loads.row_size().rows_in(1 << 20);
+    let answers: HashMap<Key, Told> = keys.into_iter().filter_map(told).take(most).collect();
 
-    let fetcher = Fetcher::new(cache, table, Demand::Background);
-    let mut by_keys = ByKeys::new(fetcher, Purpose::Rows, claims.keys().cloned().collect());
+    let fetcher = Fetcher::new(loader, table, Demand::Background);
+    let mut by_keys = ByKeys::new(fetcher, Purpose::Rows, answers.keys().cloned().collect());
     let mut suspects = Vec::new();
     while let Some(Part::Read { results, .. }) = by_keys.next().await {
-        table.stats().audited.fetch_add(results.len() as u64, Relaxed);
+        table.stats.audited.fetch_add(results.len() as u64, Relaxed);
         for (key, found) in results {
             let truth = match found {
-                Found::Row { row, as_of: Some(_), .. } => Claim::row(&row),
-                Found::Absent { settled: true } => Claim::Absent,
+                Found::Row { row, as_of: Some(_), .. } => Told::row(&row),
+                Found::Absent { settled: true } => Told::Absent,
                 _ => continue,
             };
-            if truth != claims[&key] {
+            if truth != answers[&key] {
                 suspects.push(key);
             }
         }
@@ -76,15 +77,15 @@ async fn audit(cache: &Cache, table: &Arc<Table>, keys: impl IntoIterator<Item =
         return;
     }
     // Most differences are changes that the feed is about to report.
-    let read_by = cache.clock.now();
-    cache.barrier.wait(read_by, cache.guard.timeout()).await;
+    let read_by = loader.clock.now();
+    loader.barrier.wait(read_by, loader.timeout()).await;
     for key in suspects {
-        if cache.barrier.confirmed() >= read_by && !cache.may_have_changed(table, &key, sampled) {
-            if table.filter.rejects(&key).is_some() {
-                table.filter.wear_out();
+        if loader.barrier.confirmed() >= read_by && !table.cache.may_have_changed(&key, sampled) {
+            if table.cache.filter.rejects(&key).is_some() {
+                table.cache.filter.wear_out();
             }
-            cache.drop_key(table, &key);
-            table.stats().mismatches.fetch_add(1, Relaxed);
+            table.cache.lock().drop_key(&key);
+            table.stats.mismatches.fetch_add(1, Relaxed);
             tracing::error!(
                 table = table.name(),
                 "audit mismatch: a row changed and the feed didn't say so; dropped its entry"

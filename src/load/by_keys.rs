@@ -5,10 +5,11 @@
 
 use hashbrown::HashMap;
 
-use crate::cache::{Found, Table};
+use super::fetcher::Stopped;
+use super::{Failure, Fetcher, Found};
+use crate::catalog::Table;
 use crate::db::{DbError, Fault, Fetched, Gathering, Purpose, Query, Record, Unreadable};
-use crate::load::fetcher::{Fetcher, Stopped};
-use crate::load::flights::Failure;
+use crate::feed::Mark;
 use crate::model::clock::Time;
 use crate::model::key::{BadKey, Key, KeyKind};
 
@@ -21,6 +22,8 @@ pub struct ByKeys<'a> {
     purpose: Purpose,
     /// The groups of keys that are still to be read. The last is next.
     groups: Vec<Vec<Key>>,
+    /// Where the feed stood before the first query, so that every row is at least as new as it says.
+    mark: Option<Mark>,
 }
 
 /// What came of some of the keys.
@@ -31,7 +34,8 @@ pub enum Part {
 
 impl<'a> ByKeys<'a> {
     pub fn new(fetcher: Fetcher<'a>, purpose: Purpose, keys: Vec<Key>) -> ByKeys<'a> {
-        ByKeys { fetcher, purpose, groups: vec![keys] }
+        let mark = fetcher.loader.shared.as_ref().and_then(|shared| shared.mark());
+        ByKeys { fetcher, purpose, groups: vec![keys], mark }
     }
 
     pub fn has_more(&self) -> bool {
@@ -61,7 +65,7 @@ impl<'a> ByKeys<'a> {
                 Ok(page) => {
                     let results =
                         match_rows_to_keys(self.fetcher.table, keys, &page.fetched, page.began);
-                    return Some(Part::Read { results, began: page.began });
+                    return Some(self.publish(results, page.began));
                 }
                 Err(Stopped::Outgrown) if keys.len() == 1 => self.groups.push(keys),
                 Err(Stopped::Outgrown) => self.halve(keys),
@@ -69,13 +73,22 @@ impl<'a> ByKeys<'a> {
                     Some(_) if keys.len() > 1 => self.halve(keys),
                     Some(failure) => {
                         let results = vec![(keys.remove(0), Found::Failed(failure))];
-                        return Some(Part::Read { results, began: self.fetcher.cache.clock.now() });
+                        return Some(self.publish(results, self.fetcher.loader.clock.now()));
                     }
                     None => return Some(Part::Unread { keys, why: error.into() }),
                 },
                 Err(why) => return Some(Part::Unread { keys, why }),
             }
         }
+    }
+
+    /// Gives the fleet the rows, and the keys' leases back.
+    fn publish(&self, results: Vec<(Key, Found)>, began: Time) -> Part {
+        let Fetcher { loader, table, .. } = self.fetcher;
+        if let Some(shared) = loader.shared_for(table) {
+            shared.publish(table, self.mark, began, &results);
+        }
+        Part::Read { results, began }
     }
 
     fn halve(&mut self, mut keys: Vec<Key>) {
@@ -93,7 +106,7 @@ impl<'a> ByKeys<'a> {
             }
             Fault::Input | Fault::Data => Some(Unreadable::Value.into()),
             Fault::TooLarge => {
-                let limit = Gathering::largest_row(&self.fetcher.cache.in_flight.loads);
+                let limit = Gathering::largest_row(&self.fetcher.loader.in_flight.loads);
                 Some(Failure::RowTooLarge { mebibytes: limit >> 20 })
             }
             _ => None,
@@ -108,7 +121,7 @@ fn match_rows_to_keys(
     fetched: &Fetched,
     began: Time,
 ) -> Vec<(Key, Found)> {
-    let rules = table.rules();
+    let rules = table.cache.rules();
     let places: HashMap<&Key, usize> = keys.iter().zip(0..).collect();
     let place = |record: &Record| {
         record.asked.map(|asked| asked as usize).or_else(|| places.get(&record.key).copied())

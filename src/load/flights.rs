@@ -5,22 +5,20 @@
 //! restarts the flight, taking its waiters along. That is allowed once; after it, latecomers queue
 //! for the next load, so that constant change starves nobody.
 
-use std::collections::VecDeque;
-
 use bytes::Bytes;
 use hashbrown::HashMap;
-use hashbrown::hash_map::Entry;
 use smallvec::SmallVec;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::db::Unreadable;
-use crate::guard::Refusal;
+use super::Failure;
+use super::lanes::{Lane, Lanes};
 use crate::model::clock::Time;
-use crate::model::key::{BadKey, Key};
+use crate::model::key::Key;
 
 /// The most keys that may wait in one lane of one table.
 const MAX_QUEUED: usize = 100_000;
 
+/// What a waiter is told.
 #[derive(Clone, Debug)]
 pub enum Loaded {
     Row {
@@ -36,46 +34,6 @@ pub enum Loaded {
     Again,
 }
 
-/// Why a key has no answer.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Failure {
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error("the database denies the sidecar's user this table")]
-    Denied,
-    #[error("the query failed")]
-    Query,
-    #[error("the database did not answer in time")]
-    Timeout,
-    #[error("too many keys are waiting for the database")]
-    Overloaded,
-    #[error("a replica can't give a strict read")]
-    Replica,
-    #[error("the table can't be described just now; /admin/status says why")]
-    Undescribed,
-    #[error(transparent)]
-    Unreadable(#[from] Unreadable),
-    #[error(transparent)]
-    BadKey(BadKey),
-    #[error("a row may come to {mebibytes} MiB at most, which is a ninth of max_in_flight")]
-    RowTooLarge { mebibytes: usize },
-    #[error("too many large answers or waiting requests are under way")]
-    NoRoom,
-}
-
-/// Where a queued key goes next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
-    /// To the database, on a small share of the budget.
-    Doubtful,
-    Shared,
-    Database,
-}
-
-impl Lane {
-    pub const ALL: [Lane; 3] = [Lane::Doubtful, Lane::Shared, Lane::Database];
-}
-
 pub struct Waiter {
     pub reply: UnboundedSender<(usize, Loaded)>,
     /// Which of the request's keys this is.
@@ -84,6 +42,14 @@ pub struct Waiter {
 
 /// Empty for a refresh.
 pub type Waiters = SmallVec<[Waiter; 1]>;
+
+/// Whose load a waiter is going to get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Joined {
+    New,
+    /// One that was coming anyway.
+    Existing,
+}
 
 /// Keys that left a lane together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,8 +61,19 @@ pub struct Load {
 
 struct Flight {
     waiters: Waiters,
-    state: State,
+    stage: Stage,
     may_restart: bool,
+}
+
+enum Stage {
+    Queued(Lane),
+    Running { load: Load, next: Option<Latecomers> },
+}
+
+/// Those who can't use the running load, and wait for the one after it.
+struct Latecomers {
+    lane: Lane,
+    waiters: Waiters,
 }
 
 impl Flight {
@@ -106,123 +83,100 @@ impl Flight {
     }
 
     fn is_running_in(&self, load: Load) -> bool {
-        matches!(self.state, State::Running { load: running, .. } if running == load)
-    }
-}
-
-enum State {
-    Queued(Lane),
-    Running { load: Load, next: Option<(Lane, Waiters)> },
-}
-
-#[derive(Default)]
-pub struct Queue {
-    /// May hold keys that have since moved to another lane.
-    keys: VecDeque<Key>,
-    pub has_worker: bool,
-    pub running: usize,
-}
-
-impl Queue {
-    pub fn len(&self) -> usize {
-        self.keys.len()
+        matches!(self.stage, Stage::Running { load: running, .. } if running == load)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.keys.is_empty()
+    fn take_latecomers(&mut self) -> Option<Latecomers> {
+        match &mut self.stage {
+            Stage::Running { next, .. } => next.take(),
+            Stage::Queued(_) => None,
+        }
     }
 }
 
 #[derive(Default)]
 pub struct Flights {
+    pub lanes: Lanes,
     by_key: HashMap<Key, Flight>,
-    queues: [Queue; Lane::ALL.len()],
     loads: u64,
 }
 
 impl Flights {
-    pub fn queue(&mut self, lane: Lane) -> &mut Queue {
-        &mut self.queues[lane as usize]
-    }
-
     pub fn has(&self, key: &Key) -> bool {
         !self.by_key.is_empty() && self.by_key.contains_key(key)
     }
 
-    /// `usable` says whether a load that began at that time would do; one from the shared tier does
-    /// only for those who ask for that lane. Gives whether the key
-    /// already had a load coming.
+    /// `usable` says whether a load that began at that time would do for this waiter.
     pub fn join(
         &mut self,
         key: &Key,
         waiter: Option<Waiter>,
         lane: Lane,
         usable: impl FnOnce(Time) -> bool,
-    ) -> Result<bool, Failure> {
-        let queue = &mut self.queues[lane as usize].keys;
-        let flight = match self.by_key.entry(key.clone()) {
-            Entry::Occupied(flight) => flight.into_mut(),
-            Entry::Vacant(_) if queue.len() >= MAX_QUEUED => return Err(Failure::Overloaded),
-            Entry::Vacant(place) => {
-                place.insert(Flight {
-                    waiters: waiter.into_iter().collect(),
-                    state: State::Queued(lane),
-                    may_restart: true,
-                });
-                queue.push_back(key.clone());
-                return Ok(false);
+    ) -> Result<Joined, Failure> {
+        let Some(flight) = self.by_key.get_mut(key) else {
+            if self.lanes.queue(lane).keys.len() >= MAX_QUEUED {
+                return Err(Failure::Overloaded);
             }
+            let flight = Flight {
+                waiters: waiter.into_iter().collect(),
+                stage: Stage::Queued(lane),
+                may_restart: true,
+            };
+            self.by_key.insert(key.clone(), flight);
+            self.lanes.push(lane, key.clone());
+            return Ok(Joined::New);
         };
-        let collapsed = match &mut flight.state {
-            State::Queued(queued) if *queued >= lane => true,
-            State::Queued(queued) => {
-                *queued = lane;
-                queue.push_back(key.clone());
-                true
+        // The shared tier's row may be older than its load, so it does only for those who ask for it.
+        let can_use =
+            |load: &Load| (load.lane != Lane::Shared || lane == Lane::Shared) && usable(load.began);
+        let is_usable = matches!(&flight.stage, Stage::Running { load, .. } if can_use(load));
+        let joined = match &mut flight.stage {
+            Stage::Queued(queued) => {
+                if *queued < lane {
+                    *queued = lane;
+                    self.lanes.push(lane, key.clone());
+                }
+                Joined::Existing
             }
-            State::Running { load, .. }
-                if usable(load.began) && (load.lane != Lane::Shared || lane == Lane::Shared) =>
-            {
-                true
-            }
-            State::Running { load, .. } if flight.may_restart => {
+            Stage::Running { .. } if is_usable => Joined::Existing,
+            Stage::Running { load, .. } if flight.may_restart => {
                 // Those who wait already may need the database itself.
                 let lane = if lane == Lane::Shared { lane.max(load.lane) } else { lane };
-                let queue = &mut self.queues[lane as usize].keys;
-                (flight.state, flight.may_restart) = (State::Queued(lane), false);
-                queue.push_back(key.clone());
-                false
+                flight.stage = Stage::Queued(lane);
+                flight.may_restart = false;
+                self.lanes.push(lane, key.clone());
+                Joined::New
             }
-            State::Running { next, .. } => {
-                let collapsed = next.is_some();
-                let (next_lane, waiters) = next.get_or_insert((lane, Waiters::new()));
-                *next_lane = lane.max(*next_lane);
-                waiters.extend(waiter);
-                return Ok(collapsed);
+            Stage::Running { next, .. } => {
+                let joined = if next.is_some() { Joined::Existing } else { Joined::New };
+                let next = next.get_or_insert(Latecomers { lane, waiters: Waiters::new() });
+                next.lane = next.lane.max(lane);
+                next.waiters.extend(waiter);
+                return Ok(joined);
             }
         };
         flight.waiters.extend(waiter);
-        Ok(collapsed)
+        Ok(joined)
     }
 
     /// Starts a load of up to `limit` keys, passing over those whose callers have all hung up.
     pub fn take(&mut self, lane: Lane, limit: usize, now: Time) -> (Load, Vec<Key>) {
         self.loads += 1;
         let load = Load { id: self.loads, lane, began: now };
-        let queue = &mut self.queues[lane as usize].keys;
+        let queue = &mut self.lanes.queue(lane).keys;
         let mut keys = Vec::with_capacity(limit.min(queue.len()));
-        while keys.len() < limit
-            && let Some(key) = queue.pop_front()
-        {
+        while keys.len() < limit {
+            let Some(key) = queue.pop_front() else { break };
             let Some(flight) = self.by_key.get_mut(&key) else { continue };
-            if !matches!(flight.state, State::Queued(queued) if queued == lane) {
+            if !matches!(flight.stage, Stage::Queued(queued) if queued == lane) {
                 continue;
             }
             if flight.is_abandoned() {
                 self.by_key.remove(&key);
                 continue;
             }
-            flight.state = State::Running { load, next: None };
+            flight.stage = Stage::Running { load, next: None };
             keys.push(key);
         }
         (load, keys)
@@ -236,46 +190,41 @@ impl Flights {
 
     /// Whether `load` should still read the key. If its callers have hung up, its flight ends.
     pub fn keep_if_wanted(&mut self, key: &Key, load: Load) -> bool {
-        match self.by_key.get(key).filter(|flight| flight.is_running_in(load)) {
-            Some(flight) if flight.is_abandoned() => {
-                self.finish(key, load);
-                false
-            }
-            flight => flight.is_some(),
+        let Some(flight) = self.running_in(key, load) else { return false };
+        let is_wanted = !flight.is_abandoned();
+        if !is_wanted {
+            self.finish(key, load);
         }
+        is_wanted
     }
 
     /// Ends the key's part in `load`. `None` if the flight was restarted, and the result is void.
     pub fn finish(&mut self, key: &Key, load: Load) -> Option<Waiters> {
-        let next = self.leave(key, load)?;
+        let latecomers = self.running_in(key, load)?.take_latecomers();
         let finished = self.by_key.remove(key)?.waiters;
-        if let Some((lane, waiters)) = next {
+        if let Some(Latecomers { lane, waiters }) = latecomers {
             self.by_key.insert(
                 key.clone(),
-                Flight { waiters, state: State::Queued(lane), may_restart: false },
+                Flight { waiters, stage: Stage::Queued(lane), may_restart: false },
             );
-            self.queue(lane).keys.push_back(key.clone());
+            self.lanes.push(lane, key.clone());
         }
         Some(finished)
     }
 
-    /// Sends a key that `load` has no answer for on to `lane`.
-    pub fn pass_on(&mut self, key: Key, load: Load, lane: Lane) {
-        let Some(next) = self.leave(&key, load) else { return };
-        let Some(flight) = self.by_key.get_mut(&key) else { return };
-        let (next_lane, waiters) = next.unwrap_or((lane, Waiters::new()));
-        let lane = lane.max(next_lane);
-        flight.waiters.extend(waiters);
-        flight.state = State::Queued(lane);
-        self.queue(lane).keys.push_back(key);
+    /// Sends a key that `load` has no answer for on to `lane`, with any latecomers.
+    pub fn pass_on(&mut self, key: Key, load: Load, mut lane: Lane) {
+        let Some(flight) = self.running_in(&key, load) else { return };
+        if let Some(latecomers) = flight.take_latecomers() {
+            lane = lane.max(latecomers.lane);
+            flight.waiters.extend(latecomers.waiters);
+        }
+        flight.stage = Stage::Queued(lane);
+        self.lanes.push(lane, key);
     }
 
-    /// If the key is running in `load`, whoever waits for the load after it.
-    fn leave(&mut self, key: &Key, load: Load) -> Option<Option<(Lane, Waiters)>> {
-        match &mut self.by_key.get_mut(key)?.state {
-            State::Running { load: running, next } if *running == load => Some(next.take()),
-            _ => None,
-        }
+    fn running_in(&mut self, key: &Key, load: Load) -> Option<&mut Flight> {
+        self.by_key.get_mut(key).filter(|flight| flight.is_running_in(load))
     }
 }
 
@@ -297,12 +246,12 @@ mod tests {
             let waiter = Waiter { reply: reply.clone(), index };
             flights.join(&key, Some(waiter), Lane::Database, |_| usable).unwrap()
         };
-        assert!(!join(&mut flights, 0, true));
+        assert_eq!(join(&mut flights, 0, true), Joined::New);
         let (first, _) = flights.take(Lane::Database, 10, Time(1));
-        assert!(join(&mut flights, 1, true));
-        assert!(!join(&mut flights, 2, false));
+        assert_eq!(join(&mut flights, 1, true), Joined::Existing);
+        assert_eq!(join(&mut flights, 2, false), Joined::New);
         let (second, _) = flights.take(Lane::Database, 10, Time(2));
-        assert!(!join(&mut flights, 3, false));
+        assert_eq!(join(&mut flights, 3, false), Joined::New);
         assert!(flights.take(Lane::Database, 10, Time(3)).1.is_empty());
 
         assert_eq!(indexes(flights.finish(&key, first)), None);
@@ -317,7 +266,7 @@ mod tests {
         let (mut flights, key) = (Flights::default(), Key::from(&b"k"[..]));
         flights.join(&key, None, Lane::Shared, |_| true).unwrap();
         let (shared, _) = flights.take(Lane::Shared, 10, Time(1));
-        assert_eq!(flights.join(&key, None, Lane::Database, |_| true), Ok(false));
+        assert_eq!(flights.join(&key, None, Lane::Database, |_| true), Ok(Joined::New));
         assert!(flights.finish(&key, shared).is_none());
 
         let mut flights = Flights::default();

@@ -1,13 +1,16 @@
 //! One read's answers, a place for each id, as they are gathered and as they are handed out.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::room::{Room, Shortage};
 use super::{Id, Ids, KeyParser, MAX_IDS, ReadError, ReadOptions};
-use crate::cache::{Cache, Entry, View};
-use crate::load::flights::Failure;
+use crate::cache::View;
+use crate::catalog::Listing;
+use crate::config::Mode;
+use crate::load::Failure;
 use crate::memory::{SMALL_ANSWER, Share};
 use crate::model::clock::Time;
 use crate::model::key::{BadKey, Key};
@@ -84,7 +87,7 @@ struct Doubt {
 }
 
 pub struct Answers {
-    pub(super) entry: Entry,
+    pub(super) listing: Listing,
     pub(super) options: ReadOptions,
     pub(super) arrived: Time,
     /// An id that is null or bad has an empty key, which no row has.
@@ -100,9 +103,14 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub(super) fn new(entry: Entry, options: ReadOptions, arrived: Time, room: Room) -> Answers {
+    pub(super) fn new(
+        listing: Listing,
+        options: ReadOptions,
+        arrived: Time,
+        room: Room,
+    ) -> Answers {
         Answers {
-            entry,
+            listing,
             options,
             arrived,
             keys: Vec::new(),
@@ -158,7 +166,7 @@ impl Answers {
 
     /// Copies out the rows that are fresh in memory, as far as there is room.
     pub(super) fn take_hits(&mut self, view: &View<'_>, share: &Share) {
-        let Ok(table) = &self.entry.table else { return };
+        let Ok(table) = &self.listing.table else { return };
         let open_before = self.open;
         self.packed.reserve(128 * self.keys.len());
         view.all_fresh(&self.keys, |index, row, until| {
@@ -213,7 +221,7 @@ impl Answers {
         fresh_until: Time,
         share: &Share,
     ) -> Result<(), Shortage> {
-        let bytes = self.entry.table.as_ref().map_or(0, |table| table.layout.room(row.len()));
+        let bytes = self.listing.table.as_ref().map_or(0, |table| table.layout.room(row.len()));
         self.room.take(bytes, share)?;
         self.provenance.fresh_until = self.provenance.fresh_until.min(fresh_until);
         let place = Place::row(outcome, row, &mut self.packed);
@@ -246,7 +254,7 @@ impl Answers {
         );
         if !self.options.strict && !is_about_the_row {
             let key = self.keys[index].clone();
-            if let Some(view) = view.filter(|view| !view.is_bypassed()) {
+            if let Some(view) = view.filter(|_| self.listing.gate.mode() != Mode::Bypass) {
                 let copy = view.peek(&key, |row, _, until| {
                     let outcome = if view.now < until { Outcome::Hit } else { Outcome::Stale };
                     self.found(index, outcome, row, until, share)
@@ -255,7 +263,7 @@ impl Answers {
                     return copied;
                 }
             }
-            if let Some(fallback) = &self.entry.settings.fallback
+            if let Some(fallback) = &self.listing.settings.fallback
                 && !view.is_some_and(|view| view.was_absent(&key))
             {
                 self.room.take(fallback.len() + SLACK, share)?;
@@ -296,9 +304,9 @@ impl Answers {
         }
     }
 
-    /// Counts each key by its outcome, which also picks some for the audit.
-    pub(super) fn count(&mut self, cache: &Cache) {
-        let view = self.entry.table.as_ref().ok().map(|table| cache.view(table));
+    /// Counts each key by its outcome, which also picks some for the audit. Gives how long the read took.
+    pub(super) fn count(&mut self) -> Duration {
+        let view = self.listing.table.as_ref().ok().map(|table| table.cache.view());
         match &view {
             Some(view) if self.hits == self.keys.len() => {
                 view.count(Outcome::Hit, self.hits, |nth| self.keys.get(nth));
@@ -309,13 +317,13 @@ impl Answers {
                     self.provenance.outcome = self.provenance.outcome.max(outcome);
                     match view.as_ref().filter(|_| outcome.is_from_memory()) {
                         Some(view) => view.count(outcome, 1, |_| Some(key)),
-                        None => self.entry.listing.stats.count(outcome, 1),
+                        None => self.listing.stats.count(outcome, 1),
                     };
                 }
             }
         }
         self.provenance.now = view.map_or(self.arrived, |view| view.now);
-        cache.latency.observe(self.provenance.now.since(self.arrived), 1);
+        self.provenance.now.since(self.arrived)
     }
 
     /// Has `write` append each id's answer to one body, in order. It gets the id's index.
@@ -326,8 +334,8 @@ impl Answers {
         end: impl FnOnce(&mut Vec<u8>),
     ) -> Result<Json, E> {
         let no_layout = Layout::default();
-        let layout = self.entry.table.as_ref().map_or(&no_layout, |table| &table.layout);
-        let fallback = self.entry.settings.fallback.as_deref().unwrap_or("{}");
+        let layout = self.listing.table.as_ref().map_or(&no_layout, |table| &table.layout);
+        let fallback = self.listing.settings.fallback.as_deref().unwrap_or("{}");
         self.packed.extend_from_slice(&[0; SLACK]);
         let mut body = Vec::with_capacity(self.room.bytes);
         for (index, place) in self.places.into_iter().enumerate() {

@@ -4,8 +4,6 @@ use super::ReadError;
 use crate::config::TableSettings;
 use crate::model::key::{BadKey, Key, KeyFormat, KeyKind, MAX_KEY_BYTES};
 
-pub const MAX_IDS: usize = 1000;
-
 /// A request's ids, as its protocol has them. They are parsed again if the table's definition changes.
 pub trait Ids: Sync {
     /// Gives each id to `each`, in order.

@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::Answers;
 use super::room::Shortage;
-use crate::cache::{Cache, Table, View};
+use super::{Answers, Reader};
+use crate::cache::View;
+use crate::catalog::Table;
 use crate::guard::Demand;
-use crate::load::flights::{Failure, Lane, Loaded, Waiter};
-use crate::load::loader::Loader;
+use crate::load::{Failure, Joined, Lane, Loaded, Waiter};
 use crate::memory::Share;
 use crate::model::clock::Time;
 use crate::model::outcome::Outcome;
@@ -37,7 +37,7 @@ impl From<Shortage> for Interrupted {
 
 /// What has happened to one key so far.
 #[derive(Clone, Copy, Default)]
-struct Progress {
+struct KeyProgress {
     loading: bool,
     collapsed: bool,
     /// A load that began before the request found no row, which proves nothing yet.
@@ -45,7 +45,7 @@ struct Progress {
 }
 
 /// What to do about one key.
-enum Step {
+enum Decision {
     Answered,
     WaitForFeed,
     Load(Lane),
@@ -53,14 +53,20 @@ enum Step {
 
 /// How the feed stands to this request.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Feed {
+enum Vouching {
     /// Every commit that finished before the request has been applied.
     CaughtUp,
     /// It is likely to catch up if it is waited for.
     Behind,
     /// It is silent, or has been waited for in vain.
     NoHelp,
-    None,
+    NoFeed,
+}
+
+#[derive(Default)]
+struct Needs {
+    feed: bool,
+    loads: Vec<(usize, Lane)>,
 }
 
 struct Loads {
@@ -71,35 +77,34 @@ struct Loads {
 }
 
 pub(super) struct Wait<'a> {
-    cache: &'a Cache,
-    loader: &'a Arc<Loader>,
+    reader: &'a Reader,
     table: &'a Arc<Table>,
     share: &'a Share,
     answers: &'a mut Answers,
     deadline: Instant,
     bypass: bool,
     feed_tried: bool,
-    progress: Vec<Progress>,
+    description_tried: bool,
+    progress: Vec<KeyProgress>,
 }
 
 impl<'a> Wait<'a> {
     /// Settles every open place.
     pub async fn run(
-        loader: &Arc<Loader>,
+        reader: &Reader,
         answers: &mut Answers,
         deadline: Instant,
     ) -> Result<(), Interrupted> {
-        let cache = &loader.cache;
-        let table = &answers.entry.table.clone().map_err(|_| Interrupted::Retired)?;
+        let table = &answers.listing.table.clone().map_err(|_| Interrupted::Retired)?;
         let mut wait = Wait {
-            cache,
-            loader,
+            reader,
             table,
-            share: &cache.in_flight.answers,
+            share: &reader.in_flight.answers,
             answers,
             deadline,
             bypass: table.is_bypassed(),
             feed_tried: false,
+            description_tried: false,
             progress: Vec::new(),
         };
         wait.settle_all().await?;
@@ -110,18 +115,21 @@ impl<'a> Wait<'a> {
     }
 
     async fn settle_all(&mut self) -> Result<(), Interrupted> {
-        self.progress.resize(self.answers.keys.len(), Progress::default());
+        self.progress.resize(self.answers.keys.len(), KeyProgress::default());
         let mut open = self.answers.open_places();
         if self.answers.options.strict && self.table.shape.replica {
             return open.into_iter().try_for_each(|index| self.give_up(index, Failure::Replica));
         }
-        if !open.is_empty() && self.cache.needs_rousing(self.table) {
-            self.cache.barrier.rouse(self.answers.arrived).await;
+        if !open.is_empty() && self.table.cache.needs_rousing() {
+            self.reader.barrier.rouse(self.answers.arrived).await;
         }
         while !open.is_empty() {
-            let (wanted, needs_feed) = self.look(&open)?;
-            let loads = self.start(wanted);
-            if needs_feed {
+            if self.table.cache.is_suspended() && !self.description_tried {
+                self.wait_for_description().await;
+            }
+            let needs = self.look(&open)?;
+            let loads = self.start(needs.loads);
+            if needs.feed {
                 self.wait_for_feed().await;
             }
             if let Some(loads) = loads {
@@ -133,65 +141,73 @@ impl<'a> Wait<'a> {
     }
 
     fn view(&self) -> View<'a> {
-        self.cache.view(self.table).no_older_than(self.answers.options.max_age)
+        self.table.cache.view().no_older_than(self.answers.options.max_age)
     }
 
-    /// Answers what memory can. Gives the loads that the rest needs, and whether any needs the feed.
-    fn look(&mut self, open: &[usize]) -> Result<(Vec<(usize, Lane)>, bool), Interrupted> {
+    /// Answers what memory can. Gives what the rest needs.
+    fn look(&mut self, open: &[usize]) -> Result<Needs, Interrupted> {
         let view = self.view();
         // After the view is taken: the round that it vouches for may have retired the table.
-        if self.table.is_retired() {
+        if self.table.cache.is_retired() {
             return Err(Interrupted::Retired);
         }
         let feed = if !self.table.shape.is_followed() {
-            Feed::None
+            Vouching::NoFeed
         } else if view.confirmed >= self.answers.arrived {
-            Feed::CaughtUp
-        } else if !self.feed_tried && self.cache.barrier.is_moving(view.now, self.feed_patience()) {
-            Feed::Behind
+            Vouching::CaughtUp
+        } else if !self.feed_tried
+            && self.reader.barrier.rounds.is_moving(view.now, self.feed_patience())
+        {
+            Vouching::Behind
         } else {
-            Feed::NoHelp
+            Vouching::NoHelp
         };
-        let mut loads = Vec::new();
-        let mut needs_feed = false;
+        let mut needs = Needs::default();
         for &index in open {
             match self.decide(index, &view, feed)? {
-                Step::Answered => {}
-                Step::WaitForFeed => needs_feed = true,
-                Step::Load(lane) => loads.push((index, lane)),
+                Decision::Answered => {}
+                Decision::WaitForFeed => needs.feed = true,
+                Decision::Load(lane) => needs.loads.push((index, lane)),
             }
         }
-        Ok((loads, needs_feed))
+        Ok(needs)
     }
 
-    fn decide(&mut self, index: usize, view: &View<'_>, feed: Feed) -> Result<Step, Shortage> {
+    fn decide(
+        &mut self,
+        index: usize,
+        view: &View<'_>,
+        feed: Vouching,
+    ) -> Result<Decision, Shortage> {
         let strict = self.answers.options.strict;
         if self.bypass {
-            return Ok(Step::Load(Lane::Database));
+            return Ok(Decision::Load(Lane::Database));
         }
         // Even a strict miss waits for the feed, since the table's definition may just have changed.
-        if strict && feed == Feed::Behind {
-            return Ok(Step::WaitForFeed);
+        if strict && feed == Vouching::Behind {
+            return Ok(Decision::WaitForFeed);
         }
         let key = self.answers.keys[index].clone();
-        if !strict || feed == Feed::CaughtUp {
+        if !strict || feed == Vouching::CaughtUp {
             let mut copied = None;
             view.fresh(&key, |row, until| {
                 copied = Some(self.answers.found(index, Outcome::Hit, row, until, self.share))
             });
             if let Some(copied) = copied {
-                return copied.map(|()| Step::Answered);
+                return copied.map(|()| Decision::Answered);
             }
         }
 
         let Some(absence) = view.absence(&key) else {
-            let lane = if strict { Lane::Database } else { self.loader.first_lane(self.table) };
-            return Ok(Step::Load(lane));
+            let lane =
+                if strict { Lane::Database } else { self.reader.loader.first_lane(self.table) };
+            return Ok(Decision::Load(lane));
         };
         // A 404 is never a guess. The application may have committed an INSERT just before this
         // request, and the evidence knows nothing of it until the feed has caught up. With no feed,
         // a plain read is promised no more than evidence younger than `negative_ttl`.
-        let is_proved = feed == Feed::CaughtUp || (feed == Feed::None && !strict && absence.recent);
+        let is_proved =
+            feed == Vouching::CaughtUp || (feed == Vouching::NoFeed && !strict && absence.recent);
         if is_proved {
             let outcome = if self.progress[index].heard_absent {
                 self.load_outcome(index)
@@ -199,13 +215,13 @@ impl<'a> Wait<'a> {
                 absence.source
             };
             self.answers.absent(index, outcome, self.share)?;
-            Ok(Step::Answered)
-        } else if feed == Feed::Behind {
-            Ok(Step::WaitForFeed)
+            Ok(Decision::Answered)
+        } else if feed == Vouching::Behind {
+            Ok(Decision::WaitForFeed)
         } else if absence.source == Outcome::Filter && !strict {
-            Ok(Step::Load(Lane::Doubtful))
+            Ok(Decision::Load(Lane::Doubtful))
         } else {
-            Ok(Step::Load(Lane::Database))
+            Ok(Decision::Load(Lane::Database))
         }
     }
 
@@ -213,14 +229,14 @@ impl<'a> Wait<'a> {
         if wanted.is_empty() {
             return None;
         }
-        let Wait { cache, table, deadline, .. } = *self;
+        let Wait { reader, table, deadline, .. } = *self;
         let (reply, replies) = mpsc::unbounded_channel();
-        let refusal = cache.guard.check(&table.listing.gate, table.priority(), Demand::Miss).err();
+        let refusal = reader.loader.check(table, Demand::Miss).err();
         let may_use_memory = !self.answers.options.strict && !self.bypass;
         let mut all_have_copies = true;
         let mut doubtful = false;
 
-        let mut flights = table.flights.lock();
+        let mut flights = table.loads.flights.lock();
         let view = self.view();
         // A plain read takes any load that began within the row's lifetime.
         let lifetime =
@@ -239,7 +255,7 @@ impl<'a> Wait<'a> {
             } else {
                 self.answers.arrived
             };
-            let usable = |began| began >= not_before && !cache.may_have_changed(table, key, began);
+            let usable = |began| began >= not_before && !table.cache.may_have_changed(key, began);
             let joined = match refusal {
                 Some(refusal) if lane != Lane::Shared => Err(refusal.into()),
                 _ if Instant::now() >= deadline => Err(Failure::Timeout),
@@ -247,15 +263,15 @@ impl<'a> Wait<'a> {
             };
             progress.loading = true;
             match joined {
-                Ok(collapsed) => progress.collapsed = collapsed,
+                Ok(joined) => progress.collapsed = joined == Joined::Existing,
                 Err(failure) => _ = reply.send((index, Loaded::Failed(failure))),
             }
             all_have_copies &= copy_is_fresh.is_some();
             doubtful |= lane == Lane::Doubtful;
         }
-        self.loader.dispatch(table, flights);
+        self.reader.loader.dispatch(table, flights);
 
-        let is_sick = || view.is_silent() || cache.guard.is_sick(&table.listing.gate);
+        let is_sick = || view.is_silent() || reader.loader.is_sick(table);
         let deadline = if all_have_copies && is_sick() {
             deadline.min(Instant::now() + STALE_PATIENCE)
         } else {
@@ -265,17 +281,33 @@ impl<'a> Wait<'a> {
     }
 
     fn feed_patience(&self) -> Duration {
-        FEED_PATIENCE.min(self.cache.guard.timeout() / 2)
+        FEED_PATIENCE.min(self.reader.timeout() / 2)
+    }
+
+    /// The table's definition has just changed, and the new one may have other columns or keys.
+    async fn wait_for_description(&mut self) {
+        self.description_tried = true;
+        let descriptions = &self.reader.catalog.descriptions;
+        let now = self.reader.clock.now();
+        if descriptions.is_moving(now, self.feed_patience()) {
+            descriptions.wait(now, self.feed_patience().min(self.time_left())).await;
+        }
+    }
+
+    fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
     }
 
     async fn wait_for_feed(&mut self) {
         self.feed_tried = true;
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        self.cache.barrier.wait(self.answers.arrived, self.feed_patience().min(left)).await;
+        self.reader
+            .barrier
+            .wait(self.answers.arrived, self.feed_patience().min(self.time_left()))
+            .await;
     }
 
     async fn collect(&mut self, mut loads: Loads) -> Result<(), Interrupted> {
-        let _waiting = Counted::by(&self.table.stats().waiting);
+        let _waiting = Counted::by(&self.table.stats.waiting);
         let mut shed = false;
         // The channel closes when the last waiter has been answered.
         while let Ok(Some((index, loaded))) =
@@ -293,7 +325,7 @@ impl<'a> Wait<'a> {
             }
         }
         if !loads.doubtful {
-            self.cache.guard.note_wait(&self.table.listing.gate, shed);
+            self.reader.loader.note_wait(self.table, shed);
         }
         Ok(())
     }
@@ -311,7 +343,7 @@ impl<'a> Wait<'a> {
                 let allowed = if self.table.shape.is_followed() {
                     Duration::ZERO
                 } else {
-                    self.table.rules().negative_ttl
+                    self.table.cache.rules().negative_ttl
                 };
                 self.progress[index].heard_absent = true;
                 if as_of + allowed >= self.answers.arrived {

@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Kind, Problem};
-use crate::load::flights::Failure;
+use crate::load::Failure;
 use crate::memory::{Reservation, Share};
 
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -1,35 +1,21 @@
-//! The listeners.
+//! The listeners, and the protocols that they speak.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `listener` | Accepts connections, within limits on descriptors, memory and time |
+//! | `access` | Who may use a listener |
+//! | `http` | Reads over HTTP |
+//! | `admin` | The admin API, the metrics and the console |
+//! | `body`, `health`, `problem` | What those two share of HTTP |
 
-pub mod access;
+mod access;
 pub mod admin;
-pub mod body;
+mod body;
+mod health;
 pub mod http;
 mod listener;
 mod problem;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use ::http::header::{CACHE_CONTROL, CONTENT_TYPE};
-use bytes::Bytes;
-use http_body_util::Full;
-
-pub use self::listener::Server;
-pub use self::problem::{Kind, Problem};
-
-pub type Response = ::http::Response<Full<Bytes>>;
-
-/// `/healthz` and `/readyz`, which every listener answers for anyone.
-pub fn health(path: &str, ready: &AtomicBool) -> Option<Response> {
-    match path {
-        "/readyz" if !ready.load(Relaxed) => {
-            Some(Problem::new(Kind::Unavailable, "warming up, or shutting down").response())
-        }
-        "/healthz" | "/readyz" => {
-            let response = ::http::Response::builder()
-                .header(CONTENT_TYPE, "text/plain")
-                .header(CACHE_CONTROL, "no-store");
-            response.body(Full::from("ok\n")).ok()
-        }
-        _ => None,
-    }
-}
+use self::health::health;
+pub use self::listener::ListeningSocket;
+use self::problem::{Kind, Problem, Response};

@@ -8,10 +8,11 @@ use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use serde::Serialize;
 
-use super::Response;
-use crate::load::flights::Failure;
+use crate::load::Failure;
 use crate::model::key::BadKey;
 use crate::read::ReadError;
+
+pub type Response = http::Response<Full<Bytes>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]

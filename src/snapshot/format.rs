@@ -10,9 +10,9 @@ use std::io::{self, Read, Write};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use crate::cache::Position;
 use crate::cache::absent::SavedFilter;
 use crate::db::Shape;
+use crate::feed::Position;
 use crate::util::varint;
 
 const MAGIC: &[u8; 8] = b"SEAWALL1";

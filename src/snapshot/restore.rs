@@ -1,15 +1,16 @@
 //! Reads a snapshot into the cache, before serving begins.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Snapshots;
 use super::format::{Reader, SavedRow, SavedTable};
-use crate::cache::{Cache, Table};
+use crate::catalog::{Catalog, Table};
 use crate::db::{Coverage, settings_digest};
-use crate::load::warm::Source;
+use crate::load::warm::Selection;
 use crate::model::clock::Time;
 use crate::model::key::{Key, KeyFormat, KeyList};
 use crate::store::{Kept, Life};
@@ -29,19 +30,22 @@ struct Remembered {
     expired: KeyList,
 }
 
-/// A missing file is a cold start. So is a bad one, less any blocks that passed, with a log line.
-pub fn restore(cache: &Cache) -> Restored {
-    let (path, began) = (super::path(&cache.guard.settings()), Instant::now());
-    let mut restored = Restored::default();
-    match File::open(&path).and_then(|file| restored.read(cache, file)) {
-        Ok(rows) => tracing::info!(rows, took = ?began.elapsed(), "restored the snapshot"),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        Err(error) => {
-            tracing::warn!(path = %path.display(), %error, "the snapshot is unreadable; warming up from the database");
-            restored.tables.iter_mut().for_each(|table| table.all = KeyList::default());
+impl Snapshots {
+    /// A missing file is a cold start. So is a bad one, less any blocks that passed, with a log line.
+    pub fn restore(&self) -> Restored {
+        let path = self.path();
+        let began = Instant::now();
+        let mut restored = Restored::default();
+        match File::open(&path).and_then(|file| restored.read(self, file)) {
+            Ok(rows) => tracing::info!(rows, took = ?began.elapsed(), "restored the snapshot"),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => {
+                tracing::warn!(path = %path.display(), %error, "the snapshot is unreadable; warming up from the database");
+                restored.tables.iter_mut().for_each(|table| table.all = KeyList::default());
+            }
         }
+        restored
     }
-    restored
 }
 
 impl Restored {
@@ -49,32 +53,40 @@ impl Restored {
         self.tables.iter().any(|saved| saved.table.is_some())
     }
 
-    pub(crate) fn read(&mut self, cache: &Cache, input: impl Read) -> io::Result<usize> {
+    pub(crate) fn read(&mut self, into: &Snapshots, input: impl Read) -> io::Result<usize> {
+        let catalog = &into.catalog;
         let (mut reader, header) = Reader::begin(input)?;
-        let same_database = header.database == cache.guard.settings().database.url.digest();
-        let calendar = cache.clock.calendar();
+        // Each table's fence is held throughout, and can't be taken twice.
+        let names: HashSet<_> = header.tables.iter().map(|table| &table.name).collect();
+        if names.len() < header.tables.len() {
+            return Err(io::Error::other("a table is in it twice"));
+        }
+        let same_database = header.database == into.settings.now().database.url.digest();
+        let calendar = into.clock.calendar();
         // Whatever the wall clock did meanwhile, all this happened before the process began.
-        let past = |unix_ms| calendar.time(unix_ms).min(cache.started - Duration::from_millis(1));
+        let past =
+            |unix_ms| calendar.time(unix_ms).min(catalog.started() - Duration::from_millis(1));
         self.tables = header
             .tables
             .into_iter()
             .map(|saved| {
                 let scanned_ms = saved.filter.as_ref().and_then(|filter| filter.scanned_ms);
                 let scanned = past(scanned_ms.unwrap_or(header.written_ms));
-                Remembered::new(cache, saved, same_database, scanned)
+                Remembered::new(catalog, saved, same_database, scanned)
             })
             .collect();
         if self.has_rows() {
-            cache.trail.set_position(header.position);
-            cache.barrier.inherit(past(header.confirmed_ms));
-            cache.reserve_step();
+            into.progress.set_position(header.position);
+            into.barrier.confirm(past(header.confirmed_ms));
+            catalog.reserve_step();
         }
 
         let tables: Vec<_> = self.tables.iter().map(|saved| saved.table.clone()).collect();
-        let restorers: Vec<_> = tables
-            .iter()
-            .map(|table| table.as_ref().map(|table| cache.restorer(table, past(header.written_ms))))
-            .collect();
+        // On `bypass` a table keeps nothing.
+        let keeping =
+            tables.iter().map(|table| table.as_ref().filter(|table| !table.is_bypassed()));
+        let mut fences: Vec<_> = keeping.map(|table| Some(table?.cache.lock())).collect();
+        fences.iter_mut().flatten().for_each(|fence| fence.begin_restore(past(header.written_ms)));
         let mut rows = 0;
         loop {
             let mut block = reader.block()?;
@@ -91,24 +103,24 @@ impl Restored {
                 };
                 let remembered = &mut self.tables[saved.table];
                 remembered.all.push(saved.key);
-                if life.expires <= cache.started {
+                if life.expires <= catalog.started() {
                     remembered.expired.push(saved.key);
                 }
-                if let Some(restore) = &restorers[saved.table] {
-                    rows +=
-                        usize::from(restore(&saved.key.into(), saved.row, life) == Some(Kept::Yes));
+                if let Some(fence) = &mut fences[saved.table] {
+                    let kept = fence.restore(&saved.key.into(), saved.row, life);
+                    rows += usize::from(kept == Some(Kept::Yes));
                 }
             }
         }
     }
 
     /// What each table has yet to load, once the feed has had its say.
-    pub fn into_sources(self, cache: &Cache) -> HashMap<String, Source> {
-        let source = |saved: Remembered| {
-            let table = cache.table(&saved.name).filter(|_| !saved.all.is_empty())?;
-            let holds = saved
-                .table
-                .is_some_and(|old| !old.is_unproven() && !old.flushed_since(Time::LONG_AGO));
+    pub fn into_selections(self, catalog: &Catalog) -> HashMap<String, Selection> {
+        let selection = |saved: Remembered| {
+            let table = catalog.table(&saved.name).filter(|_| !saved.all.is_empty())?;
+            let holds = saved.table.is_some_and(|old| {
+                !old.cache.is_unproven() && !old.cache.flushed_since(Time::LONG_AGO)
+            });
             let keys = if holds {
                 saved.expired
             } else if saved.format == table.shape.key {
@@ -120,32 +132,36 @@ impl Restored {
                 Some(saved.all.iter().filter_map(convert).collect::<KeyList>())
                     .filter(|keys| !keys.is_empty())?
             };
-            Some((saved.name, Source::Remembered(keys)))
+            Some((saved.name, Selection::Remembered(keys)))
         };
-        self.tables.into_iter().filter_map(source).collect()
+        self.tables.into_iter().filter_map(selection).collect()
     }
 }
 
 impl Remembered {
     fn new(
-        cache: &Cache,
+        catalog: &Catalog,
         SavedTable { name, settings, shape, filter }: SavedTable,
         same_database: bool,
         filter_scanned: Time,
     ) -> Remembered {
-        let entry = cache.catalog().get(&name).cloned().filter(|entry| !entry.settings.local_only);
-        let entry = entry.filter(|entry| settings_digest(&entry.settings) == settings);
-        if same_database && entry.as_ref().is_some_and(|entry| entry.table.is_err()) {
-            cache.adopt_shape(&name, shape.clone());
+        let listing = catalog
+            .by_name()
+            .get(name.as_str())
+            .cloned()
+            .filter(|listing| !listing.settings.local_only);
+        let listing = listing.filter(|listing| settings_digest(&listing.settings) == settings);
+        if same_database && listing.as_ref().is_some_and(|listing| listing.table.is_err()) {
+            catalog.adopt_shape(&name, shape.clone());
         }
         // A feed's position knows its own database, wherever that has moved to.
-        let trusted = entry.is_some() && (same_database || shape.coverage == Coverage::Keys);
-        let table = cache.table(&name).filter(|table| trusted && table.shape == shape);
+        let trusted = listing.is_some() && (same_database || shape.coverage == Coverage::Keys);
+        let table = catalog.table(&name).filter(|table| trusted && table.shape == shape);
         if let Some((table, filter)) = table.as_ref().zip(filter)
             && table.wants_filter()
-            && cache.filter_fits(table, filter.bits.len())
+            && catalog.filter_fits(table, filter.bits.len())
         {
-            table.filter.restore(filter, filter_scanned);
+            table.cache.filter.restore(filter, filter_scanned);
         }
         Remembered {
             name,

@@ -1,14 +1,12 @@
 //! What `.ci/fuzz` calls. Each function panics if an invariant breaks.
 
-use std::sync::Arc;
-
-use crate::cache::Cache;
 use crate::config::{Engine, Settings};
-use crate::guard::{Guard, Switch};
+use crate::guard::Switch;
 use crate::model::clock::Clock;
 use crate::model::key::{Comparison, Key, KeyFormat, KeyKind};
 use crate::read::{Id, Ids, KeyParser};
 use crate::serve::http::ids::Asked;
+use crate::sidecar::Parts;
 use crate::snapshot::Restored;
 use crate::snapshot::format::Writer;
 
@@ -92,21 +90,20 @@ pub fn snapshot(input: &[u8]) -> Vec<String> {
 
     let mut rows = Vec::new();
     for file in [&sealed, input] {
-        let (cache, _) =
-            Cache::new(Guard::new(Arc::new(settings()), Switch::default()), Clock::new());
+        let (parts, _queues) = Parts::new(settings(), Switch::default(), Clock::new(), 0);
         let mut restored = Restored::default();
-        _ = restored.read(&cache, file);
+        _ = restored.read(&parts.snapshots(), file);
         rows.clear();
-        for table in cache.tables() {
-            table.filter.rejects(b"key");
-            cache.store.walk(cache.clock.now(), |_, key, row, _| {
+        for table in parts.catalog.tables() {
+            table.cache.filter.rejects(b"key");
+            parts.cache.walk(parts.clock.now(), |_, key, row, _| {
                 let mut json = table.shape.key.parts(key).collect::<String>().into_bytes();
                 table.layout.render(row, &mut json);
                 rows.push(String::from_utf8_lossy(&json).into_owned());
                 std::ops::ControlFlow::Continue(())
             });
         }
-        restored.into_sources(&cache);
+        restored.into_selections(&parts.catalog);
     }
     rows
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::cache::{Cache, Table};
+use crate::catalog::Table;
 use crate::db::{Purpose, Query};
 use crate::guard::Demand;
-use crate::load::fetcher::Fetcher;
+use crate::load::{Fetcher, Loader};
 use crate::model::key::{Key, KeyKind};
 use crate::read::KeyParser;
 use crate::serve::http::ids;
@@ -19,17 +19,17 @@ pub struct Known {
 }
 
 /// The first keys of each table, about `count` in all, with the tables taking turns.
-pub async fn sample(cache: &Cache, base: &str, count: usize) -> anyhow::Result<Vec<Known>> {
-    let tables = cache.tables();
+pub async fn sample(loader: &Loader, base: &str, count: usize) -> anyhow::Result<Vec<Known>> {
+    let tables = loader.catalog.tables();
     let each = count.div_ceil(tables.len().max(1));
     let mut known = Vec::new();
     for table in &tables {
-        let page = Fetcher::new(cache, table, Demand::Background)
+        let page = Fetcher::new(loader, table, Demand::Background)
             .for_keys()
             .fetch(each, |plan, size, rows| Query::page(plan, Purpose::Scan, None, rows, size))
             .await?;
-        let rules = table.rules();
-        let parser = KeyParser::new(&table.shape.key, &rules.settings);
+        let settings = table.settings();
+        let parser = KeyParser::new(&table.shape.key, &settings);
         for (place, record) in page.fetched.records.into_iter().enumerate() {
             let path = path(table.shape.key.parts(&record.key));
             if ids::in_path(parser, &path).is_ok() {

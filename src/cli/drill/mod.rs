@@ -16,11 +16,13 @@ use serde::Serialize;
 use self::keys::Known;
 use self::traffic::{Pace, Rehearsal, Traffic};
 use crate::Sidecar;
-use crate::cache::{Cache, Change};
+use crate::cache::Invalidation;
 use crate::config::{Address, Consistency, Listener, Mode, Settings, TableSettings, Ttl, Warm};
 use crate::db::Injected;
+use crate::fleet::Tier;
 use crate::guard::Level;
 use crate::model::clock::Clock;
+use crate::sidecar::Parts;
 
 const KEYS: usize = 2000;
 const ONCE: Pace = Pace { callers: 64, limit: Duration::from_secs(5), repeat: false };
@@ -34,7 +36,8 @@ pub struct Report {
 }
 
 struct Drill<'a> {
-    cache: &'a Cache,
+    parts: &'a Parts,
+    timeout: Duration,
     traffic: Traffic<'a>,
     known: Vec<Known>,
     urls: Vec<String>,
@@ -43,29 +46,34 @@ struct Drill<'a> {
 }
 
 pub async fn run(settings: Settings, announce: impl Fn(&str)) -> anyhow::Result<Report> {
-    let (folder, budget) = (tempfile::tempdir()?, settings.database.max_queries_per_second);
+    let folder = tempfile::tempdir()?;
+    let budget = settings.database.max_queries_per_second;
+    let timeout = settings.database.timeout;
     let sidecar =
         Sidecar::start_in(fastrand::u64(1..), private(settings, folder.path()), Clock::new())
             .await?;
-    let (loader, base) = (sidecar.loader(), format!("http://{}", sidecar.address()));
-    let cache = &*loader.cache;
-    ensure!(!cache.tables().is_empty(), "can't reach {}", cache.guard.settings().database.url);
+    let parts = sidecar.parts();
+    let base = format!("http://{}", sidecar.address());
+    ensure!(
+        !parts.catalog.tables().is_empty(),
+        "can't reach {}",
+        parts.settings.get().database.url
+    );
     announce("start-up");
     sidecar.ready().await;
     let known =
-        tokio::time::timeout(Duration::from_secs(30), keys::sample(cache, &base, KEYS)).await;
+        tokio::time::timeout(Duration::from_secs(30), keys::sample(&parts.loader, &base, KEYS))
+            .await;
     let known = known.context("the database gave no keys in time")??;
     ensure!(!known.is_empty(), "the tables hold no rows to rehearse with");
 
-    let client = reqwest::Client::builder()
-        .no_proxy()
-        .tls_certs_only([])
-        .timeout(cache.guard.timeout() * 3)
-        .build()?;
+    let client =
+        reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(timeout * 3).build()?;
     let urls = known.iter().map(|known| known.url.clone()).collect();
     let mut drill = Drill {
-        cache,
-        traffic: Traffic { client: &client, cache },
+        parts,
+        timeout,
+        traffic: Traffic { client: &client, guard: &parts.guard },
         known,
         urls,
         announce: &announce,
@@ -76,10 +84,10 @@ pub async fn run(settings: Settings, announce: impl Fn(&str)) -> anyhow::Result<
     drill.read_all("mass expiry").await;
     drill.hot_key().await;
     drill.rehearse("absent keys", &keys::unlikely(&drill.known, &base, 20_000), ONCE).await;
-    if let Some(shared) = &loader.shared {
-        drill.lose_shared_tier(shared).await;
+    if let Some(fleet) = &parts.fleet {
+        drill.lose_shared_tier(&fleet.tier).await;
     }
-    drill.outage("slow database", Injected::Delay(cache.guard.timeout() * 2)).await;
+    drill.outage("slow database", Injected::Delay(timeout * 2)).await;
     drill.outage("dead database", Injected::Cut).await;
 
     let rehearsals = drill.results;
@@ -95,9 +103,12 @@ fn private(mut settings: Settings, folder: &std::path::Path) -> Settings {
     let listen = Address::Tcp(([127, 0, 0, 1], 0).into());
     settings.reads = Listener { listen, token: None, allowed_hosts: Vec::new() };
     settings.admin = settings.reads.clone();
-    (settings.probe_listen, settings.max_client_connections) = (None, 10_000);
-    (settings.data_dir, settings.snapshot_interval) = (folder.into(), Ttl::NEVER);
-    (settings.degrade.mode, settings.degrade.webhook) = (Mode::Auto, None);
+    settings.probe_listen = None;
+    settings.max_client_connections = 10_000;
+    settings.data_dir = folder.into();
+    settings.snapshot_interval = Ttl::NEVER;
+    settings.degrade.mode = Mode::Auto;
+    settings.degrade.webhook = None;
     settings.feed.audit_one_in = 0;
     for table in settings.tables.values_mut() {
         *table = Arc::new(TableSettings { warm: Warm::None, ..TableSettings::clone(table) });
@@ -115,7 +126,7 @@ impl Drill<'_> {
     ) -> &mut Rehearsal {
         (self.announce)(name);
         let mut result = self.traffic.send(name, urls, pace).await;
-        let database = &self.cache.guard.settings().database;
+        let database = &self.parts.settings.get().database;
         let budget = u64::from(database.max_queries_per_second);
         if result.peak_queries_per_second > budget + (budget / 10).max(1) {
             result.broken.push("the budget was exceeded".into());
@@ -148,55 +159,60 @@ impl Drill<'_> {
 
     /// Every entry's time runs out at one moment, as if there were no jitter.
     fn expire_all(&self) {
-        let now = self.cache.clock.now();
+        let now = self.parts.clock.now();
         self.known
             .iter()
-            .for_each(|Known { table, key, .. }| _ = self.cache.set_expiry(table, key, now));
+            .for_each(|Known { table, key, .. }| _ = table.cache.lock().set_expiry(key, now));
     }
 
     async fn hot_key(&mut self) {
         let Known { table, key, url } = &self.known[0];
-        let (table, url) = (table.clone(), url.clone());
-        self.cache.drop_key(&table, key);
-        let count = || table.stats().rows_loaded.load(std::sync::atomic::Ordering::Relaxed);
-        let (before, since) = (count(), self.cache.clock.now());
+        let table = table.clone();
+        let url = url.clone();
+        table.cache.lock().drop_key(key);
+        let count = || table.stats.rows_loaded.load(std::sync::atomic::Ordering::Relaxed);
+        let before = count();
+        let since = self.parts.clock.now();
         // The first load is held up, so that the whole crowd arrives while it runs.
-        self.cache.guard.pool.inject(Some(Injected::Delay(
-            (self.cache.guard.timeout() / 10).min(Duration::from_millis(100)),
-        )));
+        self.parts
+            .pool
+            .inject(Some(Injected::Delay((self.timeout / 10).min(Duration::from_millis(100)))));
         self.rehearse("hot key", &vec![url; 1000], Pace { callers: 200, ..ONCE }).await;
-        self.cache.guard.pool.inject(None);
-        let rules = table.rules();
+        self.parts.pool.inject(None);
+        let rules = table.cache.rules();
         let may_reload = rules.settings.consistency == Consistency::Strict
-            || self.cache.clock.now().since(since) > rules.shortest / 2
-            || self.cache.may_have_changed(&table, &self.known[0].key, since)
-            || !self.cache.view(&table).is_fresh(&self.known[0].key);
-        if let (false, loads @ 2.., Some(result)) =
-            (may_reload, count() - before, self.results.last_mut())
-        {
+            || self.parts.clock.now().since(since) > rules.shortest / 2
+            || table.cache.may_have_changed(&self.known[0].key, since)
+            || !table.cache.view().is_fresh(&self.known[0].key);
+        let loads = count() - before;
+        if loads > 1 && !may_reload {
+            let result = self.results.last_mut().expect("just added");
             result.broken.push(format!("one key was loaded {loads} times"));
         }
     }
 
-    async fn lose_shared_tier(&mut self, shared: &crate::fleet::Shared) {
-        let was_connected = shared.is_connected();
-        self.cache.tables().iter().for_each(|table| self.cache.apply(table, Change::Rows));
-        shared.sever(true);
+    async fn lose_shared_tier(&mut self, tier: &Tier) {
+        let was_connected = tier.is_connected();
+        for table in self.parts.catalog.tables() {
+            table.cache.lock().invalidate(Invalidation::Rows);
+        }
+        tier.sever(true);
         let refused_before = self.results[0].refused;
         let result = self.read_all("shared tier lost").await;
         result.broken.extend((!was_connected).then(|| "the shared tier was never reached".into()));
         result.broken.extend(
             (result.refused > refused_before).then(|| "reads failed for want of it".into()),
         );
-        shared.sever(false);
+        tier.sever(false);
     }
 
     async fn outage(&mut self, name: &'static str, fault: Injected) {
-        let (cache, urls) = (self.cache, self.urls.clone());
+        let parts = self.parts;
+        let urls = self.urls.clone();
         self.traffic.send(name, &urls, ONCE).await;
-        cache.guard.pool.inject(Some(fault));
+        parts.pool.inject(Some(fault));
         self.expire_all();
-        let limit = (cache.guard.timeout() * 2).min(Duration::from_secs(20));
+        let limit = (self.timeout * 2).min(Duration::from_secs(20));
         let unanswered = self
             .rehearse(name, &urls, Pace { limit, repeat: true, ..ONCE })
             .await
@@ -205,15 +221,16 @@ impl Drill<'_> {
         // What is still held now was held throughout, and should have been served.
         let is_owed = |index: &&usize| {
             let Known { table, key, .. } = &self.known[**index];
-            table.rules().settings.consistency != Consistency::Strict
-                && cache.view(table).peek(key, |_, _, _| ()).is_some()
+            table.cache.rules().settings.consistency != Consistency::Strict
+                && table.cache.view().peek(key, |_, _, _| ()).is_some()
         };
         let owed = unanswered.iter().filter(is_owed).count();
 
-        cache.guard.pool.inject(None);
-        let (back, degrade) = (Instant::now(), cache.guard.settings().degrade.clone());
-        let allowed = RECOVERY.max(degrade.window + degrade.recovery + cache.guard.timeout());
-        while cache.guard.verdict().level > Level::Jitter && back.elapsed() <= allowed {
+        parts.pool.inject(None);
+        let back = Instant::now();
+        let degrade = parts.settings.get().degrade.clone();
+        let allowed = RECOVERY.max(degrade.window + degrade.recovery + self.timeout);
+        while parts.guard.verdict().level > Level::Jitter && back.elapsed() <= allowed {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         let broken = &mut self.results.last_mut().expect("just added").broken;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use crate::cache::Cache;
+use crate::guard::Guard;
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 
@@ -44,7 +44,7 @@ struct Reply {
 
 pub struct Traffic<'a> {
     pub client: &'a reqwest::Client,
-    pub cache: &'a Cache,
+    pub guard: &'a Guard,
 }
 
 /// How hard and how long: each URL once, or until `limit`; with `repeat`, round and round until then.
@@ -69,7 +69,7 @@ impl Traffic<'_> {
             }
             replies
         };
-        let queries = || (Instant::now(), self.cache.guard.counters.queries.load(Relaxed));
+        let queries = || (Instant::now(), self.guard.counters.queries.load(Relaxed));
         let mut counts = vec![queries()];
         let sampler = async {
             loop {

@@ -9,7 +9,7 @@ use twox_hash::XxHash3_64;
 pub use self::gathering::Gathering;
 use self::paired::{Isolation, last_in_both};
 pub use self::result::{Fetched, Record, Unreadable};
-use super::{Cell, Cursor, DbError, Fault, Purpose, Query, Row, Session, ValueKind};
+use super::{Cell, Column, Cursor, DbError, Fault, Purpose, Query, Row, Session, ValueKind};
 use crate::model::key::{Comparison, Key, KeyKind};
 use crate::util::varint;
 
@@ -165,16 +165,27 @@ impl super::Plan {
     pub fn key_of<'a>(&self, cell: impl Fn(usize) -> Cell<'a>) -> Option<Key> {
         let mut key = Key::default();
         for (part, (column, kind)) in self.key.iter().zip(&self.shape.key.0).enumerate() {
-            // In SQLite any column may hold a blob, which no look-up by text would find, or the reverse.
-            match (cell(part), kind) {
-                (Cell::Blob(_), KeyKind::Binary | KeyKind::Text(Comparison::Database)) => {}
-                (Cell::Blob(_), _) | (Cell::Typed(_) | Cell::Integer(_), KeyKind::Binary) => {
-                    return None;
-                }
-                _ => {}
-            }
-            key.push(kind, column.value.read(cell(part), false).ok()?.as_str()?).ok()?;
+            column.with_key_text(cell(part), |text| key.push(kind, text).ok())?;
         }
         Some(key)
+    }
+}
+
+impl Column {
+    /// Gives `take` a cell of this column as the text of a key's part, if a look-up could find it.
+    pub fn with_key_text<T>(
+        &self,
+        cell: Cell<'_>,
+        take: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
+        // In SQLite any column may hold a blob, which no look-up by text would find, or the reverse.
+        match (&cell, self.key?) {
+            (Cell::Blob(_), KeyKind::Binary | KeyKind::Text(Comparison::Database)) => {}
+            (Cell::Blob(_), _) | (Cell::Typed(_) | Cell::Integer(_), KeyKind::Binary) => {
+                return None;
+            }
+            _ => {}
+        }
+        take(self.value.read(cell, false).ok()?.as_str()?)
     }
 }

@@ -1,17 +1,17 @@
-//! What each binlog event means for the served tables. What can't be understood flushes them.
+//! What each binlog event means for the followed relations. One that can't be understood is taken
+//! to have changed them all.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
-use mysql_async::binlog::events::{Event, EventData, RowsEventData, TableMapEvent};
+use mysql_async::binlog::events::{Event as BinlogEvent, EventData, RowsEventData, TableMapEvent};
 use mysql_async::binlog::row::BinlogRow;
 use mysql_async::binlog::value::BinlogValue;
 use mysql_async::{BinlogStream, Value};
 
 use super::statement::{Effect, Statement};
-use crate::cache::Change;
-use crate::db::{Cascade, Column, Name, Plan};
-use crate::feed::{Logged, Sink, report};
+use crate::db::{Cascade, Column, Name};
+use crate::feed::backend::{Followed, Sink};
+use crate::feed::{Datum, Event};
 use crate::model::key::KeyKind;
 
 /// MariaDB's annotation, checkpoint, GTID, GTID list and encryption events.
@@ -20,18 +20,17 @@ const MARIADB_COMPRESSED_ROWS: std::ops::RangeInclusive<u8> = 166..=171;
 const MYSQL_HEARTBEAT_AND_TAGGED_GTID: std::ops::RangeInclusive<u8> = 41..=42;
 
 pub(super) struct EventReader<'a> {
-    plans: &'a [Arc<Plan>],
+    relations: &'a [Followed],
     sink: Sink<'a>,
-    pub redefined: Vec<bool>,
 }
 
 impl<'a> EventReader<'a> {
-    pub fn new(plans: &'a [Arc<Plan>], sink: Sink<'a>) -> EventReader<'a> {
-        EventReader { plans, sink, redefined: vec![false; plans.len()] }
+    pub fn new(relations: &'a [Followed], sink: Sink<'a>) -> EventReader<'a> {
+        EventReader { relations, sink }
     }
 
     /// True if the event ends a transaction.
-    pub fn read(&mut self, event: &Event, stream: &BinlogStream) -> bool {
+    pub fn read(&mut self, event: &BinlogEvent, stream: &BinlogStream) -> bool {
         let kind = event.header().event_type_raw();
         if MARIADB_BOOKKEEPING.contains(&kind) || MYSQL_HEARTBEAT_AND_TAGGED_GTID.contains(&kind) {
             return false;
@@ -40,52 +39,46 @@ impl<'a> EventReader<'a> {
             let id =
                 event.data().iter().take(6).rev().fold(0, |id, byte| id << 8 | u64::from(*byte));
             let table = stream.get_tme(id);
-            self.flush(false, |name| table.is_none_or(|table| is(table, name)));
+            self.report(Event::AnyRows, |name| table.is_none_or(|table| is(table, name)));
             return false;
         }
         match event.read_data() {
             Ok(Some(EventData::XidEvent(_) | EventData::XaPrepareLogEvent(_))) => return true,
             Ok(Some(EventData::RowsEvent(rows))) => match stream.get_tme(rows.table_id()) {
                 Some(table) => self.rows(&rows, table),
-                None => self.flush(true, |_| true),
+                None => self.report(Event::Redefined, |_| true),
             },
             Ok(Some(EventData::QueryEvent(query))) => {
                 let statement = Statement::new(query.query_raw());
                 match statement.effect() {
                     Effect::Commit => return true,
                     Effect::Harmless => {}
-                    Effect::Definition => self.flush(true, |name| statement.may_name(name)),
-                    Effect::Write => self.flush(false, |_| true),
-                    Effect::Unknown => self.flush(true, |_| true),
+                    Effect::Definition => {
+                        self.report(Event::Redefined, |name| statement.may_name(name))
+                    }
+                    Effect::Write => self.report(Event::AnyRows, |_| true),
+                    Effect::Unknown => self.report(Event::Redefined, |_| true),
                 }
             }
             Ok(Some(data)) if changes_nothing(&data) => {}
-            _ => self.flush(true, |_| true),
+            _ => self.report(Event::Redefined, |_| true),
         }
         false
     }
 
-    /// Flushes each plan whose table, or one that cascades to it, is `affected`.
-    fn flush(&mut self, redefined: bool, affected: impl Fn(&Name) -> bool) {
-        for (index, plan) in self.plans.iter().enumerate() {
-            if affected(&plan.relation.name)
-                || plan.following.cascades.iter().any(|cascade| affected(&cascade.parent))
-            {
-                (self.sink)(index, Change::Everything);
-                self.redefined[index] |= redefined;
+    /// Reports `event` of each relation that is `affected`, or that an affected one cascades to.
+    fn report(&mut self, event: Event, affected: impl Fn(&Name) -> bool) {
+        for relation in self.relations {
+            if is_reached(relation, &affected) {
+                (self.sink)(relation.change(event.clone()));
             }
         }
     }
 
     fn rows(&mut self, event: &RowsEventData<'_>, table: &TableMapEvent<'_>) {
-        let cascades_of = |plan: &'a Plan| {
-            plan.following.cascades.iter().filter(|cascade| is(table, &cascade.parent))
-        };
-        let concerned = |(_, plan): &(usize, &'a Arc<Plan>)| {
-            is(table, &plan.relation.name) || cascades_of(plan).next().is_some()
-        };
-        let plans: Vec<_> = self.plans.iter().enumerate().filter(concerned).collect();
-        if plans.is_empty() {
+        let is_concerned = |relation: &&Followed| is_reached(relation, |name| is(table, name));
+        let relations: Vec<_> = self.relations.iter().filter(is_concerned).collect();
+        if relations.is_empty() {
             return;
         }
         let width = event.num_columns() as usize;
@@ -103,37 +96,52 @@ impl<'a> EventReader<'a> {
         // The library's arithmetic overflows on some values, such as a negative TIME(1).
         while let Some(images) = catch_unwind(AssertUnwindSafe(|| rows.next())).transpose() {
             let Ok(Ok((before, after))) = images else {
-                return self.flush(false, |name| is(table, name));
+                return self.report(Event::AnyRows, |name| is(table, name));
             };
             let before = before.map(|row| Image { row, columns: &before_columns });
             let after = after.map(|row| Image { row, columns: &after_columns });
-            for &(index, plan) in &plans {
-                if is(table, &plan.relation.name) {
-                    // MariaDB keeps some UUIDs with their groups reversed. Both readings are reported.
-                    let readings: &[bool] = if plan.shape.key.0.contains(&KeyKind::Uuid) {
-                        &[false, true]
-                    } else {
-                        &[false]
-                    };
-                    for &reversed in readings {
-                        let old = key(plan, before.as_ref(), None, reversed);
-                        report(
-                            self.sink,
-                            index,
-                            plan,
-                            old,
-                            key(plan, after.as_ref(), before.as_ref(), reversed),
-                        );
-                    }
+            for relation in &relations {
+                if is(table, &relation.name) {
+                    self.row(relation, before.as_ref(), after.as_ref());
                 }
-                for change in cascades_of(plan)
-                    .filter_map(|cascade| cascaded(plan, cascade, before.as_ref()?, after.as_ref()))
-                {
-                    (self.sink)(index, change);
+                for cascade in &relation.following.cascades {
+                    if is(table, &cascade.parent)
+                        && let Some(before) = &before
+                        && let Some(event) = cascaded(cascade, before, after.as_ref())
+                    {
+                        (self.sink)(relation.change(event));
+                    }
                 }
             }
         }
     }
+
+    fn row(&mut self, relation: &Followed, before: Option<&Image<'_>>, after: Option<&Image<'_>>) {
+        // MariaDB keeps some UUIDs with their groups reversed, so both readings are reported.
+        let has_uuid = relation.columns.iter().any(|column| column.key == Some(KeyKind::Uuid));
+        let orders: &[UuidOrder] = if has_uuid {
+            &[UuidOrder::Written, UuidOrder::Reversed]
+        } else {
+            &[UuidOrder::Written]
+        };
+        for &order in orders {
+            let old = before.map(|before| values(relation, before, None, order));
+            let new = after.map(|after| values(relation, after, before, order));
+            (self.sink)(relation.row_change(old, new));
+        }
+    }
+}
+
+/// Whether a change to an `affected` table can reach this relation.
+fn is_reached(relation: &Followed, affected: impl Fn(&Name) -> bool) -> bool {
+    affected(&relation.name)
+        || relation.following.cascades.iter().any(|cascade| affected(&cascade.parent))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum UuidOrder {
+    Written,
+    Reversed,
 }
 
 /// One side of a row's change. With `binlog_row_image` below FULL, it lacks some columns.
@@ -148,48 +156,34 @@ impl Image<'_> {
     }
 }
 
-fn cascaded(
-    plan: &Plan,
-    cascade: &Cascade,
-    before: &Image<'_>,
-    after: Option<&Image<'_>>,
-) -> Option<Change> {
-    match after {
-        Some(after) => {
-            let changed =
-                |at: &usize| after.get(*at).is_some_and(|value| before.get(*at) != Some(value));
-            cascade.on_update.iter().any(changed).then_some(Change::Everything)
-        }
-        // SET NULL may bring a row within `where`, and so make a key appear.
-        None if plan.condition.is_some() => cascade.on_delete.then_some(Change::Everything),
-        None => cascade.on_delete.then_some(Change::Rows),
-    }
+/// What a change to a parent row does to the rows that refer to it.
+fn cascaded(cascade: &Cascade, before: &Image<'_>, after: Option<&Image<'_>>) -> Option<Event> {
+    let Some(after) = after else { return cascade.on_delete.then_some(Event::ExistingRows) };
+    let changed = |at: &usize| after.get(*at).is_some_and(|value| before.get(*at) != Some(value));
+    cascade.on_update.iter().any(changed).then_some(Event::AnyRows)
 }
 
-/// A column that `image` lacks did not change, so `fallback` has it.
-fn key(
-    plan: &Plan,
-    image: Option<&Image<'_>>,
-    fallback: Option<&Image<'_>>,
-    reversed: bool,
-) -> Logged {
-    let Some(image) = image else { return Logged::Nothing };
-    let part = |column: &Column| match image
+/// A column that `image` lacks did not change, so `earlier` has it.
+fn values(
+    relation: &Followed,
+    image: &Image<'_>,
+    earlier: Option<&Image<'_>>,
+    order: UuidOrder,
+) -> Vec<Datum> {
+    let value_of = |column: &Column| match image
         .get(column.position)
-        .or_else(|| fallback?.get(column.position))?
+        .or_else(|| earlier?.get(column.position))
     {
-        BinlogValue::Value(Value::NULL) => Some(None),
-        BinlogValue::Value(value) => text(column, value, reversed).map(Some),
-        _ => None,
+        Some(BinlogValue::Value(Value::NULL)) => Datum::Null,
+        Some(BinlogValue::Value(value)) => {
+            text(column, value, order).map_or(Datum::Unknown, Datum::Text)
+        }
+        _ => Datum::Unknown,
     };
-    plan.key
-        .iter()
-        .map(part)
-        .collect::<Option<Vec<_>>>()
-        .map_or(Logged::Unknown, |parts| Logged::parse(plan, parts.into_iter()))
+    relation.columns.iter().map(value_of).collect()
 }
 
-fn text(column: &Column, value: &Value, reversed: bool) -> Option<String> {
+fn text(column: &Column, value: &Value, order: UuidOrder) -> Option<String> {
     Some(match (column.key?, value) {
         // The binlog doesn't say whether an integer has a sign.
         (KeyKind::Integer { min, max }, &Value::Int(number)) => {
@@ -222,7 +216,7 @@ fn text(column: &Column, value: &Value, reversed: bool) -> Option<String> {
         }
         (KeyKind::Uuid, Value::Bytes(bytes)) => {
             let hex = format!("{:0<32}", hex::encode(bytes));
-            if reversed {
+            if order == UuidOrder::Reversed {
                 [&hex[24..], &hex[20..24], &hex[16..20], &hex[12..16], &hex[..12]].concat()
             } else {
                 hex

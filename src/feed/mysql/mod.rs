@@ -5,18 +5,17 @@ mod inspect;
 mod statement;
 mod stream;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
 use self::inspect::Replication;
 use self::stream::{BinlogPlace, Continuity, EventStream};
-use super::{Feed, Polled, Sink};
-use crate::cache::Position;
+use super::backend::{Feed, Followed, Polled, Sink};
+use super::{Event, Position};
 use crate::config::DatabaseUrl;
 use crate::db::identity::{MYSQL_RUN, MYSQL_SERVER};
-use crate::db::{DbError, Following, Name, Plan, Session, TextRow, sql};
+use crate::db::{DbError, Following, Name, Session, TextRow, sql};
 
 const REPLICATION_CHECK: Duration = Duration::from_millis(500);
 
@@ -102,13 +101,13 @@ impl Feed for Binlog {
         &mut self,
         session: &mut Session,
         from: Option<&Position>,
-        plans: &[Arc<Plan>],
+        relations: &[Followed],
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
         let server = self.server(session).await?;
         let replication = self.replication(&server, session).await?;
         let end = BinlogPlace::from_status(&server.status(session).await?)?;
-        let mut reader = events::EventReader::new(plans, sink);
+        let mut reader = events::EventReader::new(relations, sink);
 
         let mut stream = self.stream.take().filter(|stream| Some(&stream.position()) == from);
         if stream.is_none()
@@ -127,15 +126,16 @@ impl Feed for Binlog {
         };
 
         let is_replica = replication != Replication::None;
-        let redefined = |(index, plan): &(usize, &Arc<Plan>)| {
-            reader.redefined[*index]
-                || plan.shape.replica != is_replica
-                || (!continuous && from.is_some())
-        };
+        // What was lost in a gap may have been DDL.
+        let was_broken = !continuous && from.is_some();
+        for relation in relations {
+            if was_broken || relation.following.replica != is_replica {
+                sink(relation.change(Event::Redefined));
+            }
+        }
         let position = stream.position();
         self.stream = Some(stream);
         Ok(Polled {
-            redefined: plans.iter().enumerate().filter(redefined).map(|(index, _)| index).collect(),
             position: Some(position),
             gap: !continuous,
             stalled: replication == Replication::Stalled,

@@ -12,10 +12,10 @@ use twox_hash::XxHash3_64;
 
 use super::BinlogServer;
 use super::events::EventReader;
-use crate::cache::{Mark, Position};
 use crate::config::DatabaseUrl;
 use crate::db::identity::MYSQL_RUN;
 use crate::db::{DbError, Fault, TextRow, connect, sql};
+use crate::feed::{Mark, Position};
 
 /// The longest wait for an event that is known to exist.
 const PATIENCE: Duration = Duration::from_secs(3);

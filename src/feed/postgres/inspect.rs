@@ -3,7 +3,7 @@
 use super::VERSION;
 use crate::db::postgres::Postgres;
 use crate::db::{Coverage, DbError, Following, Name, Session, Sql, TextRow, sql};
-use crate::feed::INSTALL_ADVICE;
+use crate::feed::backend::INSTALL_ADVICE;
 
 pub async fn following(session: &mut Session, name: &Name) -> Result<Following, DbError> {
     let oid = Postgres.oid(name);

@@ -4,7 +4,8 @@ use super::VERSION;
 use super::inspect::family;
 use crate::db::postgres::Postgres;
 use crate::db::{DbError, Dialect, Name, Session, Sql, sql};
-use crate::feed::{self, Step, Wanted};
+use crate::feed::Step;
+use crate::feed::backend::{self, Wanted};
 
 const LOG: &str = include_str!("../../../migrations/feed/postgres/1/log.sql");
 const TABLE: &str = include_str!("../../../migrations/feed/postgres/1/table.sql");
@@ -19,7 +20,7 @@ pub async fn install(session: &mut Session, wanted: &[Wanted]) -> Result<Vec<Ste
         if targets.is_empty() {
             continue;
         }
-        let tag = feed::tag(name, columns);
+        let tag = backend::tag(name, columns);
         let of = |row: &'static str| {
             let fields = columns
                 .iter()

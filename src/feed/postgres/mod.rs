@@ -5,13 +5,11 @@ mod inspect;
 mod install;
 mod poll;
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
-use super::{Feed, Polled, Sink, Step, Wanted};
-use crate::cache::Position;
-use crate::db::{DbError, Following, Name, Plan, Session};
+use super::backend::{Feed, Followed, Polled, Sink, Wanted};
+use super::{Position, Step};
+use crate::db::{DbError, Following, Name, Session};
 
 /// The version of what is installed. A log of another version is not read.
 const VERSION: &str = "1";
@@ -31,10 +29,10 @@ impl Feed for TriggerLog {
         &mut self,
         session: &mut Session,
         from: Option<&Position>,
-        plans: &[Arc<Plan>],
+        relations: &[Followed],
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
-        self.poller.poll(session, from, plans, sink).await
+        self.poller.poll(session, from, relations, sink).await
     }
 
     async fn install(

@@ -1,19 +1,17 @@
 //! Reads the trigger log from a position, and turns its entries into changes.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
 use twox_hash::XxHash3_64;
 
 use super::cursor::LogCursor;
-use crate::cache::{Mark, Position};
 use crate::db::identity::PostgresRun;
 use crate::db::postgres::Postgres;
-use crate::db::{DbError, Dialect, Fault, Plan, Session, Sql, TextRow, sql};
-use crate::feed::{Logged, Polled, Sink, logged_places, plans_tagged, report};
+use crate::db::{Column, DbError, Dialect, Fault, Session, Sql, TextRow, sql};
+use crate::feed::backend::{Followed, Polled, Sink};
+use crate::feed::{Datum, Event, Mark, Position};
 use crate::model::key::KeyKind;
 
 /// A replica that has more to replay, or receives nothing, is stalled once it stands still this long.
@@ -45,7 +43,7 @@ impl Poller {
         &mut self,
         session: &mut Session,
         from: Option<&Position>,
-        plans: &[Arc<Plan>],
+        relations: &[Followed],
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
         let run = match &self.run {
@@ -57,10 +55,10 @@ impl Poller {
                 .is_ok_and(|cursor| cursor.holds_on(&run))
         };
         let from = from.filter(holds);
-        match self.read_log(session, &run, from, plans, Keys::All, sink).await {
+        match self.read_log(session, &run, from, relations, Keys::All, sink).await {
             // Some encodings have characters that Unicode lacks, and one such key fails the statement.
             Err(error) if matches!(error.fault, Fault::Input | Fault::Data) => {
-                self.read_log(session, &run, from, plans, Keys::AsciiOnly, sink).await
+                self.read_log(session, &run, from, relations, Keys::AsciiOnly, sink).await
             }
             polled => polled,
         }
@@ -71,19 +69,19 @@ impl Poller {
         session: &mut Session,
         run: &PostgresRun,
         from: Option<&Position>,
-        plans: &[Arc<Plan>],
+        relations: &[Followed],
         keys: Keys,
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
         let mut polled = Polled { position: from.cloned(), ..Polled::default() };
         let mut position = None;
         let mut server = TextRow::default();
-        let sql = poll_sql(run, from, plans, keys);
+        let sql = poll_sql(run, from, relations, keys);
         let read = session.run(sql, |_, row| {
             let row = row.to_text();
             match row.text(0) {
-                "change" => report_change(&row, plans, sink),
-                "redefined" => polled.redefined.push(row.number(1)),
+                "change" => report_change(&row, relations, sink),
+                "redefined" => sink(relations[row.number::<usize>(1)].change(Event::Redefined)),
                 "replica" => polled.stalled = self.is_stalled(&row),
                 "position" => position = Some(row),
                 "server" => server = row,
@@ -142,16 +140,15 @@ impl Poller {
     }
 }
 
-fn poll_sql(run: &PostgresRun, from: Option<&Position>, plans: &[Arc<Plan>], keys: Keys) -> Sql {
-    let list = |item: &dyn Fn(&Plan) -> Sql| Sql::join(plans.iter().map(|plan| item(plan)), ",");
+fn poll_sql(run: &PostgresRun, from: Option<&Position>, relations: &[Followed], keys: Keys) -> Sql {
     let cursor = Postgres.text(from.map_or("{}", |from| &from.cursor));
-    let tables = list(&|plan| {
-        sql!(
-            "to_regclass({table})",
-            table = Postgres.text(Postgres.table(&plan.relation.name).as_str())
-        )
-    });
-    let versions = list(&|plan| Postgres.text(&plan.following.version));
+    let oid = |relation: &Followed| {
+        let table = Postgres.text(Postgres.table(&relation.name).as_str());
+        sql!("to_regclass({table})", table)
+    };
+    let version = |relation: &Followed| Postgres.text(&relation.following.version);
+    let tables = Sql::join(relations.iter().map(oid), ",");
+    let versions = Sql::join(relations.iter().map(version), ",");
     let columns = match keys {
         Keys::All => "*",
         Keys::AsciiOnly => {
@@ -171,25 +168,40 @@ fn poll_sql(run: &PostgresRun, from: Option<&Position>, plans: &[Arc<Plan>], key
     )
 }
 
-fn report_change(change: &TextRow, plans: &[Arc<Plan>], sink: Sink<'_>) {
-    let values = change.get(2).and_then(|json| serde_json::from_str::<Vec<&RawValue>>(json).ok());
-    let (old, new) = values.as_deref().map(|values| values.split_at(values.len() / 2)).unzip();
-    for (index, plan) in plans_tagged(plans, change.text(1)) {
-        report(sink, index, plan, logged(plan, old), logged(plan, new));
+/// An entry holds the logged columns of the old row, and then those of the new one.
+fn report_change(entry: &TextRow, relations: &[Followed], sink: Sink<'_>) {
+    let values = entry.get(2).and_then(|json| serde_json::from_str::<Vec<&RawValue>>(json).ok());
+    for relation in relations.iter().filter(|relation| relation.following.tag == entry.text(1)) {
+        sink(match &values {
+            Some(values) => {
+                let (old, new) = values.split_at(values.len() / 2);
+                relation.row_change(side(relation, old), side(relation, new))
+            }
+            None => relation.change(Event::AnyRows),
+        });
     }
 }
 
-fn logged(plan: &Plan, values: Option<&[&RawValue]>) -> Logged {
-    let Some(values) = values else { return Logged::Unknown };
-    let part = |(place, kind): (usize, &KeyKind)| {
-        let text = match values.get(place)?.get() {
-            "null" => return None,
-            raw => serde_json::from_str::<String>(raw).map_or(Cow::from(raw), Cow::from),
-        };
-        let is_escaped = *kind == KeyKind::Binary && !text.starts_with("\\x");
-        Some(if is_escaped { hex::encode(unescape(text.as_bytes())).into() } else { text })
+/// The trigger logs nulls for the side that has no row.
+fn side(relation: &Followed, logged: &[&RawValue]) -> Option<Vec<Datum>> {
+    if logged.iter().all(|value| value.get() == "null") {
+        return None;
+    }
+    let value_of = |column: &Column| {
+        let value = relation.logged_place(column).and_then(|place| logged.get(place));
+        value.map_or(Datum::Unknown, |value| datum(column, value.get()))
     };
-    Logged::parse(plan, logged_places(plan).zip(&plan.shape.key.0).map(part))
+    Some(relation.columns.iter().map(value_of).collect())
+}
+
+fn datum(column: &Column, json: &str) -> Datum {
+    if json == "null" {
+        return Datum::Null;
+    }
+    // What is not a JSON string is a number or a boolean, and is its own text.
+    let text = serde_json::from_str::<String>(json).unwrap_or_else(|_| json.to_owned());
+    let is_escaped = column.key == Some(KeyKind::Binary) && !text.starts_with("\\x");
+    Datum::Text(if is_escaped { hex::encode(unescape(text.as_bytes())) } else { text })
 }
 
 /// Reads binary as a writer on `bytea_output = escape` logs it: a backslash doubled, and any byte

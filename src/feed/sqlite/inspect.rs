@@ -4,7 +4,7 @@ use super::schema::Unfollowable;
 use super::triggers::{self, HEADER};
 use crate::db::sqlite::Sqlite;
 use crate::db::{Coverage, DbError, Dialect, Following, Name, Session, Sql, sql};
-use crate::feed::{self, INSTALL_ADVICE};
+use crate::feed::backend::{self, INSTALL_ADVICE};
 
 pub async fn following(session: &mut Session, name: &Name) -> Result<Following, DbError> {
     let version = session.row("PRAGMA schema_version").await?.text(0).into();
@@ -23,7 +23,7 @@ pub async fn following(session: &mut Session, name: &Name) -> Result<Following, 
     let expected = triggers::needed(session, name, &logged).await?;
     let has_log =
         session.row("SELECT count(*) FROM sqlite_master WHERE name = 'seawall_log'").await?.flag(0);
-    let following = Following { tag: feed::tag(name, &logged).to_string(), logged, ..following };
+    let following = Following { tag: backend::tag(name, &logged).to_string(), logged, ..following };
     let is_installed = |sql: &Sql| installed.iter().any(|found| found.text(1) == sql.as_str());
     Ok(match expected {
         Err(Unfollowable(why)) => following.limited(Coverage::Table, why),

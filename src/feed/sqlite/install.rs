@@ -3,7 +3,8 @@
 use super::triggers::{self, OURS};
 use crate::db::sqlite::Sqlite;
 use crate::db::{DbError, Dialect, Fault, Name, Session, Sql, TextRow, sql};
-use crate::feed::{Step, Wanted};
+use crate::feed::Step;
+use crate::feed::backend::Wanted;
 
 /// The log trims itself, but never deletes its newest entry, so ids only grow. Each entry has a
 /// random nonce, which tells this log from a copy that has since had other writes.

@@ -9,13 +9,11 @@ mod schema;
 mod triggers;
 mod user_triggers;
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 
-use super::{Feed, Polled, Sink, Step, Wanted};
-use crate::cache::Position;
-use crate::db::{DbError, Following, Name, Plan, Session};
+use super::backend::{Feed, Followed, Polled, Sink, Wanted};
+use super::{Position, Step};
+use crate::db::{DbError, Following, Name, Session};
 
 #[derive(Default)]
 pub(super) struct TriggerLog {
@@ -32,10 +30,10 @@ impl Feed for TriggerLog {
         &mut self,
         session: &mut Session,
         from: Option<&Position>,
-        plans: &[Arc<Plan>],
+        relations: &[Followed],
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
-        self.poller.poll(session, from, plans, sink).await
+        self.poller.poll(session, from, relations, sink).await
     }
 
     async fn install(

@@ -1,10 +1,9 @@
 //! Reads the trigger log from a position, and turns its entries into changes.
 
-use std::sync::Arc;
-
-use crate::cache::{Change, Mark, Position};
-use crate::db::{Cell, Coverage, DbError, Plan, Row, Session, sql};
-use crate::feed::{Logged, Polled, Sink, logged_places, plans_tagged, report};
+use crate::db::{Cell, Column, DbError, Row, Session, sql};
+use crate::feed::backend::{Followed, Polled, Sink};
+use crate::feed::{Datum, Event, Mark, Position};
+use crate::model::key::Key;
 
 /// Where the values start in a row of the log.
 const FIRST_VALUE: usize = 4;
@@ -20,7 +19,7 @@ impl Poller {
         &mut self,
         session: &mut Session,
         from: Option<&Position>,
-        plans: &[Arc<Plan>],
+        relations: &[Followed],
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
         let data_version = session.row("PRAGMA data_version").await?.text(0).to_owned();
@@ -28,19 +27,16 @@ impl Poller {
         if previous == self.data_version {
             return Ok(Polled { position: from.cloned(), ..Polled::default() });
         }
-        let mut polled = if plans.iter().any(|plan| plan.shape.coverage == Coverage::Keys) {
-            read_log(session, from, plans, sink).await?
+        let polled = if relations.iter().any(|relation| !relation.columns.is_empty()) {
+            read_log(session, from, relations, sink).await?
         } else {
             // With no log to resume from, commits before this session's first poll are unknown.
             Polled { gap: previous.is_none(), ..Polled::default() }
         };
         let schema = session.row("PRAGMA schema_version").await?;
-        for (index, plan) in plans.iter().enumerate() {
-            if plan.following.version != schema.text(0) {
-                polled.redefined.push(index);
-            } else if plan.shape.coverage == Coverage::Table {
-                sink(index, Change::Everything);
-            }
+        for relation in relations {
+            let is_as_described = relation.following.version == schema.text(0);
+            sink(relation.change(if is_as_described { Event::Commit } else { Event::Redefined }));
         }
         Ok(polled)
     }
@@ -51,7 +47,7 @@ impl Poller {
 async fn read_log(
     session: &mut Session,
     from: Option<&Position>,
-    plans: &[Arc<Plan>],
+    relations: &[Followed],
     sink: Sink<'_>,
 ) -> Result<Polled, DbError> {
     let mark = |row: &Row<'_>| match (row.cell(0), row.cell(1)) {
@@ -73,7 +69,7 @@ async fn read_log(
             if first {
                 continuous = last == Some(from.mark);
             } else if continuous && let Cell::Integer(tag) = row.cell(2) {
-                apply(&row, &tag.to_string(), plans, sink);
+                report_entry(&row, &tag.to_string(), relations, sink);
             }
         });
         read.await?;
@@ -88,17 +84,28 @@ async fn read_log(
     Ok(Polled { position, gap: !continuous, ..Polled::default() })
 }
 
-fn apply(entry: &Row<'_>, tag: &str, plans: &[Arc<Plan>], sink: Sink<'_>) {
-    for (index, plan) in
-        plans_tagged(plans, tag).filter(|(_, plan)| plan.shape.coverage == Coverage::Keys)
-    {
-        let cells: Vec<_> =
-            logged_places(plan).map(|place| entry.cell(FIRST_VALUE + place)).collect();
-        // Values are logged as they are stored, so a key that can't be read can't be cached either.
-        let key = plan.key_of(|part| cells[part]).map_or(Logged::Nothing, Logged::Key);
-        match entry.cell(3) {
-            Cell::Integer(0) => report(sink, index, plan, key, Logged::Nothing),
-            _ => report(sink, index, plan, Logged::Nothing, key),
-        }
+/// An entry holds one side of a change. An update that moves a key is two entries.
+fn report_entry(entry: &Row<'_>, tag: &str, relations: &[Followed], sink: Sink<'_>) {
+    let is_concerned =
+        |relation: &&Followed| relation.following.tag == tag && !relation.columns.is_empty();
+    for relation in relations.iter().filter(is_concerned) {
+        let value_of = |column: &Column| match relation.logged_place(column) {
+            Some(place) => datum(column, entry.cell(FIRST_VALUE + place)),
+            None => Datum::Unknown,
+        };
+        let values = relation.columns.iter().map(value_of).collect();
+        sink(match entry.cell(3) {
+            Cell::Integer(0) => relation.row_change(Some(values), None),
+            _ => relation.row_change(None, Some(values)),
+        });
     }
+}
+
+/// Values are logged as they are stored, so a key that can't be read can't be cached either.
+fn datum(column: &Column, cell: Cell<'_>) -> Datum {
+    let askable = |text: &str| {
+        Key::default().push(&column.key?, text).ok()?;
+        Some(text.to_owned())
+    };
+    column.with_key_text(cell, askable).map_or(Datum::Null, Datum::Text)
 }

@@ -6,7 +6,7 @@ use super::schema::{TableSchema, Unfollowable};
 use super::user_triggers::Definitions;
 use crate::db::sqlite::Sqlite;
 use crate::db::{DbError, Dialect, Name, Session, Sql, TextRow, sql};
-use crate::feed;
+use crate::feed::backend;
 
 /// Stands in each trigger, before the list of logged columns. Triggers of another version don't
 /// match what this one would write, and so are not trusted.
@@ -56,7 +56,7 @@ pub async fn needed(
 }
 
 fn trigger_sql(name: &Name, columns: &[String], conflicts: &[Sql]) -> Vec<Sql> {
-    let tag = feed::tag(name, columns);
+    let tag = backend::tag(name, columns);
     let table = Sqlite.identifier(&name.table);
     let quoted: Vec<_> = columns.iter().map(|column| Sqlite.identifier(column)).collect();
     let values: Sql = (1..=columns.len()).map(|n| sql!(", value_{n}", n)).collect();

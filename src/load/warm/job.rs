@@ -40,6 +40,14 @@ pub struct JobReport {
     pub detail: Option<String>,
 }
 
+/// How a job's work ended, from best to worst.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Ended {
+    Complete,
+    MemoryFull,
+    Failed(String),
+}
+
 pub struct Job {
     id: u64,
     table: Option<String>,
@@ -68,25 +76,19 @@ impl Job {
         self.cancel.cancel();
     }
 
-    /// `work` gives whether memory filled up, or what went wrong.
-    pub(super) async fn run(
-        &self,
-        deadline: Duration,
-        work: impl Future<Output = Result<bool, String>>,
-    ) {
+    pub(super) async fn run(&self, deadline: Duration, work: impl Future<Output = Ended>) {
         let work = async {
-            match AssertUnwindSafe(work).catch_unwind().await {
-                Ok(ended) => ended,
-                Err(_) => Err("it crashed; see the log".into()),
+            match tokio::time::timeout(deadline, AssertUnwindSafe(work).catch_unwind()).await {
+                Ok(Ok(ended)) => ended,
+                Ok(Err(_)) => Ended::Failed("it crashed; see the log".into()),
+                Err(_) => Ended::Failed("warm.deadline passed".into()),
             }
         };
-        match tokio::time::timeout(deadline, self.cancel.run_until_cancelled(work)).await {
-            Ok(None) => {}
-            Ok(Some(Ok(full))) => {
-                self.finish(JobState::Done, full.then(|| "memory is full".into()))
-            }
-            Ok(Some(Err(problem))) => self.finish(JobState::Failed, Some(problem)),
-            Err(_) => self.finish(JobState::Failed, Some("warm.deadline passed".into())),
+        match self.cancel.run_until_cancelled(work).await {
+            None => {}
+            Some(Ended::Complete) => self.finish(JobState::Done, None),
+            Some(Ended::MemoryFull) => self.finish(JobState::Done, Some("memory is full".into())),
+            Some(Ended::Failed(problem)) => self.finish(JobState::Failed, Some(problem)),
         }
     }
 
@@ -119,14 +121,13 @@ impl Jobs {
         {
             jobs.remove(oldest);
         }
-        let (rows, total, cancel) = Default::default();
         jobs.push_back(Arc::new(Job {
             id,
             table,
-            rows,
-            total,
+            rows: AtomicU64::new(0),
+            total: AtomicU64::new(0),
             end: Mutex::new((JobState::Running, None)),
-            cancel,
+            cancel: CancellationToken::new(),
         }));
         jobs.back().cloned()
     }

@@ -9,7 +9,7 @@ use axum::http::header::{
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
-use super::Running;
+use super::Admin;
 use crate::serve::Problem;
 
 /// Nothing from elsewhere, nothing inline, and no framing.
@@ -73,7 +73,7 @@ pub fn locked(problem: &Problem) -> Response {
 }
 
 /// They hold no data, so they need no token.
-pub fn assets() -> Router<Arc<Running>> {
+pub fn assets() -> Router<Arc<Admin>> {
     ASSETS.iter().fold(Router::new(), |router, &(name, media_type, text)| {
         router.route(&format!("/console/{name}"), get(async move || file(media_type, text)))
     })

@@ -5,7 +5,7 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{JsonBody, Running, Scope, Shared};
+use super::state::{Admin, AdminState, JsonBody, Scope};
 use crate::config::{Mode, Ttl};
 use crate::guard::{Level, Setting, Switch};
 use crate::serve::{Kind, Problem};
@@ -33,8 +33,8 @@ pub struct Degrade {
     pub switch: Switch,
 }
 
-fn describe(sidecar: &Running, table: Option<String>, scope: Scope, saved: bool) -> Json<Degrade> {
-    let guard = &sidecar.loader.cache.guard;
+fn describe(admin: &Admin, table: Option<String>, scope: Scope, saved: bool) -> Json<Degrade> {
+    let guard = &admin.guard;
     let switch = guard.switch();
     let mode = table.as_deref().map_or(switch.all.mode, |table| switch.mode(table));
     Json(Degrade { mode, table, level: guard.verdict().level, scope, saved, switch })
@@ -43,39 +43,38 @@ fn describe(sidecar: &Running, table: Option<String>, scope: Scope, saved: bool)
 /// The switch's position.
 #[utoipa::path(get, path = "/admin/degrade", tag = "admin", operation_id = "show_switch",
     responses((status = 200, description = "`scope` is whom a move would reach.", body = Degrade)))]
-pub async fn show(State(sidecar): Shared) -> Json<Degrade> {
-    let in_fleet = sidecar.loader.shared.as_ref().is_some_and(|shared| shared.is_connected());
-    describe(&sidecar, None, Scope::of(in_fleet), true)
+pub async fn show(State(admin): AdminState) -> Json<Degrade> {
+    let in_fleet = admin.fleet.as_ref().is_some_and(|fleet| fleet.tier.is_connected());
+    describe(&admin, None, Scope::of(in_fleet), true)
 }
 
 /// Moves the switch, for every table or for one.
 #[utoipa::path(put, path = "/admin/degrade", tag = "admin", operation_id = "move_switch", request_body = Move,
     responses((status = 200, description = "`scope` is whom it reached.", body = Degrade)))]
 pub async fn set(
-    State(sidecar): Shared,
+    State(admin): AdminState,
     JsonBody(order): JsonBody<Move>,
 ) -> Result<Json<Degrade>, Problem> {
-    let cache = &sidecar.loader.cache;
-    order.table.as_deref().map(|table| sidecar.entry(table)).transpose()?;
+    order.table.as_deref().map(|table| admin.listing(table)).transpose()?;
     let lasts = order.expires_in.as_deref().map_or(Ok(Ttl::NEVER), str::parse);
     let lasts =
         lasts.map_err(|why| Problem::new(Kind::BadRequest, format!("expires_in: {why}")))?;
-    let calendar = cache.clock.calendar();
+    let calendar = admin.clock.calendar();
     let expires_at_ms =
-        Some(calendar.unix_ms(cache.clock.now() + lasts.0)).filter(|at| *at != u64::MAX);
+        Some(calendar.unix_ms(admin.clock.now() + lasts.0)).filter(|at| *at != u64::MAX);
     let setting = Setting { mode: order.mode, expires_at_ms };
 
     // Before, so as not to undo another member's latest move; after, to tell the others of this one.
-    let beat = async || match &sidecar.loader.shared {
-        Some(shared) => shared.beat().await,
+    let beat = async || match &admin.fleet {
+        Some(fleet) => fleet.beat().await,
         None => false,
     };
     if order.table.is_some() {
         beat().await;
     }
-    let saved = cache
+    let saved = admin
         .guard
         .move_switch(|switch| switch.set(order.table.as_deref(), setting, calendar.now_ms()))
         .await;
-    Ok(describe(&sidecar, order.table.clone(), Scope::of(beat().await), saved))
+    Ok(describe(&admin, order.table.clone(), Scope::of(beat().await), saved))
 }

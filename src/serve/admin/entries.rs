@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::{JsonBody, Running, Scope, Shared};
-use crate::cache::{Change, Table};
+use super::state::{Admin, AdminState, JsonBody, Scope};
+use crate::cache::Invalidation;
+use crate::catalog::Table;
 use crate::model::clock::Time;
 use crate::model::key::Key;
-use crate::read::{KeyParser, ReadOptions, Reader};
+use crate::read::{KeyParser, ReadOptions};
 use crate::serve::http::ids;
 use crate::serve::{Kind, Problem};
 
@@ -24,17 +25,17 @@ pub struct Target {
     key: Key,
 }
 
-impl FromRequestParts<Arc<Running>> for Target {
+impl FromRequestParts<Arc<Admin>> for Target {
     type Rejection = Problem;
 
     async fn from_request_parts(
         request: &mut Parts,
-        sidecar: &Arc<Running>,
+        admin: &Arc<Admin>,
     ) -> Result<Target, Problem> {
         let mut segments = request.uri.path().splitn(5, '/').skip(3);
-        let table = sidecar.table(&ids::decode(segments.next().unwrap_or_default())?)?;
-        let rules = table.rules();
-        let parser = KeyParser::new(&table.shape.key, &rules.settings);
+        let table = admin.table(&ids::decode(segments.next().unwrap_or_default())?)?;
+        let settings = table.settings();
+        let parser = KeyParser::new(&table.shape.key, &settings);
         let key =
             segments.next().map(|id| ids::in_path(parser, id)).transpose()?.unwrap_or_default();
         Ok(Target { table, key })
@@ -75,15 +76,15 @@ fn not_cached() -> Problem {
 }
 
 /// An entry's remaining time and its row. It reads nothing from the database.
-#[utoipa::path(get, path = "/admin/cache/{table}/{id}", tag = "admin", operation_id = "show_entry",
+#[utoipa::path(get, path = "/admin/cache/{table}/{*id}", tag = "admin", operation_id = "show_entry",
     params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "It is in memory.", body = CacheEntry)))]
 pub async fn show(
-    State(sidecar): Shared,
+    State(admin): AdminState,
     Target { table, key }: Target,
 ) -> Result<Json<CacheEntry>, Problem> {
-    let cache = &sidecar.loader.cache;
-    let (view, mut json) = (cache.view(&table), Vec::new());
+    let view = table.cache.view();
+    let mut json = Vec::new();
     let found = view.peek(&key, |row, life, until| {
         table.layout.render(row, &mut json);
         (life, Some(until).filter(|until| *until != Time::NEVER))
@@ -92,7 +93,7 @@ pub async fn show(
     let millis = |duration: Duration| duration.as_millis() as i64;
     Ok(Json(CacheEntry {
         ttl_ms: until.map(|until| millis(until.since(view.now)) - millis(view.now.since(until))),
-        expire_at_ms: until.map(|until| cache.clock.calendar().unix_ms(until)),
+        expire_at_ms: until.map(|until| admin.clock.calendar().unix_ms(until)),
         age_ms: millis(view.now.since(life.loaded)) as u64,
         pinned: life.pinned,
         row: serde_json::from_slice(&json).map_err(|_| not_cached())?,
@@ -100,19 +101,19 @@ pub async fn show(
 }
 
 /// Sets when an entry expires, on this sidecar.
-#[utoipa::path(patch, path = "/admin/cache/{table}/{id}", tag = "admin", request_body = super::openapi::Expiry,
+#[utoipa::path(patch, path = "/admin/cache/{table}/{*id}", tag = "admin", request_body = super::schemas::Expiry,
     params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "The entry as it is now.", body = CacheEntry)))]
 pub async fn set_expiry(
-    State(sidecar): Shared,
+    State(admin): AdminState,
     target: Target,
     JsonBody(expiry): JsonBody<Expiry>,
 ) -> Result<Json<CacheEntry>, Problem> {
-    let (cache, Target { table, key }) = (&sidecar.loader.cache, &target);
-    let now = cache.clock.now();
+    let Target { table, key } = &target;
+    let now = admin.clock.now();
     let expires = match expiry {
         Expiry::TtlMs(ttl) => now + Duration::from_millis(ttl as u64),
-        Expiry::ExpireAtMs(at) => cache.clock.calendar().time(at as u64).max(now),
+        Expiry::ExpireAtMs(at) => admin.clock.calendar().time(at as u64).max(now),
         Expiry::Persist(true) => Time::NEVER,
         Expiry::Persist(false) => {
             return Err(Problem::new(
@@ -121,24 +122,24 @@ pub async fn set_expiry(
             ));
         }
     };
-    if !cache.set_expiry(table, key, expires) {
+    let was_held = table.cache.lock().set_expiry(key, expires);
+    if !was_held {
         return Err(not_cached());
     }
-    show(State(sidecar.clone()), target).await
+    show(State(admin), target).await
 }
 
 /// Drops an entry, or the memory of its absence.
-#[utoipa::path(delete, path = "/admin/cache/{table}/{id}", tag = "admin",
+#[utoipa::path(delete, path = "/admin/cache/{table}/{*id}", tag = "admin",
     params(("table" = String, Path), ("id" = String, Path, example = "42")),
     responses((status = 200, description = "`scope` is whom it reached.", body = Dropped)))]
-pub async fn drop_key(State(sidecar): Shared, Target { table, key }: Target) -> Json<Dropped> {
-    let cache = &sidecar.loader.cache;
+pub async fn drop_key(State(admin): AdminState, Target { table, key }: Target) -> Json<Dropped> {
     let mut dropped = Dropped { scope: Scope::Fleet, entries: 0 };
-    let was_held = cache.view(&table).peek(&key, |_, _, _| ()).is_some();
-    for spelling in spellings(&sidecar, &table, key).await {
-        dropped.entries += usize::from(cache.view(&table).peek(&spelling, |_, _, _| ()).is_some());
-        cache.drop_key(&table, &spelling);
-        if !announce(&sidecar, &table, Some(&spelling)).await {
+    let was_held = table.cache.view().peek(&key, |_, _, _| ()).is_some();
+    for spelling in spellings(&admin, &table, key).await {
+        dropped.entries += usize::from(table.cache.view().peek(&spelling, |_, _, _| ()).is_some());
+        table.cache.lock().drop_key(&spelling);
+        if !announce(&admin, &table, Some(&spelling)).await {
             dropped.scope = Scope::Sidecar;
         }
     }
@@ -148,16 +149,15 @@ pub async fn drop_key(State(sidecar): Shared, Target { table, key }: Target) -> 
 
 /// The keys to drop for this one. Where only the database can compare keys, a row is held under its
 /// own spelling, which may be another.
-async fn spellings(sidecar: &Running, table: &Arc<Table>, key: Key) -> Vec<Key> {
-    let cache = &sidecar.loader.cache;
+async fn spellings(admin: &Admin, table: &Arc<Table>, key: Key) -> Vec<Key> {
     let own = || {
-        let view = cache.view(table);
+        let view = table.cache.view();
         let is_own = || table.shape.key.is_exact() || view.peek(&key, |_, _, _| ()).is_some();
         view.own_key(&key).or_else(|| is_own().then(|| key.clone()))
     };
     if own().is_none() {
         let strict = ReadOptions { strict: true, ..ReadOptions::default() };
-        _ = Reader::new(sidecar.loader.clone()).finish(table.name(), &key, strict, None).await;
+        _ = admin.reader.finish(table.name(), &key, strict, None).await;
     }
     if let Some(own) = own() {
         return vec![own];
@@ -166,26 +166,35 @@ async fn spellings(sidecar: &Running, table: &Arc<Table>, key: Key) -> Vec<Key> 
     if table.shape.is_followed() {
         return vec![key];
     }
-    let (cache, table, spelling) = (cache.clone(), table.clone(), key.clone());
-    let alike = tokio::task::spawn_blocking(move || cache.keys_alike(&table, &spelling)).await;
+    let table = table.clone();
+    let spelling = key.clone();
+    let alike = tokio::task::spawn_blocking(move || keys_alike(&table, &spelling)).await;
     alike.unwrap_or_default().into_iter().chain([key]).collect()
+}
+
+/// The held keys that differ from this one only in letter case or trailing spaces.
+fn keys_alike(table: &Table, spelling: &Key) -> Vec<Key> {
+    let plain = |key: &[u8]| -> Vec<String> {
+        table.shape.key.parts(key).map(|part| part.trim_end().to_lowercase()).collect()
+    };
+    let wanted = plain(spelling);
+    table.cache.find_keys(|key| plain(key) == wanted)
 }
 
 /// Drops all of a table's entries, and rebuilds its filter.
 #[utoipa::path(delete, path = "/admin/cache/{table}", tag = "admin", params(("table" = String, Path)),
     responses((status = 200, description = "`scope` is whom it reached.", body = Dropped)))]
-pub async fn drop_table(State(sidecar): Shared, Target { table, .. }: Target) -> Json<Dropped> {
+pub async fn drop_table(State(admin): AdminState, Target { table, .. }: Target) -> Json<Dropped> {
     tracing::info!(table = table.name(), "an operator dropped the table's entries");
-    let cache = &sidecar.loader.cache;
-    let entries = cache.store.usage(table.space()).entries;
-    cache.apply(&table, Change::Everything);
-    Json(Dropped { scope: Scope::of(announce(&sidecar, &table, None).await), entries })
+    let entries = table.cache.usage().entries;
+    table.cache.lock().invalidate(Invalidation::Everything);
+    Json(Dropped { scope: Scope::of(announce(&admin, &table, None).await), entries })
 }
 
 /// Whether it reached the fleet.
-async fn announce(sidecar: &Running, table: &Table, key: Option<&Key>) -> bool {
-    match &sidecar.loader.shared {
-        Some(shared) => shared.announce(table, key).await,
+async fn announce(admin: &Admin, table: &Table, key: Option<&Key>) -> bool {
+    match &admin.fleet {
+        Some(fleet) => fleet.announce(table, key).await,
         None => false,
     }
 }

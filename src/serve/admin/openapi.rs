@@ -1,7 +1,5 @@
 //! The API's description. The admin routes describe themselves; the reads have no router to.
 
-use axum::Json;
-use axum::extract::State;
 use utoipa::openapi::path::{
     HttpMethod, Operation, OperationBuilder, Parameter, ParameterBuilder, ParameterIn,
     ParameterStyle,
@@ -13,65 +11,17 @@ use utoipa::openapi::{
     ArrayBuilder, Content, HeaderBuilder, Object, ObjectBuilder, Ref, RefOr, Required,
     ResponseBuilder, Schema, Server, Type,
 };
-use utoipa::{OpenApi, PartialSchema, ToSchema};
+use utoipa::{OpenApi, PartialSchema};
 
-use super::{Shared, degrade, entries, warmup};
+use super::schemas::Id;
 use crate::config::{Address, Settings};
 use crate::read::MAX_IDS;
 use crate::serve::Problem;
-
-/// A number or a string; for a composite key, an array of them. Null finds no row.
-pub struct Id;
-
-impl PartialSchema for Id {
-    fn schema() -> RefOr<Schema> {
-        let part = || {
-            ObjectBuilder::new().schema_type(SchemaType::from_iter([
-                Type::Number,
-                Type::String,
-                Type::Boolean,
-                Type::Null,
-            ]))
-        };
-        utoipa::openapi::OneOfBuilder::new()
-            .item(part())
-            .item(ArrayBuilder::new().items(part()))
-            .into()
-    }
-}
-
-impl ToSchema for Id {}
-
-/// A derived schema would allow other members beside the one, and `"persist": false`.
-pub struct Expiry;
-
-impl PartialSchema for Expiry {
-    fn schema() -> RefOr<Schema> {
-        ObjectBuilder::new()
-            .description(Some("Exactly one of the three."))
-            .property("ttl_ms", f64::schema())
-            .property("expire_at_ms", f64::schema())
-            .property(
-                "persist",
-                ObjectBuilder::new().schema_type(Type::Boolean).enum_values(Some([true])),
-            )
-            .additional_properties(Some(AdditionalProperties::FreeForm(false)))
-            .min_properties(Some(1))
-            .max_properties(Some(1))
-            .into()
-    }
-}
-
-impl ToSchema for Expiry {}
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Seawall", description = "Rows by id, from a cache that follows its database."),
     tags((name = "reads", description = "On the read listener."), (name = "admin", description = "On the admin listener.")),
-    paths(
-        super::status, super::metrics, super::write_snapshot, warmup::start, warmup::show, warmup::cancel,
-        degrade::show, degrade::set, entries::show, entries::set_expiry, entries::drop_key, entries::drop_table,
-    ),
     components(schemas(Problem, Id)),
 )]
 struct Api;
@@ -86,12 +36,19 @@ const PROBLEMS: [(&str, &str); 7] = [
     ("503", "No answer can be given now; see Retry-After."),
 ];
 
-pub async fn serve(State(sidecar): Shared) -> Json<utoipa::openapi::OpenApi> {
-    Json(describe(&sidecar.loader.cache.guard.settings()))
+/// What the admin routes add their own descriptions to.
+pub fn base() -> utoipa::openapi::OpenApi {
+    Api::openapi()
 }
 
-fn describe(settings: &Settings) -> utoipa::openapi::OpenApi {
-    let mut api = Api::openapi();
+/// Adds the reads, and all that depends on the settings.
+pub fn complete(
+    mut api: utoipa::openapi::OpenApi,
+    settings: &Settings,
+) -> utoipa::openapi::OpenApi {
+    // The router marks a parameter that takes several segments with a star, which OpenAPI lacks.
+    let paths = std::mem::take(&mut api.paths.paths).into_iter();
+    api.paths.paths = paths.map(|(path, item)| (path.replace("{*", "{"), item)).collect();
     for (path, method, operation) in reads(settings) {
         api.paths.add_path_operation(path, vec![method], operation);
     }

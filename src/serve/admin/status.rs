@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 use utoipa::ToSchema;
 
-use super::Running;
-use crate::cache::{Barrier, Cache, Entry, Table};
+use super::state::Admin;
+use crate::cache::Barrier;
+use crate::catalog::{Listing, Table};
 use crate::config::Mode;
 use crate::db::Coverage;
 use crate::guard::{Level, Switch};
@@ -173,15 +174,17 @@ impl From<&Histogram> for Latency {
 }
 
 impl Status {
-    pub fn of(sidecar: &Running) -> Status {
-        let cache = &sidecar.loader.cache;
-        let (guard, store) = (&cache.guard, cache.store.stats());
-        let (settings, verdict, switch) = (guard.settings(), guard.verdict(), guard.switch());
+    pub fn of(admin: &Admin) -> Status {
+        let guard = &admin.guard;
+        let store = admin.catalog.memory();
+        let settings = admin.settings.get();
+        let verdict = guard.verdict();
+        let switch = guard.switch();
         let (running, concurrency_limit) = guard.concurrency();
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
-            ready: sidecar.ready.load(Relaxed),
-            uptime_seconds: cache.clock.now().since(cache.started).as_secs_f64(),
+            ready: admin.ready.load(Relaxed),
+            uptime_seconds: admin.clock.now().since(admin.catalog.started()).as_secs_f64(),
             level: verdict.level,
             reason: verdict.reason.into(),
             level_changes: count(&guard.counters.level_changes),
@@ -201,51 +204,51 @@ impl Status {
                 policy: settings.cache.policy.to_string(),
                 used_bytes: store.used_bytes,
                 max_bytes: store.max_bytes,
-                in_flight_bytes: cache.in_flight.used(),
+                in_flight_bytes: admin.in_flight.used(),
                 entries: store.entries,
                 evictions: store.evictions,
                 expirations: store.expirations,
             },
-            latency: (&cache.latency).into(),
-            shared: sidecar.loader.shared.as_ref().map(|shared| SharedStatus {
-                connected: shared.is_connected(),
-                members: shared.members.load(Relaxed),
-                failures: count(&shared.failures),
+            latency: (&admin.reader.latency).into(),
+            shared: admin.fleet.as_ref().map(|fleet| SharedStatus {
+                connected: fleet.tier.is_connected(),
+                members: fleet.members.load(Relaxed),
+                failures: count(&fleet.tier.failures),
             }),
-            tables: cache
-                .entries()
+            tables: admin
+                .catalog
+                .listings()
                 .iter()
-                .map(|entry| (entry.listing.name.clone(), table(cache, entry)))
+                .map(|listing| (listing.name.to_string(), table(admin, listing)))
                 .collect(),
-            warmups: sidecar.jobs.reports(),
+            warmups: admin.warmups.reports(),
         }
     }
 }
 
-fn table(cache: &Cache, entry: &Entry) -> TableStatus {
-    let (stats, gate, table) =
-        (&entry.listing.stats, &entry.listing.gate, entry.table.as_deref().ok());
-    let (entries, bytes) = table
-        .map(|table| cache.store.usage(table.space()))
-        .map_or((0, 0), |usage| (usage.entries, usage.bytes));
+fn table(admin: &Admin, listing: &Listing) -> TableStatus {
+    let Listing { stats, gate, .. } = listing;
+    let table = listing.table.as_deref().ok();
+    let usage = table.map(|table| table.cache.usage()).unwrap_or_default();
     let coverage = table.map_or(Coverage::None, |table| table.shape.coverage);
-    let (confirmed, now) = (cache.barrier.confirmed(), cache.clock.now());
+    let confirmed = admin.barrier.confirmed();
+    let now = admin.clock.now();
+    let is_in_doubt = |table: &Table| table.cache.is_unproven() || table.cache.is_suspended();
     let state = match coverage {
         Coverage::None => FeedState::Off,
-        _ if Barrier::is_silent(confirmed, now) || table.is_some_and(Table::is_unproven) => {
+        _ if Barrier::is_silent(confirmed, now) || table.is_some_and(is_in_doubt) => {
             FeedState::Silent
         }
         _ => FeedState::Live,
     };
-    let plan =
-        table.and_then(|table| table.plan.load_full()).filter(|_| coverage != Coverage::Keys);
+    let plan = table.and_then(|table| table.plan()).filter(|_| coverage != Coverage::Keys);
     TableStatus {
-        problem: entry.table.as_ref().err().map(ToString::to_string),
+        problem: listing.table.as_ref().err().map(ToString::to_string),
         key: table.map(|table| table.shape.key_columns.clone()).unwrap_or_default(),
         mode: gate.mode(),
         breaker: breaker(gate.breaker_is_open()),
-        entries,
-        bytes,
+        entries: usage.entries,
+        bytes: usage.bytes,
         waiting: count(&stats.waiting),
         queries: count(&stats.queries),
         rows_loaded: count(&stats.rows_loaded),
@@ -256,10 +259,10 @@ fn table(cache: &Cache, entry: &Entry) -> TableStatus {
             coverage,
             state,
             lag_ms: (state != FeedState::Off).then(|| {
-                now.since(if confirmed.0 == 0 { cache.started } else { confirmed }).as_millis()
-                    as u64
+                now.since(if confirmed.0 == 0 { admin.catalog.started() } else { confirmed })
+                    .as_millis() as u64
             }),
-            dozing: table.is_some_and(|table| cache.needs_rousing(table)),
+            dozing: table.is_some_and(|table| table.cache.needs_rousing()),
             changes: count(&stats.changes),
             flushes: count(&stats.flushes),
             advice: plan.map(|plan| plan.following.advice.clone()),
@@ -270,14 +273,18 @@ fn table(cache: &Cache, entry: &Entry) -> TableStatus {
 }
 
 fn filter(table: &Table) -> FilterStatus {
-    let built = table.filter.state();
+    let built = table.cache.filter.state();
     let state = match built {
-        _ if table.rules().settings.filter == crate::config::FilterMode::Off => FilterState::Off,
+        _ if table.settings().filter == crate::config::FilterMode::Off => FilterState::Off,
         Some(_) => FilterState::Ready,
-        None if table.shape.unfilterable().is_some() || table.filter_aside.load(Relaxed) => {
+        None if table.shape.unfilterable().is_some() || table.loads.filter_aside.load(Relaxed) => {
             FilterState::Aside
         }
         None => FilterState::Building,
     };
-    FilterStatus { state, keys: built.map_or(0, |built| built.keys), bytes: table.filter.bytes() }
+    FilterStatus {
+        state,
+        keys: built.map_or(0, |built| built.keys),
+        bytes: table.cache.filter.bytes(),
+    }
 }

@@ -11,11 +11,11 @@ use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Running, Shared, read_body};
-use crate::cache::{Entry, Table};
+use super::state::{Admin, AdminState};
+use crate::catalog::{Listing, Table};
 use crate::config::Warm;
 use crate::guard::Demand;
-use crate::load::warm::{self, Job, JobReport, JobState, MAX_RUNNING, Source};
+use crate::load::warm::{self, Job, JobReport, JobState, MAX_RUNNING, Selection};
 use crate::model::key::KeyList;
 use crate::read::{Id, Ids, KeyParser, ReadError};
 use crate::serve::http::ids::Asked;
@@ -27,7 +27,7 @@ pub struct Warmup<'a> {
     /// Left out, every table whose `warm` setting is not `none`.
     table: Option<String>,
     /// Left out, the rows that the table's `warm` setting picks.
-    #[schema(value_type = Option<Vec<super::openapi::Id>>)]
+    #[schema(value_type = Option<Vec<super::schemas::Id>>)]
     #[serde(borrow)]
     ids: Option<&'a RawValue>,
 }
@@ -35,33 +35,34 @@ pub struct Warmup<'a> {
 /// Starts a warm-up.
 #[utoipa::path(post, path = "/admin/warmup", tag = "admin", operation_id = "start_warmup", request_body = Warmup,
     responses((status = 202, description = "It has begun.", body = JobReport, headers(("Location" = String, description = "The job's address.")))))]
-pub async fn start(State(sidecar): Shared, body: Body) -> Result<impl IntoResponse, Problem> {
-    let body = read_body(&sidecar, body).await?;
+pub async fn start(State(admin): AdminState, body: Body) -> Result<impl IntoResponse, Problem> {
+    let body = admin.read_body(body).await?;
     let Warmup { table, ids } = body.json()?;
-    let entries = sidecar.loader.cache.entries();
-    let only = if let [only] = entries.as_slice() { Some(only.listing.name.clone()) } else { None };
-    let sources = match (table.as_ref(), ids) {
+    let listings = admin.catalog.listings();
+    let only = if let [only] = listings.as_slice() { Some(only.name.to_string()) } else { None };
+    let selections = match (table.as_ref(), ids) {
         (None, None) => {
-            let wanted =
-                entries.iter().filter(|entry| entry.settings.warm != Warm::None || only.is_some());
+            let wanted = listings
+                .iter()
+                .filter(|listing| listing.settings.warm != Warm::None || only.is_some());
             wanted
-                .map(|entry| Ok((sidecar.table(&entry.listing.name)?, Source::Settings)))
+                .map(|listing| Ok((admin.table(&listing.name)?, Selection::Settings)))
                 .collect::<Result<_, Problem>>()?
         }
-        (Some(name), None) => vec![(sidecar.table(name)?, Source::Settings)],
+        (Some(name), None) => vec![(admin.table(name)?, Selection::Settings)],
         (name, Some(ids)) => {
-            let table = sidecar.table(name.or(only.as_ref()).ok_or_else(|| {
+            let table = admin.table(name.or(only.as_ref()).ok_or_else(|| {
                 Problem::new(Kind::BadRequest, "say which table the ids are of")
             })?)?;
             let keys = keys_of(&table, ids)?;
-            vec![(table, Source::Named(keys))]
+            vec![(table, Selection::Named(keys))]
         }
     };
-    let job = sidecar.jobs.open(table).ok_or_else(|| {
+    let job = admin.warmups.open(table).ok_or_else(|| {
         Problem::new(Kind::Unavailable, format!("{MAX_RUNNING} warm-ups are running already"))
     })?;
     let report = job.report();
-    let warming = warm::run(sidecar.loader.clone(), job, sources);
+    let warming = warm::run(admin.loader.clone(), job, selections);
     // The keys take no more than their text did, so they keep its room.
     let room = body.room;
     tokio::spawn(async move {
@@ -77,7 +78,7 @@ fn keys_of(table: &Table, ids: &RawValue) -> Result<KeyList, Problem> {
     }
     let mut keys = KeyList::default();
     let mut index = 0;
-    Asked::Body(ids).parse(KeyParser::new(&table.shape.key, &table.rules().settings), |id| {
+    Asked::Body(ids).parse(KeyParser::new(&table.shape.key, &table.settings()), |id| {
         match id {
             Id::Key(key) | Id::Ambiguous { key, .. } => keys.push(&key),
             Id::Null => {}
@@ -89,25 +90,25 @@ fn keys_of(table: &Table, ids: &RawValue) -> Result<KeyList, Problem> {
     Ok(keys)
 }
 
-fn job(sidecar: &Running, uri: &Uri) -> Result<Arc<Job>, Problem> {
+fn job(admin: &Admin, uri: &Uri) -> Result<Arc<Job>, Problem> {
     let id = uri.path().rsplit('/').next().and_then(|id| id.parse().ok());
-    id.and_then(|id| sidecar.jobs.get(id))
+    id.and_then(|id| admin.warmups.get(id))
         .ok_or_else(|| Problem::new(Kind::NotFound, "there is no such warm-up, or it is forgotten"))
 }
 
 /// A warm-up's progress.
 #[utoipa::path(get, path = "/admin/warmup/{job}", tag = "admin", operation_id = "show_warmup", params(("job" = u64, Path)),
     responses((status = 200, description = "Its progress.", body = JobReport)))]
-pub async fn show(State(sidecar): Shared, uri: Uri) -> Result<Json<JobReport>, Problem> {
-    let (mut report, cache) = (job(&sidecar, &uri)?.report(), &sidecar.loader.cache);
-    let mut entries = cache.entries();
-    entries.retain(|entry| report.table.as_ref().is_none_or(|table| *table == entry.listing.name));
-    let refusal = |entry: &Entry| {
-        cache.guard.check(&entry.listing.gate, entry.settings.priority, Demand::Background).err()
+pub async fn show(State(admin): AdminState, uri: Uri) -> Result<Json<JobReport>, Problem> {
+    let mut report = job(&admin, &uri)?.report();
+    let mut listings = admin.catalog.listings();
+    listings.retain(|listing| report.table.as_ref().is_none_or(|table| **table == *listing.name));
+    let refusal = |listing: &Listing| {
+        admin.guard.check(&listing.gate, listing.settings.priority, Demand::Background).err()
     };
     if report.state == JobState::Running {
         report.detail =
-            entries.iter().find_map(refusal).map(|refusal| format!("paused: {refusal}"));
+            listings.iter().find_map(refusal).map(|refusal| format!("paused: {refusal}"));
     }
     Ok(Json(report))
 }
@@ -115,8 +116,8 @@ pub async fn show(State(sidecar): Shared, uri: Uri) -> Result<Json<JobReport>, P
 /// Cancels a warm-up. The rows that it stored stay.
 #[utoipa::path(delete, path = "/admin/warmup/{job}", tag = "admin", operation_id = "cancel_warmup", params(("job" = u64, Path)),
     responses((status = 200, description = "How it ended. The job can still be read.", body = JobReport)))]
-pub async fn cancel(State(sidecar): Shared, uri: Uri) -> Result<Json<JobReport>, Problem> {
-    let job = job(&sidecar, &uri)?;
+pub async fn cancel(State(admin): AdminState, uri: Uri) -> Result<Json<JobReport>, Problem> {
+    let job = job(&admin, &uri)?;
     job.cancel();
     Ok(Json(job.report()))
 }

@@ -8,7 +8,7 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
 
-use super::query::parameters;
+use super::options::parameters;
 use crate::model::key::{BadKey, Key, KeyKind};
 use crate::read::{Id, Ids, KeyParser, ReadError};
 

@@ -9,7 +9,7 @@ use http::{HeaderName, HeaderValue, Method, StatusCode};
 use http_body_util::Full;
 use twox_hash::XxHash3_64;
 
-use crate::load::flights::Failure;
+use crate::load::Failure;
 use crate::model::clock::Time;
 use crate::model::outcome::Outcome;
 use crate::read::{Answer, Answers, Json, Provenance, ReadError};

@@ -52,7 +52,6 @@ use self::budget::Budget;
 use self::descriptors::Descriptors;
 use self::exchange::Handler;
 pub use self::socket::ListeningSocket;
-pub use self::socket::ListeningSocket as Server;
 use super::{Kind, Problem, Response};
 use crate::config::Settings;
 use crate::memory::InFlight;

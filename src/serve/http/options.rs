@@ -17,7 +17,7 @@ pub fn parameters(query: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// Refuses any parameter that is not `allowed`: a misspelt one would change the answer in silence.
 #[inline]
-pub fn options(request: &Parts, allowed: &[&str]) -> Result<ReadOptions, Problem> {
+pub fn of(request: &Parts, allowed: &[&str]) -> Result<ReadOptions, Problem> {
     let mut options = ReadOptions::default();
     for (name, value) in parameters(request.uri.query().unwrap_or_default()) {
         if !allowed.contains(&name) {
@@ -30,7 +30,7 @@ pub fn options(request: &Parts, allowed: &[&str]) -> Result<ReadOptions, Problem
     }
     for header in request.headers.get_all(CACHE_CONTROL) {
         for directive in header.to_str().unwrap_or_default().split(',') {
-            obey(directive, &mut options);
+            apply_directive(directive, &mut options);
         }
     }
     Ok(options)
@@ -44,7 +44,7 @@ fn flag(value: &str) -> Option<bool> {
     }
 }
 
-fn obey(directive: &str, options: &mut ReadOptions) {
+fn apply_directive(directive: &str, options: &mut ReadOptions) {
     let (name, value) = directive.split_once('=').unwrap_or((directive, ""));
     if name.trim().eq_ignore_ascii_case("no-cache") {
         options.strict = true;

@@ -1,25 +1,24 @@
 //! Posts each change of level to `degrade.webhook`, from a task of its own.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::broadcast::{Receiver, error::RecvError};
 
-use crate::cache::Cache;
-use crate::config::Secret;
+use crate::config::{Secret, Settings};
 use crate::guard::LevelChange;
+use crate::util::Live;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A receiver too slow to keep up loses the oldest changes.
-pub async fn run(cache: Arc<Cache>, mut changes: Receiver<LevelChange>) {
+pub async fn run(settings: Live<Settings>, mut changes: Receiver<LevelChange>) {
     loop {
         let change = match changes.recv().await {
             Ok(change) => change,
             Err(RecvError::Lagged(_)) => continue,
             Err(RecvError::Closed) => return,
         };
-        let settings = cache.guard.settings();
+        let settings = settings.get();
         let Some(url) = &settings.degrade.webhook else { continue };
         let LevelChange { level, previous, reason } = change;
         let database = settings.database.url.to_string();

@@ -14,13 +14,13 @@ use std::time::Duration;
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(700);
 
 #[derive(Clone)]
-pub enum Link {
+pub enum RedisConnection {
     Single(MultiplexedConnection),
     Cluster(ClusterConnection),
 }
 
 /// `redis[s][+sentinel|+cluster]://[[user]:password@]host:port[,host:port…][/name][/db][?options]`
-pub struct Target {
+pub struct RedisUrl {
     scheme: String,
     /// With its `@`, and still percent-encoded.
     login: String,
@@ -31,8 +31,8 @@ pub struct Target {
     certificates: Option<TlsCertificates>,
 }
 
-impl Target {
-    pub fn parse(url: &str) -> anyhow::Result<Target> {
+impl RedisUrl {
+    pub fn parse(url: &str) -> anyhow::Result<RedisUrl> {
         let (scheme, rest) = url.split_once("://").context("not a URL")?;
         let (login, rest) = rest.split_at(
             rest.split('?').next().and_then(|place| place.rfind('@')).map_or(0, |at| at + 1),
@@ -42,7 +42,7 @@ impl Target {
             bail!("it can't have a # part; for a private authority, add ?ca=FILE");
         }
         let mut path = place.split('/').filter(|part| !part.is_empty());
-        let mut target = Target {
+        let mut parsed = RedisUrl {
             scheme: scheme.split('+').next().unwrap_or_default().replace("valkey", "redis"),
             login: login.into(),
             hosts: path.next().context("it names no host")?.split(',').map(String::from).collect(),
@@ -53,50 +53,50 @@ impl Target {
         };
         for part in path {
             if part.parse::<u16>().is_ok() {
-                target.database = part.into()
+                parsed.database = part.into()
             } else {
-                target.master = Some(part.into())
+                parsed.master = Some(part.into())
             }
         }
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             match name.as_ref() {
-                "master" => target.master = Some(value.into()),
+                "master" => parsed.master = Some(value.into()),
                 "sentinel_password" => {
                     let encoded = percent_encoding::utf8_percent_encode(
                         &value,
                         percent_encoding::NON_ALPHANUMERIC,
                     );
-                    target.sentinel_login = Some(format!(":{encoded}@"));
+                    parsed.sentinel_login = Some(format!(":{encoded}@"));
                 }
                 "ca" => {
                     let root_cert = Some(
                         std::fs::read(value.as_ref()).with_context(|| format!("ca: {value}"))?,
                     );
-                    target.certificates = Some(TlsCertificates { client_tls: None, root_cert });
+                    parsed.certificates = Some(TlsCertificates { client_tls: None, root_cert });
                 }
                 _ => bail!("its options may be master, sentinel_password and ca"),
             }
         }
-        for host in &target.hosts {
-            target
-                .client(host, &target.login, &target.database)
+        for host in &parsed.hosts {
+            parsed
+                .client(host, &parsed.login, &parsed.database)
                 .map_err(|error| anyhow!("{error}"))?;
         }
-        Ok(target)
+        Ok(parsed)
     }
 
-    pub async fn connect(&self) -> anyhow::Result<Link> {
+    pub async fn connect(&self) -> anyhow::Result<RedisConnection> {
         let mut problem = anyhow!("no host");
         for host in &self.hosts {
             match self.connect_through(host).await {
-                Ok(link) => return Ok(link),
+                Ok(connection) => return Ok(connection),
                 Err(error) => problem = error,
             }
         }
         Err(problem)
     }
 
-    async fn connect_through(&self, host: &str) -> anyhow::Result<Link> {
+    async fn connect_through(&self, host: &str) -> anyhow::Result<RedisConnection> {
         // Sentinels often take no password where the servers behind them do.
         let mut seed =
             match self.open(host, self.sentinel_login.as_ref().unwrap_or(&self.login), "0").await {
@@ -117,7 +117,7 @@ impl Target {
                 Some("cluster") => return self.cluster().await,
                 _ => host.into(),
             };
-        Ok(Link::Single(self.open(&master, &self.login, &self.database).await?))
+        Ok(RedisConnection::Single(self.open(&master, &self.login, &self.database).await?))
     }
 
     async fn ask_sentinel(&self, sentinel: &mut MultiplexedConnection) -> anyhow::Result<String> {
@@ -133,14 +133,14 @@ impl Target {
         Ok(if ip.contains(':') { format!("[{ip}]:{port}") } else { format!("{ip}:{port}") })
     }
 
-    async fn cluster(&self) -> anyhow::Result<Link> {
+    async fn cluster(&self) -> anyhow::Result<RedisConnection> {
         let nodes = self.hosts.iter().map(|host| self.url(host, &self.login, "0"));
         let mut builder =
             ClusterClientBuilder::new(nodes).retries(2).min_retry_wait(10).max_retry_wait(50);
         if let Some(certificates) = &self.certificates {
             builder = builder.certs(certificates.clone());
         }
-        Ok(Link::Cluster(
+        Ok(RedisConnection::Cluster(
             builder.connection_timeout(CONNECT_TIMEOUT).build()?.get_async_connection().await?,
         ))
     }
@@ -172,12 +172,12 @@ impl Target {
     }
 }
 
-impl Link {
+impl RedisConnection {
     /// On a Cluster, the commands' keys must share a slot.
     pub async fn run<T: FromRedisValue>(mut self, commands: &Pipeline) -> RedisResult<T> {
         match &mut self {
-            Link::Single(link) => commands.query_async(link).await,
-            Link::Cluster(link) => commands.query_async(link).await,
+            RedisConnection::Single(connection) => commands.query_async(connection).await,
+            RedisConnection::Cluster(connection) => commands.query_async(connection).await,
         }
     }
 }

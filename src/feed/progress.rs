@@ -1,10 +1,13 @@
-//! Where the change feed stands, and when it stood at earlier places.
+//! Which server the feed follows, where it stands in that server's log, and when it stood at earlier places.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::db::Identity;
 use crate::model::clock::Time;
 
 const MAX_MARKS: usize = 4096;
@@ -25,35 +28,48 @@ pub struct Position {
 }
 
 #[derive(Default)]
-pub struct Trail(Mutex<Inner>);
+pub struct FeedProgress {
+    server: ArcSwapOption<Identity>,
+    places: Mutex<Places>,
+}
 
 #[derive(Default)]
-struct Inner {
+struct Places {
     position: Option<Position>,
     /// The last time at which no change after the mark had been applied.
     marks: BTreeMap<Mark, Time>,
 }
 
-impl Trail {
+impl FeedProgress {
+    /// The server that was last followed. `None` until the database has first been reached.
+    pub fn server(&self) -> Option<Arc<Identity>> {
+        self.server.load_full()
+    }
+
+    pub(super) fn set_server(&self, server: Arc<Identity>) {
+        self.server.store(Some(server));
+    }
+
     /// Every change up to here has been applied.
     pub fn position(&self) -> Option<Position> {
-        self.0.lock().position.clone()
+        self.places.lock().position.clone()
     }
 
     pub fn mark(&self) -> Option<Mark> {
-        self.0.lock().position.as_ref().map(|position| position.mark)
+        self.places.lock().position.as_ref().map(|position| position.mark)
     }
 
     pub fn set_position(&self, position: Option<Position>) {
-        self.0.lock().position = position;
+        self.places.lock().position = position;
     }
 
-    pub fn pass(&self, mark: Mark, at: Time) {
-        let marks = &mut self.0.lock().marks;
+    /// Notes that every change after `mark` is noted in the cache at `at` or later.
+    pub(super) fn pass(&self, mark: Mark, at: Time) {
+        let marks = &mut self.places.lock().marks;
         let last = marks.entry(mark).or_default();
         *last = at.max(*last);
         if marks.len() > MAX_MARKS {
-            // Every other one of the older half: an earlier mark stands in safely for a lost one.
+            // Every second mark of the older half goes. An earlier one stands in safely for it.
             let mut times: Vec<_> = marks.values().copied().collect();
             let median = *times.select_nth_unstable(MAX_MARKS / 2).1;
             let mut keep = false;
@@ -64,14 +80,14 @@ impl Trail {
         }
     }
 
-    /// A time such that every change after `mark` is in the history at or after it.
+    /// A time such that every change after `mark` is noted in the cache at that time or later.
     pub fn time_of(&self, mark: Mark) -> Option<Time> {
         let first = Mark { sequence: 0, ..mark };
-        self.0.lock().marks.range(first..=mark).next_back().map(|(_, at)| *at)
+        self.places.lock().marks.range(first..=mark).next_back().map(|(_, at)| *at)
     }
 
-    /// After a gap, the history lacks changes that came after any earlier mark.
-    pub fn forget_marks(&self) {
-        self.0.lock().marks.clear();
+    /// After a gap, the cache knows nothing of some changes that came after any earlier mark.
+    pub(super) fn forget_marks(&self) {
+        self.places.lock().marks.clear();
     }
 }

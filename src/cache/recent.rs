@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use crate::model::clock::Time;
 
 /// Exact for recent events. Of a forgotten time it says that anything may have happened.
-pub struct History {
+pub struct RecentEvents {
     generation_size: usize,
     inner: Mutex<Inner>,
 }
@@ -24,9 +24,9 @@ struct Generation {
     newest: Time,
 }
 
-impl History {
-    pub fn new(generation_size: usize) -> History {
-        History { generation_size, inner: Mutex::default() }
+impl RecentEvents {
+    pub fn new(generation_size: usize) -> RecentEvents {
+        RecentEvents { generation_size, inner: Mutex::default() }
     }
 
     pub fn record(&self, hash: u64, at: Time) {
@@ -65,11 +65,11 @@ mod tests {
         fn it_misses_no_event_and_is_exact_for_recent_ones(
             events in prop::collection::vec(0..30u64, 1..100), key in 0..30u64, asked in 1..100u64,
         ) {
-            let history = History::new(8);
+            let recent = RecentEvents::new(8);
             let timed = || (1..).zip(&events);
-            timed().for_each(|(at, key)| history.record(*key, Time(at)));
+            timed().for_each(|(at, key)| recent.record(*key, Time(at)));
             let happened = timed().any(|(at, event)| *event == key && at >= asked);
-            let said = history.since(key, Time(asked));
+            let said = recent.since(key, Time(asked));
             prop_assert!(said || !happened);
             if asked + 8 > events.len() as u64 {
                 prop_assert_eq!(said, happened);

@@ -1,0 +1,297 @@
+//! The only way to put a row into the cache, or to take one out.
+//!
+//! It guards against this race: a load reads a row, the row is updated, the feed drops the key, and
+//! only then does the load store the old row, which nothing would ever drop. So each load carries the
+//! time at which it began, and its row is kept only if the key has not changed since. That check and
+//! the store happen under one lock, as do noting a change and dropping its row. So a change is either
+//! seen by the check, or finds the row already there.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use parking_lot::MutexGuard;
+
+use super::table::Generation;
+use super::{Rules, TableCache};
+use crate::model::clock::Time;
+use crate::model::key::Key;
+use crate::store::{Kept, Life, Origin, Store};
+
+/// What a change means for one table's entries.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Invalidation {
+    /// A row has this key now, and is new or different.
+    Written(Key),
+    /// A row had this key, and has been deleted or has another.
+    Removed(Key),
+    /// Any row may be different or gone, but no key is new.
+    Rows,
+    Everything,
+}
+
+/// A row on its way into the store.
+#[derive(Clone, Copy)]
+pub struct Offer<'a> {
+    /// As the row spells it.
+    pub key: &'a Key,
+    pub row: &'a [u8],
+    pub life: Life,
+    /// The row reflects every change that was applied before this. `None` if it may not be kept.
+    pub as_of: Option<Time>,
+}
+
+/// Whether a load's row may be handed to its waiters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Landing {
+    Usable,
+    /// A load of another spelling ended first, and its readers may have seen a later version.
+    Overtaken,
+}
+
+pub struct Fence<'a> {
+    table: &'a Arc<TableCache>,
+    store: &'a Store,
+    generation: Arc<Generation>,
+    /// When the lock was taken.
+    now: Time,
+    /// The hashes of the keys that were loaded. They are noted last, so that two spellings in one
+    /// load don't seem to overtake each other.
+    landed: Vec<u64>,
+    _lock: MutexGuard<'a, ()>,
+}
+
+impl TableCache {
+    pub fn lock<'a>(self: &'a Arc<Self>) -> Fence<'a> {
+        let lock = self.lock.lock();
+        Fence {
+            table: self,
+            store: &self.cache.store,
+            generation: self.generation.load_full(),
+            now: self.cache.clock.now(),
+            landed: Vec::new(),
+            _lock: lock,
+        }
+    }
+}
+
+/// Putting rows in.
+impl Fence<'_> {
+    /// Takes a row that readers are about to be given. They asked for it as `spelling`.
+    pub fn land_row(
+        &mut self,
+        spelling: &Key,
+        offer: Offer<'_>,
+        began: Time,
+        origin: Origin,
+    ) -> Landing {
+        let table = self.table;
+        if !table.has_exact_keys && table.seen_since(offer.key, began) && !self.holds(offer) {
+            return Landing::Overtaken;
+        }
+        self.note_presence(spelling);
+        if spelling != offer.key {
+            self.store.insert(
+                self.generation.aliases,
+                spelling,
+                offer.key,
+                offer.life,
+                origin,
+                self.now,
+            );
+        }
+        if self.fill(offer, origin).is_none() {
+            // The readers are about to see this version, so no older one may stay.
+            self.store.remove(self.generation.rows, offer.key);
+        }
+        self.landed.push(table.hash(offer.key));
+        Landing::Usable
+    }
+
+    /// Takes the news that a key has no row. `as_of` is as for an [`Offer`].
+    pub fn land_absence(&mut self, spelling: &Key, as_of: Option<Time>) {
+        let table = self.table;
+        for key in self.spellings(spelling) {
+            self.store.remove(self.generation.rows, &key);
+            self.landed.push(table.hash(&key));
+        }
+        if table.filter.rejects(spelling).is_none() {
+            table.filter.wear();
+        }
+        if let Some(as_of) = as_of
+            && !table.is_suspended()
+            && !table.may_have_changed(spelling, as_of)
+        {
+            table.has_negatives.store(true, Relaxed);
+            table.cache.negative.insert(self.generation.rows, spelling.clone(), as_of);
+        }
+    }
+
+    /// Whether a load by key has ended since `began`, so that what was read then may be the older.
+    pub fn landed_since(&self, key: &Key, began: Time) -> bool {
+        self.table.landed_since(key, began)
+    }
+
+    /// Takes a row that was asked for by key, and that nobody is waiting for. `None` if it is fenced.
+    pub fn warm_key(&mut self, offer: Offer<'_>, origin: Origin) -> Option<Kept> {
+        self.landed.push(self.table.hash(offer.key));
+        self.note_presence(offer.key);
+        self.fill(offer, origin)
+    }
+
+    /// The same for a row of a page. Those are too many to note one by one, so one time stands for all.
+    pub fn warm_paged(&mut self, offer: Offer<'_>) -> Option<Kept> {
+        self.table.warmed.raise(self.now);
+        self.note_presence(offer.key);
+        self.fill(offer, Origin::Warm)
+    }
+
+    /// Drops the stale copy of a row that a warm-up found to be gone.
+    pub fn warm_absence(&mut self, key: &Key) {
+        self.store.remove(self.generation.rows, key);
+    }
+
+    /// Comes before a snapshot's rows. They are only stale copies until the feed has replayed the rest.
+    pub fn begin_restore(&mut self, written: Time) {
+        self.table.restored.raise(written);
+        self.table.doubt_rows_before(self.now);
+    }
+
+    pub fn restore(&mut self, key: &Key, row: &[u8], life: Life) -> Option<Kept> {
+        self.fill(Offer { key, row, life, as_of: Some(self.now) }, Origin::Warm)
+    }
+
+    /// The one function that stores a row. `None` if it is fenced.
+    fn fill(&mut self, offer: Offer<'_>, origin: Origin) -> Option<Kept> {
+        if self.table.is_suspended() || self.table.changed_since(offer.key, offer.as_of?) {
+            return None;
+        }
+        Some(self.store.insert(
+            self.generation.rows,
+            offer.key,
+            offer.row,
+            offer.life,
+            origin,
+            self.now,
+        ))
+    }
+
+    fn holds(&self, offer: Offer<'_>) -> bool {
+        self.table.view().peek(offer.key, |kept, _, _| kept == offer.row) == Some(true)
+    }
+
+    /// Once a row has been seen, older evidence of its absence must not outlive it.
+    fn note_presence(&mut self, key: &Key) {
+        if self.table.has_negatives.load(Relaxed) {
+            self.table.cache.negative.remove(self.generation.rows, key);
+        }
+        if !self.table.is_followed {
+            self.table.filter.add(key);
+        }
+    }
+
+    /// This one, and the row's own if that is known to be another.
+    fn spellings(&self, spelling: &Key) -> impl Iterator<Item = Key> + use<> {
+        let own =
+            if self.table.has_exact_keys { None } else { self.table.view().own_key(spelling) };
+        [spelling.clone()].into_iter().chain(own)
+    }
+}
+
+/// Taking rows out.
+impl Fence<'_> {
+    pub fn invalidate(&mut self, invalidation: Invalidation) {
+        let table = self.table;
+        table.remember(&invalidation, self.now);
+        match &invalidation {
+            Invalidation::Written(key) => {
+                table.filter.add(key);
+                self.drop_changed(key);
+            }
+            Invalidation::Removed(key) => {
+                table.filter.wear();
+                self.drop_changed(key);
+            }
+            Invalidation::Rows => self.flush(),
+            Invalidation::Everything => {
+                table.filter.clear();
+                self.flush();
+            }
+        }
+    }
+
+    /// An operator's or an audit's invalidation of one key, however it is spelled.
+    pub fn drop_key(&mut self, spelling: &Key) {
+        for key in self.spellings(spelling) {
+            // It may be dropped because it was just inserted, with no feed to say so.
+            self.table.filter.add(&key);
+            self.store.remove(self.generation.rows, &key);
+            self.table.remember(&Invalidation::Removed(key), self.now);
+        }
+    }
+
+    /// An operator's expiry for one entry. False if there is none.
+    pub fn set_expiry(&mut self, spelling: &Key, expires: Time) -> bool {
+        self.spellings(spelling)
+            .any(|key| self.store.set_expiry(self.generation.rows, &key, expires, self.now))
+    }
+
+    pub fn set_rules(&mut self, rules: Rules) {
+        self.store.set_grace(self.generation.rows, rules.settings.stale_if_error);
+        self.publish(Generation { rules: Arc::new(rules), ..Generation::clone(&self.generation) });
+    }
+
+    /// Keeps nothing from now on, until [`Fence::resume`].
+    pub fn suspend(&mut self) {
+        self.table.suspended.store(true, Release);
+    }
+
+    /// Changes may have been missed meanwhile, so no load or scan that has begun by now may be kept.
+    pub fn resume(&mut self) {
+        self.table.remember(&Invalidation::Everything, self.now);
+        self.table.filter.clear();
+        self.table.suspended.store(false, Release);
+    }
+
+    /// Drops everything, for good.
+    pub fn retire(&mut self) {
+        self.table.retired.store(true, Release);
+        self.table.remember(&Invalidation::Everything, Time::NEVER);
+        self.table.filter.clear();
+        self.generation.close(self.store);
+        self.table.stats.flushes.fetch_add(1, Relaxed);
+    }
+
+    fn drop_changed(&mut self, key: &Key) {
+        self.table.stats.changes.fetch_add(1, Relaxed);
+        let was_in_use = self.store.remove(self.generation.rows, key) == Some(true);
+        if was_in_use {
+            self.table.cache.follow_ups.refresh(self.table, key);
+        }
+    }
+
+    fn flush(&mut self) {
+        if self.table.is_retired() {
+            return;
+        }
+        let old = self.generation.clone();
+        self.publish(Generation::open(self.store, old.rules.clone()));
+        old.close(self.store);
+        self.table.stats.flushes.fetch_add(1, Relaxed);
+    }
+
+    fn publish(&mut self, generation: Generation) {
+        self.generation = Arc::new(generation);
+        self.table.generation.store(self.generation.clone());
+    }
+}
+
+impl Drop for Fence<'_> {
+    fn drop(&mut self) {
+        if self.landed.is_empty() {
+            return;
+        }
+        let now = self.table.cache.clock.now();
+        self.table.landed.raise(now);
+        self.landed.iter().for_each(|hash| self.table.cache.landings.record(*hash, now));
+    }
+}

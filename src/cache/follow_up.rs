@@ -1,0 +1,53 @@
+//! Work that a hit or a change hands off, so that it waits for none of it.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::TableCache;
+use crate::model::key::Key;
+
+pub struct FollowUp {
+    pub table: Arc<TableCache>,
+    pub key: Key,
+}
+
+/// When a queue is full, the work is dropped: a later hit will ask again.
+pub struct FollowUps {
+    refreshes: mpsc::Sender<FollowUp>,
+    audits: mpsc::Sender<FollowUp>,
+    audit_one_in: u64,
+}
+
+pub struct FollowUpQueues {
+    /// Keys in use that have changed, or are about to expire.
+    pub refreshes: mpsc::Receiver<FollowUp>,
+    /// A sample of the keys that were answered from memory.
+    pub audits: mpsc::Receiver<FollowUp>,
+}
+
+impl FollowUps {
+    pub fn new(audit_one_in: u64) -> (FollowUps, FollowUpQueues) {
+        let (refreshes, refresh_queue) = mpsc::channel(20_000);
+        let (audits, audit_queue) = mpsc::channel(100);
+        let queues = FollowUpQueues { refreshes: refresh_queue, audits: audit_queue };
+        (FollowUps { refreshes, audits, audit_one_in }, queues)
+    }
+
+    #[cold]
+    pub(super) fn refresh(&self, table: &Arc<TableCache>, key: &Key) {
+        _ = self.refreshes.try_send(FollowUp { table: table.clone(), key: key.clone() });
+    }
+
+    #[cold]
+    pub(super) fn audit(&self, table: &Arc<TableCache>, key: &Key) {
+        _ = self.audits.try_send(FollowUp { table: table.clone(), key: key.clone() });
+    }
+
+    /// After `answered` answers, how many more go by before the next is audited. `None` if none is.
+    #[inline]
+    pub(super) fn until_audit(&self, answered: u64) -> Option<usize> {
+        let since_last = answered.checked_rem(self.audit_one_in)?;
+        Some((self.audit_one_in - 1 - since_last) as usize)
+    }
+}

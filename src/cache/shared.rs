@@ -1,0 +1,77 @@
+//! The memory that all the tables share.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use super::absent::NegativeCache;
+use super::recent::RecentEvents;
+use super::{Barrier, FollowUps};
+use crate::model::clock::{Clock, Time};
+use crate::store::{Life, Limits, Space, Stats, Store};
+
+/// Rows are evicted for the filters this much at a time, so that no reader waits for it.
+const RESERVE_STEP: usize = 64 << 10;
+
+/// Outside this module the store can be measured, swept and copied, but no row can be put in.
+pub struct Cache {
+    pub(super) clock: Clock,
+    pub(super) barrier: Arc<Barrier>,
+    pub(super) store: Store,
+    pub(super) negative: NegativeCache,
+    pub(super) changes: RecentEvents,
+    /// When readers were last handed a key's row, so that no older read can take its place.
+    pub(super) landings: RecentEvents,
+    pub(super) hasher: foldhash::quality::RandomState,
+    pub(super) follow_ups: FollowUps,
+}
+
+impl Cache {
+    pub fn new(
+        limits: Limits,
+        clock: Clock,
+        barrier: Arc<Barrier>,
+        follow_ups: FollowUps,
+    ) -> Cache {
+        // The upper bound just fills a hash table of 2¹⁷ slots.
+        let recent = || RecentEvents::new((limits.max_bytes / 512).clamp(4096, 114_688));
+        Cache {
+            clock,
+            barrier,
+            store: Store::new(limits),
+            negative: NegativeCache::new((limits.max_bytes / 16).clamp(256 << 10, 16 << 20)),
+            changes: recent(),
+            landings: recent(),
+            hasher: Default::default(),
+            follow_ups,
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.store.stats()
+    }
+
+    /// It evicts down to the new limits, so it is not for a thread that serves.
+    pub fn set_limits(&self, limits: Limits) {
+        self.store.set_limits(limits.max_bytes, limits.max_entries);
+    }
+
+    /// Frees a slice of what has expired or been dropped. True if more may be due.
+    pub fn sweep(&self) -> bool {
+        self.negative.tidy();
+        self.store.sweep(self.clock.now())
+    }
+
+    /// Moves the memory that is set aside from rows a step towards `bytes`. True once it is there.
+    pub fn reserve_step(&self, bytes: usize) -> bool {
+        let store = self.store.stats();
+        let free = store.max_bytes.saturating_sub(store.used_bytes);
+        let step = bytes.min(store.reserved_bytes + free + RESERVE_STEP);
+        self.store.set_reserved(step);
+        step == bytes
+    }
+
+    /// Visits every row with its key, roughly hottest first.
+    pub fn walk(&self, now: Time, visit: impl FnMut(Space, &[u8], &[u8], Life) -> ControlFlow<()>) {
+        self.store.walk(now, visit);
+    }
+}

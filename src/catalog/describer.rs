@@ -1,0 +1,188 @@
+//! The task that keeps the tables' definitions current.
+//!
+//! It has a connection of its own, because describing a locked table can take seconds, and the
+//! other tables' changes must go on being read meanwhile.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::{Catalog, Listing, Timing};
+use crate::config::Settings;
+use crate::db::{Coverage, DbError, Identity, Pool};
+use crate::feed::{FeedConnection, Unfit};
+use crate::util::Live;
+
+const RETRY: Duration = Duration::from_millis(200);
+/// No feed tells of a change to some tables' definitions. So one of them is described this often,
+const SURVEY: Duration = Duration::from_millis(500);
+/// and each no more often than this.
+const SURVEY_EACH: Duration = Duration::from_secs(2);
+const CLOSE_AFTER: Duration = Duration::from_secs(5);
+const POLL_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Describer {
+    catalog: Arc<Catalog>,
+    pool: Arc<Pool>,
+    settings: Live<Settings>,
+    open: Option<OpenConnection>,
+    last_tried: HashMap<Arc<str>, Instant>,
+    last_survey: Instant,
+}
+
+struct OpenConnection {
+    connection: FeedConnection,
+    server: Arc<Identity>,
+    last_used: Instant,
+}
+
+impl Describer {
+    pub fn new(catalog: Arc<Catalog>, pool: Arc<Pool>, settings: Live<Settings>) -> Describer {
+        let now = Instant::now();
+        let described = catalog.listings().into_iter().filter(|listing| listing.table.is_ok());
+        let last_tried = described.map(|listing| (listing.name, now)).collect();
+        Describer { catalog, pool, settings, open: None, last_tried, last_survey: now }
+    }
+
+    pub async fn run(mut self) {
+        let catalog = self.catalog.clone();
+        loop {
+            let began = catalog.clock.now();
+            catalog.descriptions.begin(began);
+            if let Err(error) = self.round().await {
+                tracing::debug!(%error, "can't describe the tables");
+                catalog.descriptions.fail(began);
+                tokio::time::sleep(RETRY).await;
+            } else {
+                catalog.descriptions.succeed(began);
+            }
+            if let Some(idle) = self.open.take_if(|open| open.last_used.elapsed() > CLOSE_AFTER) {
+                idle.connection.close().await;
+            }
+            _ = tokio::time::timeout(RETRY, catalog.descriptions.wanted()).await;
+        }
+    }
+
+    async fn round(&mut self) -> Result<(), DbError> {
+        for listing in self.due() {
+            self.describe(&listing).await?;
+        }
+        // A new plan is confirmed by a second description, once a poll has gone by it.
+        let mut suspended = self.catalog.listings();
+        suspended.retain(is_suspended);
+        if !suspended.is_empty() {
+            self.catalog.barrier.wait(self.catalog.clock.now(), POLL_PATIENCE).await;
+        }
+        for listing in suspended {
+            self.describe(&listing).await?;
+        }
+        Ok(())
+    }
+
+    /// The longest neglected first, so that a table whose description hangs doesn't keep out the rest.
+    fn due(&mut self) -> Vec<Listing> {
+        let age = |listing: &Listing| {
+            self.last_tried.get(&listing.name).map_or(Duration::MAX, Instant::elapsed)
+        };
+        let is_urgent = |listing: &Listing| match &listing.table {
+            Ok(table) => {
+                table.in_doubt.load(Relaxed) || table.plan().is_none() || is_suspended(listing)
+            }
+            Err(_) => age(listing) >= RETRY,
+        };
+        let is_surveyed = |listing: &Listing| {
+            let has_no_news =
+                listing.table.as_ref().is_ok_and(|table| table.shape.coverage != Coverage::Keys);
+            has_no_news && age(listing) >= SURVEY_EACH
+        };
+
+        let listings = self.catalog.by_name();
+        let mut due: Vec<_> =
+            listings.values().filter(|listing| is_urgent(listing)).cloned().collect();
+        let others =
+            listings.values().filter(|listing| is_surveyed(listing) && !is_urgent(listing));
+        let surveyed = others
+            .max_by_key(|listing| age(listing))
+            .filter(|_| self.last_survey.elapsed() >= SURVEY);
+        due.extend(surveyed.cloned());
+        due.sort_by_cached_key(|listing| std::cmp::Reverse(age(listing)));
+        if surveyed.is_some() {
+            self.last_survey = Instant::now();
+        }
+        due
+    }
+
+    /// The connection is kept only if all went well.
+    async fn describe(&mut self, listing: &Listing) -> Result<(), DbError> {
+        self.pool.reach().await?;
+        let mut open = match self.open.take() {
+            Some(open) if is_followed(&self.pool, &open.server) => open,
+            _ => self.connect().await?,
+        };
+        self.last_tried.insert(listing.name.clone(), Instant::now());
+        let polled = self.catalog.barrier.rounds.last_finished();
+        let timing = Timing::BesidePolls { began: self.catalog.clock.now(), polled };
+        let is_current = || is_followed(&self.pool, &open.server);
+        describe(&self.catalog, &mut open.connection, listing, timing, is_current).await?;
+        open.last_used = Instant::now();
+        self.open = Some(open);
+        Ok(())
+    }
+
+    async fn connect(&mut self) -> Result<OpenConnection, DbError> {
+        // With no server, the follower is about to describe every table itself.
+        let server = self.pool.server().ok_or_else(DbError::moved)?;
+        let connection = FeedConnection::open_on(&server, &self.settings.get().database).await?;
+        Ok(OpenConnection { connection, server, last_used: Instant::now() })
+    }
+}
+
+/// For the follower, when it has reached a new server and before its first poll there.
+pub async fn describe_all(
+    catalog: &Catalog,
+    connection: &mut FeedConnection,
+) -> Result<(), DbError> {
+    for listing in catalog.listings() {
+        describe(catalog, connection, &listing, Timing::BetweenPolls, || true).await?;
+    }
+    Ok(())
+}
+
+/// It fails only if the connection is lost.
+async fn describe(
+    catalog: &Catalog,
+    connection: &mut FeedConnection,
+    listing: &Listing,
+    timing: Timing,
+    is_current: impl Fn() -> bool,
+) -> Result<(), DbError> {
+    let table = listing.table.as_ref().ok();
+    let planned = connection.plan(&listing.settings).await;
+    if let Err(Unfit::Database(error)) = &planned
+        && error.fault.is_lost()
+    {
+        return Err(error.clone());
+    }
+    if let Some(table) = table {
+        table.in_doubt.store(false, Relaxed);
+    }
+    let is_thought_unchanged = matches!(timing, Timing::BesidePolls { .. })
+        && table.is_some_and(|table| table.plan().is_some() && !table.cache.is_suspended());
+    let described = match planned {
+        Ok(plan) => Ok(plan),
+        // It can't be described just now, which is no reason to lose its entries.
+        Err(Unfit::Database(_)) if is_thought_unchanged => return Ok(()),
+        Err(unfit) => Err(unfit.problems().collect::<Vec<_>>().join("; ")),
+    };
+    catalog.adopt(listing, described, timing, is_current);
+    Ok(())
+}
+
+fn is_suspended(listing: &Listing) -> bool {
+    listing.table.as_ref().is_ok_and(|table| table.cache.is_suspended())
+}
+
+fn is_followed(pool: &Pool, server: &Arc<Identity>) -> bool {
+    pool.server().is_some_and(|followed| Arc::ptr_eq(&followed, server))
+}

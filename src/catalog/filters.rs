@@ -1,0 +1,26 @@
+//! The Bloom filters' share of `max_memory`, which they take from the rows'.
+
+use super::{Catalog, Table};
+
+impl Catalog {
+    fn filter_bytes(&self) -> usize {
+        self.tables().iter().map(|table| table.cache.filter.bytes()).sum()
+    }
+
+    /// Whether all the filters would stay within a quarter, with one of `bytes` for this table.
+    pub fn filter_fits(&self, table: &Table, bytes: usize) -> bool {
+        let others = self.filter_bytes().saturating_sub(table.cache.filter.bytes());
+        others + bytes <= self.cache.stats().max_bytes / 4
+    }
+
+    /// Evicts a few rows to make room for the filters. True once there is enough.
+    pub fn reserve_step(&self) -> bool {
+        self.cache.reserve_step(self.filter_bytes())
+    }
+
+    pub async fn reserve_for_filters(&self) {
+        while !self.reserve_step() {
+            tokio::task::yield_now().await;
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! What each served name is: how its rows are loaded, and what they depend on.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `names` | The [`Catalog`]: from a name to its settings and its current [`Table`] |
+//! | `table` | One definition of a name, with its cache and its loads |
+//! | `dependency` | Which relations and columns a table's entries depend on |
+//! | `describer` | The task that keeps the definitions current |
+//! | `examine` | Whether settings fit a database, at start-up and on a reload |
+//! | `filters` | The Bloom filters' share of memory |
+
+mod dependency;
+mod describer;
+mod examine;
+mod filters;
+mod names;
+mod table;
+
+pub use self::dependency::Dependency;
+pub use self::describer::{Describer, describe_all};
+pub use self::examine::{Examined, Startup, examine};
+pub use self::names::{Catalog, Listing, Listings, Timing};
+pub use self::table::Table;

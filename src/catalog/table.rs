@@ -1,0 +1,104 @@
+//! One definition of a served name.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arc_swap::ArcSwapOption;
+
+use super::{Dependency, Listing};
+use crate::cache::{Cache, Invalidation, Rules, TableCache};
+use crate::config::{FilterMode, Mode, Priority, TableSettings};
+use crate::db::{Plan, Shape};
+use crate::guard::Gate;
+use crate::load::TableLoads;
+use crate::model::clock::{Time, Watermark};
+use crate::model::row::Layout;
+use crate::model::stats::TableStats;
+
+/// A change of [`Shape`] retires the table, and a new one takes its place.
+pub struct Table {
+    pub shape: Shape,
+    pub layout: Layout,
+    pub gate: Arc<Gate>,
+    pub stats: Arc<TableStats>,
+    pub cache: Arc<TableCache>,
+    pub loads: TableLoads,
+    /// Empty while the shape is known only from a snapshot.
+    pub(super) plan: ArcSwapOption<Plan>,
+    /// When it got that plan.
+    pub(super) planned: Watermark,
+    /// When the feed last said that its definition may have changed.
+    pub(super) redefined: Watermark,
+    /// Set when a query suggests that the table is no longer as described.
+    pub(super) in_doubt: AtomicBool,
+}
+
+impl Table {
+    pub(super) fn new(cache: Arc<Cache>, listing: &Listing, shape: Shape) -> Table {
+        let rules = Rules::new(listing.settings.clone(), &shape);
+        let cache =
+            TableCache::new(cache, listing.name.clone(), &shape, rules, listing.stats.clone());
+        Table {
+            layout: Layout::new(&shape.columns[..shape.served]),
+            shape,
+            gate: listing.gate.clone(),
+            stats: listing.stats.clone(),
+            cache: Arc::new(cache),
+            loads: TableLoads::default(),
+            plan: ArcSwapOption::empty(),
+            planned: Watermark::default(),
+            redefined: Watermark::default(),
+            in_doubt: AtomicBool::new(false),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.cache.name
+    }
+
+    pub fn plan(&self) -> Option<Arc<Plan>> {
+        self.plan.load_full()
+    }
+
+    pub fn dependencies(&self) -> Vec<Dependency> {
+        self.plan().map(|plan| Dependency::of(&plan)).unwrap_or_default()
+    }
+
+    pub fn settings(&self) -> Arc<TableSettings> {
+        self.cache.rules().settings.clone()
+    }
+
+    pub fn priority(&self) -> Priority {
+        self.settings().priority
+    }
+
+    #[inline]
+    pub fn is_bypassed(&self) -> bool {
+        self.gate.mode() == Mode::Bypass
+    }
+
+    /// Whether its rows are proved to be the same in every session of one role.
+    pub fn is_self_contained(&self) -> bool {
+        self.plan.load().as_ref().is_some_and(|plan| plan.self_contained)
+    }
+
+    pub fn wants_filter(&self) -> bool {
+        self.shape.unfilterable().is_none() && self.settings().filter != FilterMode::Off
+    }
+
+    /// Has it described again, and goes on serving meanwhile.
+    pub fn doubt(&self) {
+        self.in_doubt.store(true, Relaxed);
+    }
+
+    /// Drops its entries, and keeps no more until it has been described again. The feed finds keys
+    /// in changes by the old definition, and could miss some.
+    pub fn suspend(&self, now: Time) {
+        let mut fence = self.cache.lock();
+        self.redefined.raise(now);
+        if !self.cache.is_suspended() {
+            fence.suspend();
+            fence.invalidate(Invalidation::Everything);
+        }
+    }
+}

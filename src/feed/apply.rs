@@ -1,0 +1,84 @@
+//! The one place where changes reach the cache. Whoever else needs them subscribes here.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tokio::sync::broadcast;
+
+use super::routes::Routes;
+use super::{BatchEnd, ChangeBatch, Event, FeedProgress};
+use crate::cache::Invalidation;
+use crate::catalog::{Catalog, Table};
+use crate::model::clock::Clock;
+
+/// A subscriber that falls this many batches behind is told so, and must treat that as a gap.
+const BACKLOG: usize = 64;
+
+pub struct Applier {
+    catalog: Arc<Catalog>,
+    progress: Arc<FeedProgress>,
+    clock: Clock,
+    subscribers: broadcast::Sender<Arc<ChangeBatch>>,
+}
+
+/// The names of the tables that one poll has flushed. A flush covers the rest of its poll, all of
+/// which was committed before it.
+pub(super) type Flushed = HashSet<Arc<str>>;
+
+impl Applier {
+    pub fn new(catalog: Arc<Catalog>, progress: Arc<FeedProgress>, clock: Clock) -> Applier {
+        Applier { catalog, progress, clock, subscribers: broadcast::Sender::new(BACKLOG) }
+    }
+
+    /// Gives each batch from now on that holds news, once it has been applied.
+    pub fn subscribe(&self) -> broadcast::Receiver<Arc<ChangeBatch>> {
+        self.subscribers.subscribe()
+    }
+
+    pub(super) fn apply(&self, batch: ChangeBatch, routes: &Routes, flushed: &mut Flushed) {
+        for change in &batch.changes {
+            for dependent in routes.dependents(change) {
+                if change.event == Event::Redefined {
+                    self.suspend(&dependent.table, flushed);
+                } else {
+                    dependent.invalidations(&change.event, |what| {
+                        invalidate(&dependent.table, what, flushed)
+                    });
+                }
+            }
+        }
+        let is_gap = matches!(batch.end, BatchEnd::Gap(_));
+        if is_gap {
+            for table in &routes.tables {
+                invalidate(table, Invalidation::Everything, flushed);
+            }
+            self.progress.forget_marks();
+        }
+        // The position moves last, so that whoever reads it finds its changes applied.
+        if let BatchEnd::At(position) | BatchEnd::Gap(position) = &batch.end {
+            if let Some(position) = position {
+                self.progress.pass(position.mark, self.clock.now());
+            }
+            self.progress.set_position(position.clone());
+        }
+        if is_gap || !batch.changes.is_empty() {
+            _ = self.subscribers.send(Arc::new(batch));
+        }
+    }
+
+    fn suspend(&self, table: &Table, flushed: &mut Flushed) {
+        table.suspend(self.clock.now());
+        flushed.insert(table.cache.name.clone());
+        self.catalog.descriptions.ask(self.clock.now());
+    }
+}
+
+fn invalidate(table: &Table, invalidation: Invalidation, flushed: &mut Flushed) {
+    if flushed.contains(table.name()) {
+        return;
+    }
+    if invalidation == Invalidation::Everything {
+        flushed.insert(table.cache.name.clone());
+    }
+    table.cache.lock().invalidate(invalidation);
+}

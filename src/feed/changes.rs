@@ -1,0 +1,57 @@
+//! What a feed says has changed, in the database's own terms: relations, columns and values.
+
+use std::sync::Arc;
+
+use super::Position;
+use crate::db::Name;
+
+/// Changes in the order of the log. One poll gives one batch, or several if it finds many changes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ChangeBatch {
+    /// Where the poll began.
+    pub from: Option<Position>,
+    pub changes: Vec<Change>,
+    pub end: BatchEnd,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum BatchEnd {
+    /// More follows. If the poll fails instead, the next one reports these changes again.
+    Unfinished,
+    /// Every change up to here has been reported.
+    At(Option<Position>),
+    /// Changes may have been missed. The feed goes on from here.
+    Gap(Option<Position>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    pub relation: Arc<Name>,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// One row was inserted, updated or deleted. A side has a value for each of `columns`, and is
+    /// `None` where there was no row.
+    Row { columns: Arc<[String]>, old: Option<Vec<Datum>>, new: Option<Vec<Datum>> },
+    /// Rows may be different or gone, but none is new, as after a cascading delete.
+    ExistingRows,
+    /// Any row may be new, different or gone.
+    AnyRows,
+    /// Its definition may have changed, and with it any row.
+    Redefined,
+    /// Something was committed somewhere. It is news only to those who can't follow the relation by key.
+    Commit,
+}
+
+/// One column's value in a change.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Datum {
+    /// Also a value that no caller could ask for as a key.
+    Null,
+    /// As a caller would write it in a key.
+    Text(String),
+    /// The log doesn't say.
+    Unknown,
+}

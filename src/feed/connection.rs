@@ -1,0 +1,109 @@
+//! A session, with the state of the feed that suits its database.
+
+use std::time::Duration;
+
+use super::backend::{Feed, Followed, Polled, Sink};
+use super::{Position, mysql, postgres, routes, sqlite};
+use crate::catalog::Dependency;
+use crate::config::{DatabaseSettings, Engine, TableSettings};
+use crate::db::{self, DbError, Fault, Identity, Plan, Session, proof};
+
+/// A short `database.timeout` is for readers. Catalog queries and backlogs get this at least.
+pub(super) const LEAST_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const STALLED: &str = "the replica has stopped replaying";
+
+pub struct FeedConnection {
+    pub session: Session,
+    pub(super) feed: Box<dyn Feed>,
+}
+
+/// Why a table has no plan.
+#[derive(Debug)]
+pub enum Unfit {
+    Settings(Vec<String>),
+    Database(DbError),
+}
+
+impl Unfit {
+    pub fn problems(self) -> impl Iterator<Item = String> {
+        match self {
+            Unfit::Settings(problems) => problems.into_iter(),
+            Unfit::Database(error) => vec![error.to_string()].into_iter(),
+        }
+    }
+}
+
+impl From<DbError> for Unfit {
+    fn from(error: DbError) -> Unfit {
+        match error.fault {
+            Fault::Schema => Unfit::Settings(vec![error.to_string()]),
+            _ => Unfit::Database(error),
+        }
+    }
+}
+
+impl FeedConnection {
+    pub async fn open(database: &DatabaseSettings) -> Result<FeedConnection, DbError> {
+        let url = &database.url;
+        let session = Session::open(url, LEAST_TIMEOUT.max(database.timeout)).await?;
+        let feed: Box<dyn Feed> = match url.engine {
+            Engine::Postgres => Box::<postgres::TriggerLog>::default(),
+            Engine::MySql => Box::new(mysql::Binlog::new(url.clone())),
+            Engine::Sqlite => Box::<sqlite::TriggerLog>::default(),
+        };
+        Ok(FeedConnection { session, feed })
+    }
+
+    /// Fails if the address leads to any other server.
+    pub async fn open_on(
+        server: &Identity,
+        database: &DatabaseSettings,
+    ) -> Result<FeedConnection, DbError> {
+        let mut connection = FeedConnection::open(database).await?;
+        if Identity::of(&mut connection.session).await? != *server {
+            connection.close().await;
+            return Err(DbError::moved());
+        }
+        Ok(connection)
+    }
+
+    pub async fn close(self) {
+        self.session.close().await;
+    }
+
+    /// Describes a table, and fits its settings to it.
+    pub async fn plan(&mut self, settings: &TableSettings) -> Result<Plan, Unfit> {
+        let FeedConnection { session, feed } = self;
+        let name = db::locate(session, &settings.source).await?;
+        // The version is read first. DDL that slips in after it then shows at the next poll.
+        let following = feed.inspect(session, &name).await?;
+        let relation = session.dialect().describe(session, &name).await?;
+        let implied = proof::implied_conditions(session, &relation, settings).await?;
+        let plan = Plan::new(session.engine(), relation, following, &implied, settings)
+            .map_err(Unfit::Settings)?;
+        let dependence = proof::dependence(session, &plan).await?;
+        Ok(plan.depending_on(dependence))
+    }
+
+    pub(super) async fn poll(
+        &mut self,
+        from: Option<&Position>,
+        relations: &[Followed],
+        sink: Sink<'_>,
+    ) -> Result<Polled, DbError> {
+        self.feed.poll(&mut self.session, from, relations, sink).await
+    }
+
+    /// Polls once, and says what would keep the feed silent.
+    pub async fn try_feed(&mut self, plans: impl Iterator<Item = &Plan>) -> Result<(), String> {
+        let dependencies: Vec<_> = plans.flat_map(Dependency::of).collect();
+        if dependencies.is_empty() {
+            return Ok(());
+        }
+        match self.poll(None, &routes::followed(&dependencies), &mut |_| {}).await {
+            Ok(polled) if polled.stalled => Err(STALLED.into()),
+            Ok(_) => Ok(()),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+}

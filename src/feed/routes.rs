@@ -1,0 +1,142 @@
+//! Which tables depend on which relations, and what a change means for each one's keys.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::backend::Followed;
+use super::{Change, Datum, Event};
+use crate::cache::Invalidation;
+use crate::catalog::{Catalog, Dependency, Table};
+use crate::db::{Following, Name};
+use crate::model::key::Key;
+
+/// The followed part of one version of the catalog.
+pub(super) struct Routes {
+    pub catalog_version: u64,
+    pub relations: Vec<Followed>,
+    pub tables: Vec<Arc<Table>>,
+    dependents: HashMap<Name, Vec<Dependent>>,
+}
+
+pub(super) struct Dependent {
+    pub table: Arc<Table>,
+    dependency: Dependency,
+}
+
+impl Routes {
+    pub fn of(catalog: &Catalog) -> Routes {
+        // The version first. If the catalog changes after it, the next round makes these again.
+        let catalog_version = catalog.version();
+        let mut tables = Vec::new();
+        let mut all = Vec::new();
+        let mut dependents = HashMap::<Name, Vec<Dependent>>::new();
+        for table in catalog.tables() {
+            let dependencies = table.dependencies();
+            if !dependencies.is_empty() {
+                tables.push(table.clone());
+            }
+            for dependency in dependencies {
+                all.push(dependency.clone());
+                let dependent = Dependent { table: table.clone(), dependency };
+                dependents
+                    .entry(dependent.dependency.relation.clone())
+                    .or_default()
+                    .push(dependent);
+            }
+        }
+        Routes { catalog_version, relations: followed(&all), tables, dependents }
+    }
+
+    pub fn dependents(&self, change: &Change) -> &[Dependent] {
+        self.dependents.get(&*change.relation).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// Each relation once, with the columns that any of its dependents needs. While one table has been
+/// described again and another has not, their relation is there twice.
+pub(super) fn followed(dependencies: &[Dependency]) -> Vec<Followed> {
+    let mut relations = Vec::<Followed>::new();
+    for dependency in dependencies {
+        let is_same = |known: &Followed| {
+            *known.name == dependency.relation
+                && is_same_definition(&known.following, &dependency.following)
+        };
+        let place = relations.iter().position(is_same).unwrap_or(relations.len());
+        if place == relations.len() {
+            relations.push(Followed {
+                name: Arc::new(dependency.relation.clone()),
+                following: dependency.following.clone(),
+                columns: Vec::new(),
+                column_names: Arc::default(),
+            });
+        }
+        let relation = &mut relations[place];
+        for column in &dependency.key {
+            if !relation
+                .columns
+                .iter()
+                .any(|known| known.name == column.name && known.position == column.position)
+            {
+                relation.columns.push(column.clone());
+            }
+        }
+        relation.column_names = relation.columns.iter().map(|column| column.name.clone()).collect();
+    }
+    relations
+}
+
+/// Coverage and advice are left out, since they also depend on a table's key.
+fn is_same_definition(one: &Following, other: &Following) -> bool {
+    one.tag == other.tag
+        && one.version == other.version
+        && one.logged == other.logged
+        && one.cascades == other.cascades
+        && one.replica == other.replica
+}
+
+/// An entry's key on one side of a row's change.
+enum Side {
+    Key(Key),
+    /// There was no row, or no caller could ask for it.
+    Nothing,
+    Unknown,
+}
+
+impl Dependent {
+    /// Gives `each` what has to be dropped.
+    pub fn invalidations(&self, event: &Event, mut each: impl FnMut(Invalidation)) {
+        let is_by_key = !self.dependency.key.is_empty();
+        match event {
+            Event::Commit if is_by_key => {}
+            // A cascade's SET NULL may bring a row within `where`, and so make a key appear.
+            Event::ExistingRows if !self.dependency.is_filtered => each(Invalidation::Rows),
+            Event::Row { columns, old, new } if is_by_key => {
+                match (self.side(columns, old), self.side(columns, new)) {
+                    (Side::Unknown, _) | (_, Side::Unknown) => each(Invalidation::Everything),
+                    (Side::Nothing, Side::Nothing) => {}
+                    (Side::Key(old), Side::Nothing) => each(Invalidation::Removed(old)),
+                    (Side::Key(old), Side::Key(new)) if old != new => {
+                        each(Invalidation::Removed(old));
+                        each(Invalidation::Written(new));
+                    }
+                    (_, Side::Key(new)) => each(Invalidation::Written(new)),
+                }
+            }
+            _ => each(Invalidation::Everything),
+        }
+    }
+
+    fn side(&self, columns: &[String], values: &Option<Vec<Datum>>) -> Side {
+        let Some(values) = values else { return Side::Nothing };
+        let mut parts = smallvec::SmallVec::<[&str; 2]>::new();
+        for wanted in &self.dependency.key {
+            let place = columns.iter().position(|name| *name == wanted.name);
+            match place.and_then(|place| values.get(place)) {
+                Some(Datum::Text(text)) => parts.push(text),
+                Some(Datum::Null) => return Side::Nothing,
+                Some(Datum::Unknown) | None => return Side::Unknown,
+            }
+        }
+        self.table.shape.key.parse(&parts).map_or(Side::Unknown, Side::Key)
+    }
+}

@@ -1,0 +1,31 @@
+//! Why a key has no answer.
+
+use crate::db::Unreadable;
+use crate::guard::Refusal;
+use crate::model::key::BadKey;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the database denies the sidecar's user this table")]
+    Denied,
+    #[error("the query failed")]
+    Query,
+    #[error("the database did not answer in time")]
+    Timeout,
+    #[error("too many keys are waiting for the database")]
+    Overloaded,
+    #[error("a replica can't give a strict read")]
+    Replica,
+    #[error("the table can't be described just now; /admin/status says why")]
+    Undescribed,
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
+    #[error(transparent)]
+    BadKey(BadKey),
+    #[error("a row may come to {mebibytes} MiB at most, which is a ninth of max_in_flight")]
+    RowTooLarge { mebibytes: usize },
+    #[error("too many large answers or waiting requests are under way")]
+    NoRoom,
+}

@@ -1,0 +1,228 @@
+//! The hit path, and the way into the waiting path.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::room::{Room, Shortage};
+use super::wait::{Interrupted, Wait};
+use super::{Answers, Ids, Json, KeyParser, Provenance, ReadError, ReadOptions};
+use crate::cache::Barrier;
+use crate::catalog::{Catalog, Listing, Listings, Table};
+use crate::config::{Consistency, Settings};
+use crate::load::{Failure, Loader};
+use crate::memory::{InFlight, Reservation};
+use crate::model::clock::Clock;
+use crate::model::key::{BadKey, Comparison, Key, KeyFormat, KeyKind};
+use crate::model::outcome::Outcome;
+use crate::model::stats::Histogram;
+use crate::util::Live;
+
+/// One single hit in this many is timed.
+const TIMED_ONE_IN: u64 = 64;
+
+pub struct Reader {
+    pub catalog: Arc<Catalog>,
+    pub barrier: Arc<Barrier>,
+    pub loader: Arc<Loader>,
+    pub in_flight: Arc<InFlight>,
+    pub settings: Live<Settings>,
+    pub clock: Clock,
+    /// From a read's arrival to its answer.
+    pub latency: Histogram,
+}
+
+/// How far the hit path got with a batch.
+pub enum Begun {
+    Answered(Answers),
+    /// Give this to [`Reader::finish`].
+    Unfinished(Option<Answers>),
+}
+
+impl Reader {
+    /// The hit path for one id. `None` means that it has to take the waiting path.
+    #[inline]
+    pub fn hit(
+        &self,
+        name: &str,
+        parse: impl FnOnce(KeyParser<'_>) -> Result<Key, BadKey>,
+        options: ReadOptions,
+    ) -> Result<Option<Json>, ReadError> {
+        let listings = self.catalog.by_name();
+        let listing = find(&listings, name)?;
+        let Ok(table) = &listing.table else { return Ok(None) };
+        let key = parse(KeyParser::new(&table.shape.key, &listing.settings))?;
+        if !may_hit(listing, table, options) {
+            return Ok(None);
+        }
+        let view = table.cache.view().no_older_than(options.max_age);
+        let mut room = Room::default();
+        let mut body = Vec::new();
+        let fresh_until = view.fresh(&key, |row, _| {
+            if room.take(table.layout.room(row.len()), &self.in_flight.answers).is_ok() {
+                table.layout.render(row, &mut body);
+            }
+        });
+        let Some(fresh_until) = fresh_until.filter(|_| !body.is_empty()) else { return Ok(None) };
+        if view.count(Outcome::Hit, 1, |_| Some(&key)).is_multiple_of(TIMED_ONE_IN) {
+            self.latency.observe(self.clock.now().since(view.now), TIMED_ONE_IN);
+        }
+        let provenance = Provenance { outcome: Outcome::Hit, fresh_until, now: view.now };
+        Ok(Some(Json { bytes: room.cover(body), provenance }))
+    }
+
+    /// The hit path for a batch.
+    pub fn begin(
+        &self,
+        name: &str,
+        ids: &impl Ids,
+        options: ReadOptions,
+    ) -> Result<Begun, ReadError> {
+        match self.look_in_memory(name, ids, options, Room::default())? {
+            Some(answers) if answers.is_complete() => Ok(Begun::Answered(self.counted(answers))),
+            unfinished => Ok(Begun::Unfinished(unfinished)),
+        }
+    }
+
+    /// The waiting path. It goes on from what [`Reader::begin`] gave, or else starts afresh.
+    pub async fn finish(
+        &self,
+        name: &str,
+        ids: &impl Ids,
+        options: ReadOptions,
+        mut begun: Option<Answers>,
+    ) -> Result<Answers, ReadError> {
+        let in_flight = &self.in_flight;
+        let deadline = Instant::now() + self.timeout();
+        let mut room_to_wait: Option<Reservation> = None;
+        let mut room = Room::default();
+        let mut has_waited_for_table = false;
+        // Each turn starts the read again, on the table as it is now and with the room that it lacked.
+        loop {
+            if begun.is_none() {
+                begun = self.look_in_memory(name, ids, options, std::mem::take(&mut room))?;
+            }
+            let Some(mut answers) = begun.take() else {
+                if has_waited_for_table {
+                    return self.answer_undescribed(name, ids, options);
+                }
+                self.wait_for_table(deadline).await;
+                has_waited_for_table = true;
+                continue;
+            };
+
+            if room_to_wait.is_none() {
+                let bytes = answers.bytes_while_waiting() + ids.bytes();
+                room_to_wait = in_flight.requests.try_reserve(bytes);
+                if room_to_wait.is_none() {
+                    drop(answers);
+                    room_to_wait = Some(by(deadline, in_flight.requests.reserve(bytes)).await?);
+                    continue;
+                }
+            }
+
+            match Wait::run(self, &mut answers, deadline).await {
+                Ok(()) => return Ok(self.counted(answers)),
+                Err(Interrupted::Retired) => tokio::task::yield_now().await,
+                Err(Interrupted::Short(Shortage::PastTheLimit)) => {
+                    return Err(ReadError::TooLarge { mebibytes: in_flight.answers.size() >> 20 });
+                }
+                Err(Interrupted::Short(Shortage::ForNow)) => {
+                    // It waits with nothing in hand, or two half-gathered answers could block each other.
+                    let bytes = answers.likely_bytes();
+                    drop(answers);
+                    room = by(deadline, in_flight.answers.reserve(bytes)).await?.into();
+                }
+            }
+        }
+    }
+
+    /// Parses the ids, and copies out the rows that are fresh. `None` if the table is not described.
+    fn look_in_memory(
+        &self,
+        name: &str,
+        ids: &impl Ids,
+        mut options: ReadOptions,
+        room: Room,
+    ) -> Result<Option<Answers>, ReadError> {
+        let listings = self.catalog.by_name();
+        let listing = find(&listings, name)?;
+        let Ok(table) = &listing.table else { return Ok(None) };
+        options.strict = is_strict(listing, options);
+        let mut answers = Answers::new(listing.clone(), options, self.clock.now(), room);
+        answers.parse(ids, KeyParser::new(&table.shape.key, &listing.settings))?;
+        if may_hit(listing, table, options) {
+            let view = table.cache.view().no_older_than(options.max_age);
+            answers.take_hits(&view, &self.in_flight.answers);
+        }
+        Ok(Some(answers))
+    }
+
+    /// It may be back in a moment, as when a migration drops and creates it.
+    async fn wait_for_table(&self, deadline: Instant) {
+        let patience = self.timeout() / 4;
+        if self.catalog.descriptions.is_moving(self.clock.now(), patience) {
+            self.catalog
+                .descriptions
+                .wait(self.clock.now(), patience.min(deadline - Instant::now()))
+                .await;
+        }
+    }
+
+    /// With no description of the table, its ids can only be counted, and given its fallback.
+    fn answer_undescribed(
+        &self,
+        name: &str,
+        ids: &impl Ids,
+        mut options: ReadOptions,
+    ) -> Result<Answers, ReadError> {
+        let listing = find(&self.catalog.by_name(), name)?.clone();
+        let width = ids.width().or(listing.settings.key.as_ref().map(Vec::len)).unwrap_or(1);
+        let any_text = KeyFormat(vec![KeyKind::Text(Comparison::Exact); width]);
+        options.strict = is_strict(&listing, options);
+        let mut answers = Answers::new(listing.clone(), options, self.clock.now(), Room::default());
+        let parsed = answers.parse(ids, KeyParser::new(&any_text, &listing.settings));
+        parsed.map_err(|_| ReadError::Refused(Failure::Undescribed))?;
+        for index in answers.open_places() {
+            let given_up =
+                answers.give_up(index, Failure::Undescribed, None, &self.in_flight.answers);
+            given_up.map_err(|_| ReadError::Refused(Failure::NoRoom))?;
+        }
+        Ok(self.counted(answers))
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.settings.now().database.timeout
+    }
+
+    fn counted(&self, mut answers: Answers) -> Answers {
+        self.latency.observe(answers.count(), 1);
+        answers
+    }
+}
+
+#[inline]
+fn find<'a>(listings: &'a Listings, name: &str) -> Result<&'a Listing, ReadError> {
+    listings.get(name).ok_or_else(|| ReadError::unknown_name(name, listings))
+}
+
+#[inline]
+fn is_strict(listing: &Listing, options: ReadOptions) -> bool {
+    options.strict || listing.settings.consistency == Consistency::Strict
+}
+
+async fn by(
+    deadline: Instant,
+    room: impl Future<Output = Reservation>,
+) -> Result<Reservation, ReadError> {
+    let in_time = tokio::time::timeout_at(deadline, room).await.ok();
+    // Room that is free at once comes even past the deadline, and the read could start again for ever.
+    in_time.filter(|_| Instant::now() < deadline).ok_or(ReadError::Refused(Failure::NoRoom))
+}
+
+/// Whether a fresh row may be served without waiting for the feed.
+#[inline]
+fn may_hit(listing: &Listing, table: &Table, options: ReadOptions) -> bool {
+    !is_strict(listing, options) && !table.is_bypassed() && !table.cache.needs_rousing()
+}

@@ -1,0 +1,87 @@
+//! The admin listener's routes. Each is declared once, and both the router and the API's
+//! description come from that.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::header::CACHE_CONTROL;
+use axum::http::{HeaderValue, Method, Uri};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::state::{Admin, AdminState};
+use super::{console, degrade, entries, openapi, overview, warmup};
+use crate::serve::{Kind, Problem, access, health};
+
+pub fn router(admin: Arc<Admin>) -> Router {
+    let (routes, description) = OpenApiRouter::with_openapi(openapi::base())
+        .routes(routes!(overview::status))
+        .routes(routes!(overview::metrics))
+        .routes(routes!(overview::write_snapshot))
+        .routes(routes!(warmup::start))
+        .routes(routes!(warmup::show, warmup::cancel))
+        .routes(routes!(degrade::show, degrade::set))
+        .routes(routes!(entries::show, entries::set_expiry, entries::drop_key))
+        .routes(routes!(entries::drop_table))
+        .split_for_parts();
+    let describe = async move |State(admin): AdminState| {
+        Json(openapi::complete(description, &admin.settings.get()))
+    };
+    let guarded = routes
+        .route("/openapi.json", get(describe))
+        .route("/", get(console::page))
+        .layer(middleware::from_fn_with_state(admin.clone(), check_access));
+    finish(guarded.merge(console::assets()), admin)
+}
+
+pub fn probe_router(admin: Arc<Admin>) -> Router {
+    finish(Router::new().route("/metrics", get(overview::metrics)), admin)
+}
+
+fn finish(router: Router<Arc<Admin>>, admin: Arc<Admin>) -> Router {
+    router
+        .route("/healthz", get(probe))
+        .route("/readyz", get(probe))
+        .method_not_allowed_fallback(async || {
+            Problem::new(Kind::MethodNotAllowed, "see the Allow header")
+        })
+        .fallback(async || Problem::new(Kind::NotFound, "see /openapi.json on the admin listener"))
+        .with_state(admin)
+}
+
+async fn check_access(State(admin): AdminState, request: Request, next: Next) -> Response {
+    let settings = admin.settings.get();
+    // With no token of its own, this listener must not be a way round the one for reads.
+    let shows_rows =
+        request.uri().path().starts_with("/admin/cache/") && request.method() != Method::DELETE;
+    let needs_read_token =
+        shows_rows && settings.admin.token.is_none() && settings.reads.token.is_some();
+    let checked = access::check(&settings.admin, request.uri(), request.headers());
+    let mut response = match checked {
+        Ok(())
+            if needs_read_token
+                && access::check(&settings.reads, request.uri(), request.headers()).is_err() =>
+        {
+            let why =
+                "this shows a row: send the token for reads, or set admin.token and send that";
+            Problem::new(Kind::Unauthorized, why).into_response()
+        }
+        Ok(()) => next.run(request).await,
+        // A browser can't send a token with a page. This one holds no data, and asks for it.
+        Err(problem) if request.uri().path() == "/" && settings.admin.token.is_some() => {
+            console::locked(&problem)
+        }
+        Err(problem) => problem.into_response(),
+    };
+    response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    response
+}
+
+async fn probe(State(admin): AdminState, uri: Uri) -> Response {
+    health(uri.path(), &admin.ready).unwrap_or_default().map(Body::new)
+}

@@ -1,0 +1,231 @@
+//! Starts a sidecar's tasks and listeners, and stops them again.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tokio::sync::broadcast;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{Parts, reload, upkeep, webhook};
+use crate::catalog::{self, Describer, Examined, Startup, Timing};
+use crate::config::{Address, Problems, Settings};
+use crate::feed::{ChangeBatch, FeedConnection};
+use crate::fleet::Tier;
+use crate::guard::Switch;
+use crate::load::{audit, refresh};
+use crate::model::clock::Clock;
+use crate::serve::http::Reads;
+use crate::serve::{ListeningSocket, admin};
+use crate::util::disk;
+
+/// The longest that an admin request, such as a snapshot, may take.
+const ADMIN_PATIENCE: Duration = Duration::from_secs(300);
+const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+/// Serving begins after this even if the feed is still replaying what came after the snapshot.
+const REPLAY_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A running sidecar. Dropping it ends it at once; [`Sidecar::stop`] does so gracefully.
+pub struct Sidecar {
+    parts: Arc<Parts>,
+    address: Address,
+    admin_address: Address,
+    probe_address: Option<Address>,
+    draining: CancellationToken,
+    servers: JoinSet<()>,
+    /// None of these ends by itself.
+    tasks: JoinSet<()>,
+}
+
+impl Sidecar {
+    /// Returns once it is listening. A database that can't be reached is no reason to refuse.
+    pub async fn start(settings: Settings, clock: Clock) -> anyhow::Result<Sidecar> {
+        Sidecar::start_in(0, settings, clock).await
+    }
+
+    /// Sidecars of different realms share nothing through the shared tier.
+    pub(crate) async fn start_in(
+        realm: u64,
+        settings: Settings,
+        clock: Clock,
+    ) -> anyhow::Result<Sidecar> {
+        crate::choose_tls_provider();
+        settings.shared.as_ref().map(Tier::check).transpose()?;
+        let switch = Switch::restore(&settings.data_dir, settings.degrade.mode);
+        let (parts, follow_ups) = Parts::new(settings, switch, clock, realm);
+        let parts = Arc::new(parts);
+        let level_changes = parts.guard.level_changes();
+        let settings = parts.settings.get();
+
+        let connection = describe_tables(&parts, &settings).await?;
+        let reached = connection.is_some();
+        let mut follower = parts.follower().start(connection).await;
+        let reads = bind("listen", &settings.reads.listen)?;
+        let operators = bind("admin.listen", &settings.admin.listen)?;
+        let probes = settings
+            .probe_listen
+            .as_ref()
+            .map(|address| bind("probe_listen", address))
+            .transpose()?;
+
+        let snapshots = parts.snapshots();
+        let restored = disk::in_background(move || Ok(snapshots.restore())).await?;
+        let replays = restored.has_rows();
+        if reached && !replays {
+            follower.begin().await;
+        }
+        let mut tasks = JoinSet::new();
+        tasks.spawn(follower.run());
+        tasks.spawn(
+            Describer::new(parts.catalog.clone(), parts.pool.clone(), parts.settings.clone()).run(),
+        );
+        if reached && replays {
+            parts.barrier.wait(parts.catalog.started(), REPLAY_PATIENCE).await;
+        }
+        if let Some(fleet) = &parts.fleet {
+            fleet.join().await;
+            tasks.spawn(fleet.clone().keep_in_touch());
+        }
+        tasks.spawn(refresh::run(parts.loader.clone(), follow_ups.refreshes));
+        tasks.spawn(audit::run(parts.loader.clone(), follow_ups.audits));
+        tasks.spawn(webhook::run(parts.settings.clone(), level_changes));
+        tasks.spawn(upkeep::tidy(parts.clone()));
+        tasks.spawn(upkeep::write_snapshots(parts.snapshots()));
+        tasks.spawn(upkeep::warm_then_keep_filters(parts.clone(), restored, reached));
+
+        let mut sidecar = Sidecar {
+            address: reads.address().clone(),
+            admin_address: operators.address().clone(),
+            probe_address: probes.as_ref().map(|probes| probes.address().clone()),
+            draining: CancellationToken::new(),
+            servers: JoinSet::new(),
+            parts,
+            tasks,
+        };
+        sidecar.serve(reads, operators, probes);
+        Ok(sidecar)
+    }
+
+    fn serve(
+        &mut self,
+        reads: ListeningSocket,
+        operators: ListeningSocket,
+        probes: Option<ListeningSocket>,
+    ) {
+        let Sidecar { parts, servers, draining, .. } = self;
+        let service = Reads::new(parts.reader.clone(), parts.ready.clone());
+        let settings = parts.settings.clone();
+        servers.spawn(reads.serve_reads(
+            service,
+            parts.in_flight.clone(),
+            move || settings.get(),
+            draining.clone(),
+        ));
+        let state = Arc::new(parts.admin());
+        servers.spawn(operators.serve_operators(
+            admin::router(state.clone()),
+            ADMIN_PATIENCE,
+            draining.clone(),
+        ));
+        if let Some(probes) = probes {
+            servers.spawn(probes.serve_operators(
+                admin::probe_router(state),
+                PROBE_PATIENCE,
+                draining.clone(),
+            ));
+        }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub fn admin_address(&self) -> &Address {
+        &self.admin_address
+    }
+
+    pub fn probe_address(&self) -> Option<&Address> {
+        self.probe_address.as_ref()
+    }
+
+    pub(crate) fn parts(&self) -> &Parts {
+        &self.parts
+    }
+
+    /// Gives the database's changes to the served tables from now on, once each batch has been applied.
+    pub fn subscribe(&self) -> broadcast::Receiver<Arc<ChangeBatch>> {
+        self.parts.applier.subscribe()
+    }
+
+    /// Resolves when start-up warm-up has ended.
+    pub fn ready(&self) -> impl Future<Output = ()> + use<> {
+        let ready = self.parts.ready.clone();
+        async move {
+            while !ready.load(Relaxed) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }
+    }
+
+    /// Resolves only if a part of the sidecar has crashed.
+    pub async fn broken(&mut self) {
+        tokio::select! {
+            _ = self.tasks.join_next() => {}
+            _ = self.servers.join_next() => {}
+        }
+    }
+
+    /// Takes on new settings and keeps the cache, or changes nothing and says why.
+    pub async fn reload(&self, settings: Settings) -> anyhow::Result<()> {
+        reload::reload(&self.parts, settings).await
+    }
+
+    /// Answers the requests under way, writes the snapshot, and leaves the fleet.
+    pub async fn stop(mut self) {
+        let parts = self.parts.clone();
+        parts.ready.store(false, Relaxed);
+        parts.warmups.cancel_all();
+        self.draining.cancel();
+        while self.servers.join_next().await.is_some() {}
+        // So that the snapshot's position is as late as can be, and the next start has least to replay.
+        parts.barrier.wait(parts.clock.now(), Duration::from_millis(100)).await;
+        self.tasks.shutdown().await;
+        if let Some(fleet) = &parts.fleet {
+            fleet.leave().await;
+        }
+        _ = parts.snapshots().write().await;
+    }
+}
+
+impl Drop for Sidecar {
+    fn drop(&mut self) {
+        self.parts.warmups.cancel_all();
+    }
+}
+
+/// Gives the connection that they were described on, or `None` if the database can't be reached.
+async fn describe_tables(
+    parts: &Parts,
+    settings: &Settings,
+) -> anyhow::Result<Option<FeedConnection>> {
+    match catalog::examine(settings).await {
+        Ok(Examined { connection, plans }) => {
+            for (name, plan) in plans {
+                let listing = parts.catalog.by_name()[name.as_str()].clone();
+                parts.catalog.adopt(&listing, Ok(plan), Timing::BetweenPolls, || true);
+            }
+            Ok(Some(connection))
+        }
+        Err(Startup::Refused(problems)) => bail!(Problems(problems)),
+        Err(Startup::Unreachable(error)) => {
+            tracing::warn!(database = %settings.database.url, %error, "starting without the database");
+            Ok(None)
+        }
+    }
+}
+
+fn bind(setting: &str, address: &Address) -> anyhow::Result<ListeningSocket> {
+    ListeningSocket::bind(address).with_context(|| format!("{setting}: can't listen on {address}"))
+}
