@@ -41,6 +41,16 @@ impl Identity {
     }
 }
 
+/// Whether the server refuses writes, as a replica does, and a primary that was switched away from.
+pub async fn is_read_only(session: &mut Session) -> Result<bool, DbError> {
+    let sql = match session.engine() {
+        Engine::Postgres => "SELECT current_setting('transaction_read_only') = 'on'",
+        Engine::MySql => "SELECT @@global.read_only NOT IN ('0', 'OFF')",
+        Engine::Sqlite => return Ok(false),
+    };
+    Ok(session.row(sql).await?.flag(0))
+}
+
 async fn postgres(session: &mut Session) -> Result<(Identity, PostgresRun), DbError> {
     const CLUSTER: &str = "(SELECT system_identifier FROM pg_control_system())";
     const LOG: &str = "

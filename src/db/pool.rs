@@ -2,7 +2,7 @@
 //! use, so this neither queues nor pings.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -18,6 +18,8 @@ const MAX_IDLE: Duration = Duration::from_secs(60);
 /// An address can lead to several servers in turn. It has moved if none of so many connections
 /// reaches the one that is followed.
 const TRIES: usize = 4;
+/// One failed connection may be chance.
+const FAILED_CHECKS: u32 = 2;
 
 pub struct Pool {
     settings: ArcSwap<DatabaseSettings>,
@@ -25,6 +27,8 @@ pub struct Pool {
     server: ArcSwapOption<Identity>,
     /// Tells the follower that the address no longer leads to `server`.
     moved: AtomicBool,
+    /// How many checks of the address in a row could not connect.
+    failed_checks: AtomicU32,
     idle: Mutex<Vec<Pooled>>,
     /// Drills stand in for a slow or dead database by delaying or failing work here.
     injected: Mutex<Option<Injected>>,
@@ -52,6 +56,7 @@ impl Pool {
             settings: ArcSwap::from_pointee(settings),
             server: ArcSwapOption::empty(),
             moved: AtomicBool::new(false),
+            failed_checks: AtomicU32::new(0),
             idle: Mutex::default(),
             injected: Mutex::default(),
         }
@@ -72,6 +77,7 @@ impl Pool {
     pub fn follow(&self, server: Option<Arc<Identity>>) {
         self.server.store(server);
         self.moved.store(false, Relaxed);
+        self.failed_checks.store(0, Relaxed);
         self.idle.lock().clear();
     }
 
@@ -84,11 +90,26 @@ impl Pool {
     /// tell: after a switchover, the old server may keep its connections for good.
     pub async fn check_address(&self) {
         // Each SQLite statement checks that the path still leads to its file.
-        if self.settings.load().url.engine != Engine::Sqlite
-            && let Ok(pooled) = self.open().await
-        {
-            pooled.session.close().await;
+        if self.settings.load().url.engine == Engine::Sqlite {
+            return;
         }
+        match self.open().await {
+            Ok(pooled) => {
+                self.failed_checks.store(0, Relaxed);
+                pooled.session.close().await;
+            }
+            Err(_) => _ = self.failed_checks.fetch_add(1, Relaxed),
+        }
+    }
+
+    /// Whether new connections keep failing, so that nobody can tell where the address leads.
+    /// Saying so starts the count again.
+    pub fn take_doubt(&self) -> bool {
+        let is_in_doubt = self.failed_checks.load(Relaxed) >= FAILED_CHECKS;
+        if is_in_doubt {
+            self.failed_checks.store(0, Relaxed);
+        }
+        is_in_doubt
     }
 
     pub fn inject(&self, fault: Option<Injected>) {

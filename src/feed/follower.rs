@@ -12,7 +12,7 @@ use super::{Applier, BatchEnd, Change, ChangeBatch, FeedConnection, FeedProgress
 use crate::cache::{Barrier, Invalidation};
 use crate::catalog::{self, Catalog};
 use crate::config::Settings;
-use crate::db::{DbError, Fault, Identity, Pool};
+use crate::db::{DbError, Fault, Identity, Pool, identity};
 use crate::guard::{Guard, Rate};
 use crate::model::clock::Clock;
 use crate::util::Live;
@@ -210,6 +210,12 @@ impl FollowerTask {
             Some(connection) if !was_reloaded && !has_moved => connection,
             _ => follower.connect(&self.settings).await?,
         };
+        // New connections fail, as when the password is wrong on a server that was switched to. If the
+        // server that is followed takes no writes, they may be going elsewhere.
+        if follower.pool.take_doubt() && identity::is_read_only(&mut connection.session).await? {
+            follower.pool.follow(None);
+            connection = follower.connect(&self.settings).await?;
+        }
         if self.routes.catalog_version != follower.catalog.version() {
             self.routes = Routes::of(&follower.catalog);
         }

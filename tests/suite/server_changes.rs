@@ -61,6 +61,29 @@ every_server!(
         rig.assert_current("goods/1", Some("newer")).await;
     }
 
+    async fn a_switchover_to_a_server_that_refuses_the_login_is_an_outage(engine: Engine) {
+        let mut old = Database::with_goods(engine, 10).await;
+        let mut rig = Rig::with_feed(&old, "").await;
+        let new = old.replica().await;
+        rig.serve().await;
+        rig.cache("goods", [1]).await;
+
+        promote(&new).await;
+        let lock = |state: &str| format!("alter {} {READER} {state}", new.pick("role", "user", ""));
+        new.run(&lock(new.pick("nologin", "account lock", ""))).await;
+        if engine == Engine::Postgres {
+            old.run("alter system set default_transaction_read_only = on").await;
+        }
+        old.run(old.pick("select pg_reload_conf()", "set global read_only = 1", "")).await;
+        rig.proxy().redirect(new.port());
+        new.rename(1, "new").await;
+
+        eventually("the doubt", async || rig.goods(1).await.source() == Source::Stale).await;
+        rig.goods(1).strict().await.assert_unavailable();
+        new.run(&lock(new.pick("login", "account unlock", ""))).await;
+        rig.wait_for_name("goods/1", Some("new")).await;
+    }
+
     async fn a_load_on_the_old_server_is_not_served_after_a_switchover(engine: Engine) {
         let mut old = Database::with_goods(engine, 10).await;
         let mut rig = Rig::with_feed(&old, "").await;
