@@ -9,6 +9,7 @@ mod error;
 mod fetch;
 mod following;
 pub mod identity;
+mod long_values;
 pub mod mysql;
 mod name;
 mod plan;

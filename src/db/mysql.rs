@@ -78,6 +78,10 @@ impl MySql {
         let type_name = format!("{declared} {}", row.text(5)).trim_end().into();
         let mut column =
             Column { value, key, ..Column::plain(name, &quoted, row.number(1), type_name) };
+        column.may_be_long = match value {
+            ValueKind::Binary => !matches!(base, "binary" | "varbinary" | "tinyblob" | "blob"),
+            _ => matches!(base, "mediumtext" | "longtext" | "json"),
+        };
         if value == ValueKind::Float {
             // As a FLOAT it would be printed to six digits.
             column.select = sql!("{quoted} + 0e0", quoted);

@@ -49,12 +49,19 @@ impl Postgres {
             }
             _ => (ValueKind::Json, None),
         };
+        // A declared length of four digits at most. A domain doesn't show one.
+        let declared = row.text(2).strip_prefix("character").and_then(|rest| rest.split_once('('));
+        let is_bounded = declared.is_some_and(|(_, length)| length.len() <= "9999)".len());
+        let is_text = matches!(base, "text" | "varchar" | "bpchar" | "citext") && !row.flag(5);
+        let may_be_long =
+            value == ValueKind::Json || key == Some(KeyKind::Binary) || (is_text && !is_bounded);
         let schema = self.identifier(base_schema);
         let asked = Column::ASKED;
         let base = sql!("{schema}.{base}", schema, base = self.identifier(base));
         let mut column = Column {
             value,
             key,
+            may_be_long,
             ..Column::plain(name, &quoted, row.number(1), row.text(2).into())
         };
         if value == ValueKind::Json {

@@ -1,5 +1,6 @@
 //! The three queries that read a user's table.
 
+use super::long_values::cut_short;
 use super::{Cell, Column, Dialect, Hex, Plan, RowSize, Sql, ValueKind, dialect, sql};
 use crate::config::{Engine, WarmChoice};
 use crate::model::key::{Key, KeyKind};
@@ -86,6 +87,12 @@ pub struct Query<'a> {
     pub(super) key_at: Vec<usize>,
     /// Where the index of the asked key stands, if the database has to do the matching.
     pub(super) asked_at: Option<usize>,
+    /// Where the row's length stands, if the database measures it.
+    pub(super) length_at: Option<usize>,
+    /// The longest value that is sure to be whole.
+    pub(super) value_limit: usize,
+    /// The table, and whatever measures its rows.
+    table: Sql,
     /// The number of rows that makes a page full.
     pub(super) limit: Option<usize>,
     pub(super) most_rows: usize,
@@ -95,7 +102,7 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     pub fn by_keys(plan: &'a Plan, purpose: Purpose, keys: &[Key], size: RowSize) -> Query<'a> {
         let (mut query, mut columns) = Query::start(plan, purpose, keys.len(), size);
-        let table = query.table();
+        let table = query.table.clone();
         if let [column] = plan.key.as_slice()
             && !matches!(column.key, Some(KeyKind::Text(_)))
         {
@@ -143,7 +150,7 @@ impl<'a> Query<'a> {
             conditions.push(query.dialect().after(&order, literals));
         }
         query.limit = Some(limit);
-        let table = query.table();
+        let table = query.table.clone();
         query.finish(
             &columns,
             &table,
@@ -167,7 +174,7 @@ impl<'a> Query<'a> {
             .as_deref()
             .map(|order| sql!(" ORDER BY {order}\n", order = Sql::verbatim(order)))
             .unwrap_or_default();
-        let table = query.table();
+        let table = query.table.clone();
         query.finish(&columns, &table, conditions, &sql!("{order} LIMIT {limit}", order, limit))
     }
 
@@ -178,13 +185,18 @@ impl<'a> Query<'a> {
         size: RowSize,
     ) -> (Query<'a>, Vec<Sql>) {
         let stored = if purpose.reads_rows() { plan.stored.as_slice() } else { &[] };
-        let is_key = |column: &Column| plan.key.iter().any(|key| key.position == column.position);
+        let measure = size.longest.filter(|_| purpose.reads_rows()).map(|_| plan.measure());
+        let value_limit = size.longest.unwrap_or_else(|| plan.cut());
         let select = |column: &Column| {
-            if is_key(column) {
-                column.select.clone()
-            } else {
-                cut_short(plan.engine, column, size.value_limit)
+            if !plan.is_guarded(column) {
+                return column.select.clone();
             }
+            let guarded = match &measure {
+                Some(measure) => measure.withhold(column, value_limit),
+                None => cut_short(plan.engine, column, value_limit),
+            };
+            // Left unnamed it might be called `left`, and be taken for a key of that name in ORDER BY.
+            sql!("{guarded} AS seawall_value", guarded)
         };
         let mut columns: Vec<_> = stored.iter().map(select).collect();
         let place = |key: &Column| {
@@ -194,11 +206,27 @@ impl<'a> Query<'a> {
             })
         };
         let key_at = plan.key.iter().map(place).collect();
-        let select = Sql::default();
-        (
-            Query { plan, purpose, select, key_at, asked_at: None, limit: None, most_rows, size },
-            columns,
-        )
+        let mut table = dialect(plan.engine).table(&plan.relation.name);
+        let mut length_at = None;
+        if let Some(measure) = measure {
+            length_at = Some(columns.len());
+            columns.push(measure.length);
+            table.push(measure.join);
+        }
+        let query = Query {
+            plan,
+            purpose,
+            select: Sql::default(),
+            key_at,
+            asked_at: None,
+            length_at,
+            value_limit,
+            table,
+            limit: None,
+            most_rows,
+            size,
+        };
+        (query, columns)
     }
 
     fn finish(mut self, columns: &[Sql], from: &Sql, mut conditions: Vec<Sql>, tail: &Sql) -> Self {
@@ -222,10 +250,6 @@ impl<'a> Query<'a> {
     fn dialect(&self) -> &'static dyn Dialect {
         dialect(self.plan.engine)
     }
-
-    fn table(&self) -> Sql {
-        self.dialect().table(&self.plan.relation.name)
-    }
 }
 
 fn literals<'a>(plan: &'a Plan, key: &'a Key) -> impl Iterator<Item = Sql> {
@@ -235,40 +259,6 @@ fn literals<'a>(plan: &'a Plan, key: &'a Key) -> impl Iterator<Item = Sql> {
         .iter()
         .zip(format.parts(key))
         .map(|(kind, part)| dialect(plan.engine).literal(*kind, &part))
-}
-
-/// Reads a column so that a value past `limit` bytes comes only a little past it. The driver holds
-/// a whole row before it shows any, and one value can be a gigabyte.
-fn cut_short(engine: Engine, column: &Column, limit: usize) -> Sql {
-    let value = &column.select;
-    let past = limit + 1;
-    // Binary takes two digits a byte.
-    let half_past = limit / 2 + 1;
-    let is = |prefixes: &[&str]| prefixes.iter().any(|prefix| column.type_name.starts_with(prefix));
-    match (engine, column.value, column.key) {
-        (Engine::Postgres, ValueKind::Json, _) => sql!("left({value}::text, {past})", value, past),
-        (Engine::Postgres, _, Some(KeyKind::Binary)) => {
-            sql!("substr({value}, 1, {half_past})", value, half_past)
-        }
-        // Only the length of a short value is looked at, which costs less than counting its characters.
-        (Engine::Postgres, _, _)
-            if ["text", "character varying", "citext"].contains(&column.type_name.as_str()) =>
-        {
-            sql!(
-                "CASE WHEN octet_length({value}) > {limit} THEN left({value}, {past}) ELSE {value} END",
-                value,
-                limit,
-                past
-            )
-        }
-        (Engine::MySql, ValueKind::Binary, _) if !is(&["binary", "varbinary"]) => {
-            sql!("LEFT({value}, {half_past})", value, half_past)
-        }
-        (Engine::MySql, _, _) if is(&["mediumtext", "longtext", "json"]) => {
-            sql!("LEFT({value}, {past})", value, past)
-        }
-        _ => value.clone(),
-    }
 }
 
 /// The line break ends any `--` comment in the operator's SQL.

@@ -26,6 +26,8 @@ pub struct Column {
     pub position: usize,
     pub type_name: String,
     pub value: ValueKind,
+    /// Whether its type allows a value of more than about 64 KiB.
+    pub may_be_long: bool,
     /// `None` if the type can't be a key.
     pub key: Option<KeyKind>,
     /// SQL that reads the column as `value` expects it.
@@ -47,6 +49,7 @@ impl Column {
             position,
             type_name,
             value: ValueKind::Text,
+            may_be_long: false,
             key: None,
             select: quoted.into(),
             order: quoted.into(),

@@ -54,7 +54,8 @@ impl<'a> ByKeys<'a> {
             if keys.is_empty() {
                 continue;
             }
-            let fitting = self.fetcher.size.rows_in(BATCH_BYTES);
+            let size = self.fetcher.size;
+            let fitting = size.rows_in(BATCH_BYTES);
             if keys.len() > fitting {
                 self.groups.push(keys.split_off(fitting));
             }
@@ -67,7 +68,11 @@ impl<'a> ByKeys<'a> {
                         match_rows_to_keys(self.fetcher.table, keys, &page.fetched, page.began);
                     return Some(self.publish(results, page.began));
                 }
-                Err(Stopped::Outgrown) if keys.len() == 1 => self.groups.push(keys),
+                Err(Stopped::Outgrown)
+                    if keys.len() == 1 || self.fetcher.size.allows_longer_rows_than(size) =>
+                {
+                    self.groups.push(keys)
+                }
                 Err(Stopped::Outgrown) => self.halve(keys),
                 Err(Stopped::Failed(error)) => match self.failure_of_one_row(&error) {
                     Some(_) if keys.len() > 1 => self.halve(keys),

@@ -122,6 +122,68 @@ every_database!(
         assert_bounded(&mut rig);
     }
 
+    async fn a_row_of_many_long_values_is_refused_without_being_read(engine: Engine) {
+        let db = Database::start(engine).await;
+        let value = db.pick(
+            "repeat('é', length)::prose",
+            "repeat('é', length)",
+            "printf('%.*c', length, 'é')",
+        );
+        let count = if engine == Engine::Mysql { 5 } else { 30 };
+        let columns: Vec<_> = (0..count).map(|n| format!("{value} as v{n}")).collect();
+        db.run(&format!(
+            "{} create table lengths (id integer primary key, length integer);
+             insert into lengths values (1, 5000000), (2, 3), (3, 200000);
+             create {} goods as select id, {} from lengths",
+            db.pick("create domain prose as text;", "", ""),
+            // SQLite would compute a view's values inside the sidecar, merely to measure them.
+            db.pick("view", "view", "table"),
+            columns.join(", ")
+        ))
+        .await;
+        if engine == Engine::Sqlite {
+            db.run("create unique index goods_id on goods (id)").await;
+        }
+        let mut rig = serve(&db, "").await;
+
+        rig.goods(1).await.assert_problem(413, "too-large");
+        assert_eq!(rig.goods(2).await.ok()["v4"], "ééé");
+        assert!(rig.goods(3).await.ok()["v4"] == "é".repeat(200_000));
+        assert_bounded(&mut rig);
+    }
+
+    async fn one_long_row_among_short_ones_costs_few_queries(engine: Engine) {
+        let db = names_of(engine, "case n when 1 then 3000000 else 10 end", 1000).await;
+        let rig = serve(&db, "").await;
+
+        assert_eq!(rig.batch("goods", 1..=1000).await.ok().as_array().unwrap().len(), 1000);
+        let queries = rig.count("tables/goods/queries").await;
+        assert!(queries <= 4, "{queries}");
+    }
+
+    async fn guarded_values_keep_their_padding_and_any_key_its_name(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run(db.pick(
+            r#"create table goods ("left" integer primary key, name text, about jsonb, code char(20000));
+               insert into goods values (1, 'a ', '1', 'c'), (2, repeat('x', 2000000), '1', 'c')"#,
+            "create table goods (`left` integer primary key, name longtext);
+             insert into goods values (1, 'a '), (2, repeat('x', 2000000))",
+            r#"create table goods ("left" integer primary key, name text);
+               insert into goods values (1, 'a '), (2, printf('%.*c', 2000000, 'x'))"#,
+        ))
+        .await;
+
+        // Warm-up meets the long value and measures the rows. The miss of a short row doesn't.
+        for (warm, source) in [("auto", Source::Hit), ("none", Source::Miss)] {
+            let rig = Rig::start(&db, &format!("tables.goods.warm = '{warm}'")).await;
+            let answer = rig.goods(1).await;
+            answer.assert_row("a ", source);
+            if engine == Engine::Postgres {
+                assert_eq!(answer.ok()["code"].as_str().unwrap().len(), 20_000);
+            }
+        }
+    }
+
     async fn long_values_of_each_type_are_whole(engine: Engine) {
         let db = Database::start(engine).await;
         db.run(db.pick(

@@ -1,7 +1,7 @@
 //! Keeps a result within the memory that was reserved for it.
 
 use super::{LONG_ROW, ResultSet};
-use crate::db::size::MAX_RESULT_BYTES;
+use crate::db::size::EXPECTED_RESULT_BYTES;
 use crate::db::{DbError, Purpose, Query, RowSize};
 use crate::memory::{Reservation, Share};
 
@@ -10,6 +10,8 @@ pub struct Gathering {
     pub(super) room: Reservation,
     pub(super) largest_row: usize,
     pub(super) longest_value: usize,
+    /// As the database measured it, if it did.
+    pub(super) longest_row: usize,
     /// If the query failed with [`Fault::TooLarge`](crate::db::Fault::TooLarge) and this is set, it may work by this size or
     /// with fewer rows. If it is not set, one of the rows is too large in itself.
     pub better_size: Option<RowSize>,
@@ -26,10 +28,12 @@ impl Gathering {
         let largest_row = Gathering::largest_row(loads);
         let expected = match query.purpose {
             Purpose::List => query.size.bytes_of(query.most_rows).min(largest_row),
-            _ => query.size.bytes_of(query.most_rows).min(MAX_RESULT_BYTES.max(query.size.mean)),
+            _ => {
+                query.size.bytes_of(query.most_rows).min(EXPECTED_RESULT_BYTES.max(query.size.mean))
+            }
         };
-        let room = loads.reserve(expected + query.size.value_limit).await;
-        Gathering { room, largest_row, longest_value: 0, better_size: None }
+        let room = loads.reserve(expected + query.size.of_one_row()).await;
+        Gathering { room, largest_row, longest_value: 0, longest_row: 0, better_size: None }
     }
 
     pub(super) fn outgrown(&mut self, better_size: Option<RowSize>) -> DbError {
@@ -45,12 +49,10 @@ impl Query<'_> {
         result: &ResultSet,
         gathering: &mut Gathering,
     ) -> Result<(), DbError> {
-        // Neither a list nor a single row can be split into smaller queries, so each may be as
-        // large as the largest row. When a row takes all the room that there is, its record uses
-        // the room that was reserved for the driver.
-        let is_whole = self.purpose == Purpose::List || self.most_rows == 1;
-        let limit = if is_whole { gathering.largest_row + LONG_ROW } else { MAX_RESULT_BYTES };
-        let needed = (result.bytes_read + self.size.value_limit).min(2 * gathering.largest_row);
+        // A result may be as large as the largest row. When a row takes all the room that there is,
+        // its record uses the room that was reserved for the driver.
+        let limit = gathering.largest_row + LONG_ROW;
+        let needed = (result.bytes_read + self.size.of_one_row()).min(2 * gathering.largest_row);
         if result.bytes_read <= limit && gathering.room.try_grow_to(needed) {
             return Ok(());
         }
@@ -60,14 +62,9 @@ impl Query<'_> {
         Err(gathering.outgrown((!is_hopeless).then(|| self.size.after_rows_of(mean))))
     }
 
-    pub(super) fn value_too_long(
-        &self,
-        bytes_before: usize,
-        rows: usize,
-        gathering: &mut Gathering,
-    ) -> DbError {
-        let mean = (bytes_before + self.size.value_limit) / rows;
-        let better_size = self.size.after_rows_of(mean).after_a_longer_value(gathering.largest_row);
+    /// A row of at least `length` bytes was cut short or withheld.
+    pub(super) fn row_too_long(&self, length: usize, gathering: &mut Gathering) -> DbError {
+        let better_size = self.size.after_a_longer_row(length, gathering.largest_row);
         gathering.outgrown(better_size)
     }
 }

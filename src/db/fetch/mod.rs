@@ -4,6 +4,8 @@ mod gathering;
 mod paired;
 mod result;
 
+use std::str::FromStr;
+
 use twox_hash::XxHash3_64;
 
 pub use self::gathering::Gathering;
@@ -53,10 +55,10 @@ impl Query<'_> {
             stopped_here = added.is_err();
             added
         };
-        match session.try_run(&self.message(), Some(self.size.value_limit), each).await {
+        match session.try_run(&self.message(), Some(self.value_limit), each).await {
             // SQLite refused a value, and doesn't say how long it is.
             Err(error) if error.fault == Fault::TooLarge && !stopped_here => {
-                return Err(self.value_too_long(clean.bytes_read, clean.count + 1, gathering));
+                return Err(self.row_too_long(self.value_limit + 1, gathering));
             }
             result => result?,
         }
@@ -69,8 +71,11 @@ impl Query<'_> {
             next = Some(Cursor::at_key(self.plan, last_in_both(&clean, &dirty)?));
         }
         let uncommitted = if paired { clean.settle(&dirty) } else { Vec::new() };
+        let had_long_values = gathering.longest_value > self.plan.cut();
+        let long_row =
+            had_long_values.then_some(gathering.longest_row.max(gathering.longest_value));
         let size = match clean.bytes_read.checked_div(clean.count) {
-            Some(mean) => self.size.after_rows_of(mean).after_values_up_to(gathering.longest_value),
+            Some(mean) => self.size.after_rows_of(mean).after_long_rows(long_row),
             None => self.size,
         };
         Ok(Fetched {
@@ -104,15 +109,22 @@ impl Query<'_> {
             return self.make_room(result, gathering);
         }
 
+        if let Some(at) = self.length_at {
+            let length = number(row.cell(at)).unwrap_or(usize::MAX / 2);
+            gathering.longest_row = gathering.longest_row.max(length);
+            if length > self.value_limit {
+                return Err(self.row_too_long(length, gathering));
+            }
+        }
         let mut readable = Ok(());
         let stored = if self.purpose.reads_rows() { self.plan.stored.as_slice() } else { &[] };
         for (index, column) in stored.iter().enumerate() {
             let cell = row.cell(index);
             let length = length(column.value, cell);
             gathering.longest_value = gathering.longest_value.max(length);
-            if length > self.size.value_limit {
+            if length > self.value_limit {
                 // It may have been cut short, so it must not be used.
-                return Err(self.value_too_long(result.bytes_read, result.count, gathering));
+                return Err(self.row_too_long(length, gathering));
             }
             match column.value.read(cell, self.plan.big_as_text) {
                 Ok(value)
@@ -126,11 +138,7 @@ impl Query<'_> {
                 Err(unreadable) => readable = Err(unreadable),
             }
         }
-        let asked = self.asked_at.and_then(|index| match row.cell(index) {
-            Cell::Integer(asked) => asked.try_into().ok(),
-            Cell::Text(asked) => str::from_utf8(asked).ok()?.parse().ok(),
-            _ => None,
-        });
+        let asked = self.asked_at.and_then(|index| number(row.cell(index)));
         let end = result.data.len();
         let hash = if self.is_paired() { XxHash3_64::oneshot(&result.data[start..]) } else { 0 };
         if isolation == Isolation::Dirty {
@@ -145,6 +153,14 @@ impl Query<'_> {
             hash,
         });
         self.make_room(result, gathering)
+    }
+}
+
+fn number<N: TryFrom<i64> + FromStr>(cell: Cell<'_>) -> Option<N> {
+    match cell {
+        Cell::Integer(number) => number.try_into().ok(),
+        Cell::Text(digits) => str::from_utf8(digits).ok()?.parse().ok(),
+        _ => None,
     }
 }
 

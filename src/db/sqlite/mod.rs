@@ -83,6 +83,8 @@ impl Sqlite {
         } else {
             KeyKind::Text(Comparison::Database)
         });
+        // Any column can hold anything, but the statement's own limit covers a long value among numbers.
+        column.may_be_long = !has(&["INT", "REAL", "FLOA", "DOUB", "BOOL"]);
         if !has(&["INT", "CHAR", "CLOB", "TEXT", "BLOB"]) {
             // Such a column, a UUID say, holds anything, and '7', 7 and x'07' may be three keys.
             let number = sql!("CAST({asked} AS NUMERIC)", asked);
