@@ -38,6 +38,7 @@ mod races;
 mod schema;
 mod server_changes;
 mod stress;
+mod subscribers;
 
 // Restarts and failures.
 mod isolation;

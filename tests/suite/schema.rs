@@ -163,3 +163,23 @@ every_trigger_feed!(
         rig.goods(1).strict().await.assert_row("item 1", Source::Hit);
     }
 );
+
+every_server!(
+    async fn a_description_that_hangs_holds_up_no_other_table(engine: Engine) {
+        let db = Database::with_goods(engine, 3).await;
+        db.run("create table notes (id integer primary key); insert into notes values (1)").await;
+        let rig = Rig::start(&db, "[tables.goods]\n[tables.notes]").await;
+        rig.cache("goods", [1, 2]).await;
+        rig.cache("notes", [1]).await;
+
+        let descriptions = rig.proxy().hold_requests(Traffic::Other);
+        db.run("alter table notes add column name varchar(9) default 'added'").await;
+        descriptions.reached().await;
+        db.rename(1, "new").await;
+        rig.assert_current("goods/1", Some("new")).await;
+        rig.goods(2).strict().await.assert_row("item 2", Source::Hit);
+
+        descriptions.open();
+        rig.wait_for_name("notes/1", Some("added")).await;
+    }
+);

@@ -189,6 +189,10 @@ impl Rig {
         self.reset_queries().await;
     }
 
+    pub fn sidecar(&self) -> &Sidecar {
+        self.sidecar.as_ref().expect("a sidecar in this process")
+    }
+
     pub fn binary(&mut self) -> &mut Process {
         &mut self.binary.as_mut().expect("a running binary").0
     }
