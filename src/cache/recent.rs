@@ -7,31 +7,31 @@ use crate::model::clock::Time;
 
 /// Exact for recent events. Of a forgotten time it says that anything may have happened.
 pub struct RecentEvents {
-    generation_size: usize,
-    inner: Mutex<Inner>,
+    period_size: usize,
+    inner: Mutex<Periods>,
 }
 
 #[derive(Default)]
-struct Inner {
-    young: Generation,
-    old: Generation,
+struct Periods {
+    young: Period,
+    old: Period,
     forgotten: Time,
 }
 
 #[derive(Default)]
-struct Generation {
+struct Period {
     by_hash: HashMap<u64, Time>,
     newest: Time,
 }
 
 impl RecentEvents {
-    pub fn new(generation_size: usize) -> RecentEvents {
-        RecentEvents { generation_size, inner: Mutex::default() }
+    pub fn new(period_size: usize) -> RecentEvents {
+        RecentEvents { period_size, inner: Mutex::default() }
     }
 
     pub fn record(&self, hash: u64, at: Time) {
-        let Inner { young, old, forgotten } = &mut *self.inner.lock();
-        if young.by_hash.len() >= self.generation_size {
+        let Periods { young, old, forgotten } = &mut *self.inner.lock();
+        if young.by_hash.len() >= self.period_size {
             *forgotten = old.newest.max(*forgotten);
             old.by_hash.clear();
             std::mem::swap(young, old);
@@ -43,9 +43,9 @@ impl RecentEvents {
 
     /// A tie counts, since which came first is unknown.
     pub fn since(&self, hash: u64, time: Time) -> bool {
-        let Inner { young, old, forgotten } = &*self.inner.lock();
-        let holds = |generation: &Generation| {
-            generation.newest >= time && generation.by_hash.get(&hash).is_some_and(|at| *at >= time)
+        let Periods { young, old, forgotten } = &*self.inner.lock();
+        let holds = |period: &Period| {
+            period.newest >= time && period.by_hash.get(&hash).is_some_and(|at| *at >= time)
         };
         *forgotten >= time || holds(young) || holds(old)
     }

@@ -44,7 +44,8 @@ fn describe(
     settings: &Settings,
     health: &Result<(), String>,
 ) -> Vec<(&'static str, String)> {
-    let (shape, advice) = (&plan.shape, &plan.following.advice);
+    let shape = &plan.shape;
+    let advice = &plan.following.advice;
     let key: Vec<_> =
         plan.key.iter().map(|column| format!("{} ({})", column.name, column.type_name)).collect();
     let health =

@@ -42,7 +42,8 @@ pub async fn run(
     let mut sidecar = Sidecar::start(settings, Clock::new()).await?;
     let probes = sidecar.probe_address().map(tracing::field::display);
     tracing::info!(reads = %sidecar.address(), admin = %sidecar.admin_address(), probes, "listening");
-    let (ready, mut when_ready) = (sidecar.ready(), Some(when_ready));
+    let ready = sidecar.ready();
+    let mut when_ready = Some(when_ready);
     tokio::pin!(ready);
     let mut each_second = tokio::time::interval(std::time::Duration::from_secs(1));
     loop {

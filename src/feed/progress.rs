@@ -30,11 +30,11 @@ pub struct Position {
 #[derive(Default)]
 pub struct FeedProgress {
     server: ArcSwapOption<Identity>,
-    places: Mutex<Places>,
+    places: Mutex<Passed>,
 }
 
 #[derive(Default)]
-struct Places {
+struct Passed {
     position: Option<Position>,
     /// The last time at which no change after the mark had been applied.
     marks: BTreeMap<Mark, Time>,

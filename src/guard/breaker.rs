@@ -8,40 +8,40 @@ use parking_lot::Mutex;
 const TRIAL_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default)]
-pub struct Breaker(Mutex<State>);
+pub struct Breaker(Mutex<BreakerState>);
 
 #[derive(Debug)]
-enum State {
+enum BreakerState {
     Closed { failures: u32 },
     Open { trial_at: Instant },
 }
 
-impl Default for State {
-    fn default() -> State {
-        State::Closed { failures: 0 }
+impl Default for BreakerState {
+    fn default() -> BreakerState {
+        BreakerState::Closed { failures: 0 }
     }
 }
 
 impl Breaker {
     pub fn is_open(&self) -> bool {
-        matches!(*self.0.lock(), State::Open { .. })
+        matches!(*self.0.lock(), BreakerState::Open { .. })
     }
 
     /// Whether the last call failed.
     pub fn is_suspect(&self) -> bool {
-        !matches!(*self.0.lock(), State::Closed { failures: 0 })
+        !matches!(*self.0.lock(), BreakerState::Closed { failures: 0 })
     }
 
     /// Whether [`Breaker::pass`] would say yes, without using up a trial.
     pub fn would_pass(&self, now: Instant) -> bool {
-        !matches!(*self.0.lock(), State::Open { trial_at } if now < trial_at)
+        !matches!(*self.0.lock(), BreakerState::Open { trial_at } if now < trial_at)
     }
 
     pub fn pass(&self, now: Instant) -> bool {
         match &mut *self.0.lock() {
-            State::Closed { .. } => true,
-            State::Open { trial_at } if now < *trial_at => false,
-            State::Open { trial_at } => {
+            BreakerState::Closed { .. } => true,
+            BreakerState::Open { trial_at } if now < *trial_at => false,
+            BreakerState::Open { trial_at } => {
                 *trial_at = now + TRIAL_EVERY;
                 true
             }
@@ -50,17 +50,17 @@ impl Breaker {
 
     /// True if this closed it.
     pub fn succeed(&self) -> bool {
-        matches!(std::mem::take(&mut *self.0.lock()), State::Open { .. })
+        matches!(std::mem::take(&mut *self.0.lock()), BreakerState::Open { .. })
     }
 
     /// True if this opened it, as the last of `limit` failures in a row.
     pub fn fail(&self, now: Instant, limit: u32) -> bool {
         let mut state = self.0.lock();
-        let State::Closed { failures } = &mut *state else { return false };
+        let BreakerState::Closed { failures } = &mut *state else { return false };
         *failures += 1;
         let opens = *failures >= limit;
         if opens {
-            *state = State::Open { trial_at: now + TRIAL_EVERY };
+            *state = BreakerState::Open { trial_at: now + TRIAL_EVERY };
         }
         opens
     }
@@ -72,7 +72,8 @@ mod tests {
 
     #[test]
     fn opens_on_failures_in_a_row_then_lets_single_trials_through() {
-        let (breaker, now) = (Breaker::default(), Instant::now());
+        let breaker = Breaker::default();
+        let now = Instant::now();
         assert!(!breaker.fail(now, 2));
         assert!(!breaker.succeed());
         assert!(!breaker.fail(now, 2));

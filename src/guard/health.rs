@@ -159,7 +159,8 @@ mod tests {
     }
 
     fn level_after(sample: Sample) -> Level {
-        let (mut health, now) = (Health::default(), Instant::now());
+        let mut health = Health::default();
+        let now = Instant::now();
         health.record(sample, now, settings().window);
         health.judge(Gauges::default(), now, &settings()).level
     }
@@ -179,7 +180,9 @@ mod tests {
 
     #[test]
     fn after_an_outage_the_level_holds_while_the_rate_ramps_up() {
-        let (mut health, start, settings) = (Health::default(), Instant::now(), settings());
+        let mut health = Health::default();
+        let start = Instant::now();
+        let settings = settings();
         health.judge(Gauges { breaker_open: true, pool_full: false }, start, &settings);
         let mut at =
             |ms| health.judge(Gauges::default(), start + Duration::from_millis(ms), &settings);

@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub struct Slots {
-    state: Mutex<State>,
+    state: Mutex<SlotCounts>,
     freed: Notify,
 }
 
-struct State {
+struct SlotCounts {
     used: usize,
     limit: f64,
     max: usize,
@@ -23,7 +23,7 @@ pub struct Slot(Arc<Slots>);
 
 impl Slots {
     pub fn new(max: usize) -> Arc<Slots> {
-        let state = State { used: 0, limit: max as f64, max, unloaded: None };
+        let state = SlotCounts { used: 0, limit: max as f64, max, unloaded: None };
         Arc::new(Slots { state: Mutex::new(state), freed: Notify::new() })
     }
 

@@ -263,7 +263,8 @@ mod tests {
 
     #[test]
     fn whoever_needs_the_database_is_never_left_to_the_shared_tier() {
-        let (mut flights, key) = (Flights::default(), Key::from(&b"k"[..]));
+        let mut flights = Flights::default();
+        let key = Key::from(&b"k"[..]);
         flights.join(&key, None, Lane::Shared, |_| true).unwrap();
         let (shared, _) = flights.take(Lane::Shared, 10, Time(1));
         assert_eq!(flights.join(&key, None, Lane::Database, |_| true), Ok(Joined::New));
@@ -278,7 +279,8 @@ mod tests {
 
     #[test]
     fn a_key_whose_callers_hung_up_is_not_loaded() {
-        let (mut flights, key) = (Flights::default(), Key::from(&b"k"[..]));
+        let mut flights = Flights::default();
+        let key = Key::from(&b"k"[..]);
         let waiter = Waiter { reply: unbounded_channel().0, index: 0 };
         flights.join(&key, Some(waiter), Lane::Database, |_| true).unwrap();
         assert!(flights.take(Lane::Database, 10, Time(1)).1.is_empty());

@@ -28,7 +28,8 @@ pub fn check(listener: &Listener, uri: &Uri, headers: &HeaderMap) -> Result<(), 
         };
     }
     let mut host = uri.authority().map(|authority| authority.as_str().as_bytes());
-    let (mut origin, mut from_elsewhere) = (None, false);
+    let mut origin = None;
+    let mut from_elsewhere = false;
     for (name, value) in headers {
         if name == HOST {
             host = host.or(Some(value.as_bytes()));

@@ -60,8 +60,10 @@ impl<'a> SavedRow<'a> {
     pub fn take(block: &mut &'a [u8]) -> Option<SavedRow<'a>> {
         let first = usize::try_from(varint::take(block)?).ok()?;
         let mut time = || Some(u64::from_le_bytes(block.split_off(..8)?.try_into().ok()?));
-        let (loaded_ms, expires_ms) = (time()?, time()?);
-        let (key, row) = (varint::take_chunk(block)?, varint::take_chunk(block)?);
+        let loaded_ms = time()?;
+        let expires_ms = time()?;
+        let key = varint::take_chunk(block)?;
+        let row = varint::take_chunk(block)?;
         Some(SavedRow {
             table: first >> 1,
             key,
@@ -73,18 +75,18 @@ impl<'a> SavedRow<'a> {
     }
 }
 
-pub struct Writer<W> {
+pub struct BlockWriter<W> {
     out: W,
     checksum: u64,
 }
 
-impl<W: Write> Writer<W> {
-    pub fn new(mut out: W) -> io::Result<Writer<W>> {
-        out.write_all(MAGIC).map(|()| Writer { out, checksum: 0 })
+impl<W: Write> BlockWriter<W> {
+    pub fn new(mut out: W) -> io::Result<BlockWriter<W>> {
+        out.write_all(MAGIC).map(|()| BlockWriter { out, checksum: 0 })
     }
 
-    pub fn begin(out: W, header: &Header) -> io::Result<Writer<W>> {
-        let mut writer = Writer::new(out)?;
+    pub fn begin(out: W, header: &Header) -> io::Result<BlockWriter<W>> {
+        let mut writer = BlockWriter::new(out)?;
         writer.block(&serde_json::to_vec(header)?)?;
         for filter in header.tables.iter().filter_map(|table| table.filter.as_ref()) {
             writer.block(&filter.bits)?;
@@ -105,20 +107,20 @@ impl<W: Write> Writer<W> {
     }
 }
 
-pub struct Reader<R> {
+pub struct BlockReader<R> {
     input: R,
     checksum: u64,
     payload: Vec<u8>,
 }
 
-impl<R: Read> Reader<R> {
-    pub fn begin(mut input: R) -> io::Result<(Reader<R>, Header)> {
+impl<R: Read> BlockReader<R> {
+    pub fn begin(mut input: R) -> io::Result<(BlockReader<R>, Header)> {
         let mut magic = [0; 8];
         input.read_exact(&mut magic)?;
         if magic != *MAGIC {
             return Err(io::Error::other("not a snapshot of a version that this one reads"));
         }
-        let mut reader = Reader { input, checksum: 0, payload: Vec::new() };
+        let mut reader = BlockReader { input, checksum: 0, payload: Vec::new() };
         let mut header: Header = serde_json::from_slice(reader.block()?)?;
         for table in &mut header.tables {
             if table.shape.served > table.shape.columns.len() {
@@ -158,7 +160,7 @@ mod tests {
     /// The rows of every block that passes, and whether the file ended as it should.
     fn read(file: &[u8]) -> (Vec<Vec<u8>>, bool) {
         let mut rows = Vec::new();
-        let Ok((mut reader, _)) = Reader::begin(file) else { return (rows, false) };
+        let Ok((mut reader, _)) = BlockReader::begin(file) else { return (rows, false) };
         while let Ok(mut block) = reader.block() {
             if block.is_empty() {
                 return (rows, true);
@@ -181,7 +183,7 @@ mod tests {
         ) {
             let mut file = Vec::new();
             let header = Header { database: 1, position: None, confirmed_ms: 2, written_ms: 2, tables: vec![] };
-            let mut writer = Writer::begin(&mut file, &header).unwrap();
+            let mut writer = BlockWriter::begin(&mut file, &header).unwrap();
             for row in &rows {
                 let mut block = Vec::new();
                 SavedRow { table: 3, key: b"k", row, loaded_ms: 4, expires_ms: u64::MAX, pinned: true }.append_to(&mut block);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Snapshots;
-use super::format::{Reader, SavedRow, SavedTable};
+use super::format::{BlockReader, SavedRow, SavedTable};
 use crate::catalog::{Catalog, Table};
 use crate::db::{Coverage, settings_digest};
 use crate::load::warm::Selection;
@@ -55,7 +55,7 @@ impl Restored {
 
     pub(crate) fn read(&mut self, into: &Snapshots, input: impl Read) -> io::Result<usize> {
         let catalog = &into.catalog;
-        let (mut reader, header) = Reader::begin(input)?;
+        let (mut reader, header) = BlockReader::begin(input)?;
         // Each table's fence is held throughout, and can't be taken twice.
         let names: HashSet<_> = header.tables.iter().map(|table| &table.name).collect();
         if names.len() < header.tables.len() {

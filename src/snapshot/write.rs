@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::format::{Header, SavedRow, SavedTable, Writer};
+use super::format::{BlockWriter, Header, SavedRow, SavedTable};
 use crate::cache::{Barrier, Cache};
 use crate::catalog::{Catalog, Table};
 use crate::config::Settings;
@@ -87,7 +87,7 @@ impl Snapshots {
             written_ms: calendar.now_ms(),
             tables: tables.iter().map(describe).collect(),
         };
-        let mut writer = Writer::begin(out, &header)?;
+        let mut writer = BlockWriter::begin(out, &header)?;
         drop(header);
 
         let mut block = Vec::new();

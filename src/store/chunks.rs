@@ -71,7 +71,7 @@ impl Chunks {
 
     /// A chain's bytes followed by `tail`.
     #[cold]
-    pub fn join(&self, pages: &Pages, chain: u32, tail: &[u8]) -> Joined {
+    pub fn join(&self, pages: &Pages, chain: u32, tail: &[u8]) -> JoinedValue {
         let mut bytes = BUFFER.take();
         bytes.clear();
         bytes.reserve(self.count(chain) * CHUNK + tail.len());
@@ -79,21 +79,21 @@ impl Chunks {
             bytes.extend_from_slice(&pages.at(self.locate(chunk as usize))[..CHUNK]);
         }
         bytes.extend_from_slice(tail);
-        Joined(bytes)
+        JoinedValue(bytes)
     }
 }
 
 /// A long value in one piece, in its thread's buffer.
-pub struct Joined(Vec<u8>);
+pub struct JoinedValue(Vec<u8>);
 
-impl Deref for Joined {
+impl Deref for JoinedValue {
     type Target = [u8];
     fn deref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl Drop for Joined {
+impl Drop for JoinedValue {
     fn drop(&mut self) {
         if self.0.capacity() <= MAX_BUFFER {
             BUFFER.set(std::mem::take(&mut self.0));

@@ -162,7 +162,8 @@ impl Ledger {
             lap: old.map_or(shard.lap, |old| old.lap),
             ..EntryHeader::default()
         };
-        let (policy, at) = (self.limits.policy, shards.moment(self.now));
+        let policy = self.limits.policy;
+        let at = shards.moment(self.now);
         header.warm = policy.may_evict(header.is_volatile())
             && old.map_or(origin == Origin::Warm, |old| old.warm && origin != Origin::Read);
 

@@ -153,7 +153,8 @@ impl Store {
     ) -> R {
         let Shard { slab, unread, reuses, .. } = shard;
         let entry = slab.entry(id);
-        let (mut header, mut joined) = (entry.header, None);
+        let mut header = entry.header;
+        let mut joined = None;
         let result = read(Hit { value: entry.value(&mut joined), header: &mut header });
 
         let at = self.shards.moment(now);

@@ -164,7 +164,8 @@ impl Shard {
         self.unwalked -= usize::from(header.lap != self.lap);
 
         if let Some(was) = self.slab.free(id) {
-            let (hash, moved) = (self.hash_of(id), self.slab.header(id));
+            let hash = self.hash_of(id);
+            let moved = self.slab.header(id);
             *self.index.find_mut(hash, |&other| other == was).expect("an entry is indexed") = id;
             self.spaces[moved.slot as usize].heap(&moved).relocate(moved.place, id);
             if moved.warm {

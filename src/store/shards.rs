@@ -71,7 +71,8 @@ impl Shards {
         mut visit: impl FnMut(&mut Shard, usize, u64),
     ) {
         const END: u8 = u8::MAX;
-        let (mut batch, mut ids) = ([(0, END); BATCH], [CellId::NONE; BATCH]);
+        let mut batch = [(0, END); BATCH];
+        let mut ids = [CellId::NONE; BATCH];
         for start in (0..).step_by(BATCH) {
             // Each shard's hashes form a linked list. `heads` has the place in `batch` of the
             // first, and each element of `batch` has a hash and the place of the next.

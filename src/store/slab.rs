@@ -4,7 +4,7 @@
 //! moves the class's last cell into its place. Every page is the same size. So when the sizes of
 //! rows drift, the survivors pin no memory, and what one class frees any other can use.
 
-use super::chunks::{CHUNK, Chunks, Joined};
+use super::chunks::{CHUNK, Chunks, JoinedValue};
 use super::header::{EntryHeader, HEADER};
 use super::pages::{PAGE, PageAddress, Pages};
 
@@ -24,7 +24,8 @@ pub const MAX_BYTES: u64 = (PAGE as u64) << (31 - OFFSET_BITS);
 /// The classes' cell sizes, and for each length in units of `ALIGN` its class.
 static CLASSES: ([u16; CLASS_COUNT], [u8; MAX_CELL / ALIGN + 1]) = classes();
 const CLASS_COUNT: usize = {
-    let (mut count, mut size) = (1, HEADER);
+    let mut count = 1;
+    let mut size = HEADER;
     while size < MAX_CELL {
         (count, size) = (count + 1, next_size(size));
     }
@@ -39,8 +40,10 @@ const fn next_size(size: usize) -> usize {
 }
 
 const fn classes() -> ([u16; CLASS_COUNT], [u8; MAX_CELL / ALIGN + 1]) {
-    let (mut sizes, mut by_len) = ([HEADER as u16; CLASS_COUNT], [0; MAX_CELL / ALIGN + 1]);
-    let (mut class, mut units) = (0, 0);
+    let mut sizes = [HEADER as u16; CLASS_COUNT];
+    let mut by_len = [0; MAX_CELL / ALIGN + 1];
+    let mut class = 0;
+    let mut units = 0;
     while units < by_len.len() {
         if units * ALIGN > sizes[class] as usize {
             sizes[class + 1] = next_size(sizes[class] as usize) as u16;
@@ -107,7 +110,7 @@ impl<'a> StoredEntry<'a> {
 
     /// The value, put together in `joined` if it is in pieces.
     #[inline(always)]
-    pub fn value(&self, joined: &'a mut Option<Joined>) -> &'a [u8] {
+    pub fn value(&self, joined: &'a mut Option<JoinedValue>) -> &'a [u8] {
         let tail = &self.after_key[..self.header.tail_len.into()];
         match self.chain() {
             None => tail,
@@ -251,7 +254,8 @@ impl Slab {
     }
 
     fn nth(&self, class: usize, nth: usize) -> CellId {
-        let (size, nth) = (cell_size(class) as u32, nth as u32);
+        let size = cell_size(class) as u32;
+        let nth = nth as u32;
         let per_page = PAGE as u32 / size;
         let page = self.classes[class].pages[(nth / per_page) as usize];
         CellId(page << OFFSET_BITS | (nth % per_page * size / ALIGN as u32))

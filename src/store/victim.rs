@@ -144,7 +144,8 @@ impl Chooser {
         for place in 0..self.picked.len() {
             let id = self.picked[place];
             let entry = shard.slab.entry(id);
-            let (standing, cost) = (entry.header.standing, entry.cost());
+            let standing = entry.header.standing;
+            let cost = entry.cost();
             let rank = self.rank(standing, cost, need);
             let pool = &mut self.pool;
             if pool.len() == POOL && rank >= pool[0].rank {

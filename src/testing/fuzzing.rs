@@ -8,7 +8,7 @@ use crate::read::{Id, Ids, KeyParser};
 use crate::serve::http::ids::Asked;
 use crate::sidecar::Parts;
 use crate::snapshot::Restored;
-use crate::snapshot::format::Writer;
+use crate::snapshot::format::BlockWriter;
 
 pub const KEY_KINDS: [KeyKind; 12] = [
     KeyKind::Integer { min: i32::MIN as i64, max: i32::MAX as u64 },
@@ -79,7 +79,7 @@ pub fn keys(input: &[u8]) {
 /// Reads `input` as a snapshot, and again with its checksums put right. Gives each key and its row.
 pub fn snapshot(input: &[u8]) -> Vec<String> {
     let mut sealed = Vec::new();
-    let mut writer = Writer::new(&mut sealed).expect("writing to memory");
+    let mut writer = BlockWriter::new(&mut sealed).expect("writing to memory");
     let mut rest = input.get(8..).unwrap_or_default();
     while let Some((head, after)) = rest.split_first_chunk::<16>() {
         let (block, after) =

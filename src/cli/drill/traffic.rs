@@ -57,7 +57,8 @@ pub struct Pace {
 
 impl Traffic<'_> {
     pub async fn send(&self, name: &'static str, urls: &[String], pace: Pace) -> Rehearsal {
-        let (next, began) = (AtomicUsize::new(0), Instant::now());
+        let next = AtomicUsize::new(0);
+        let began = Instant::now();
         let caller = async || {
             let mut replies = Vec::new();
             while began.elapsed() < pace.limit && !urls.is_empty() {

@@ -20,7 +20,7 @@ const ONE_ID_OR_A_LIST: &str = "no row has this key, and its %2C may have been m
 const SPACE_OR_PLUS: &str = "a + in a query string is a space, and a row has this key with a plus \
     sign: write %2B for a plus sign, or %20 for a space";
 
-type Parts<'a> = SmallVec<[Cow<'a, str>; 2]>;
+type KeyParts<'a> = SmallVec<[Cow<'a, str>; 2]>;
 
 /// Where a request's ids are. The first two are still percent-encoded.
 #[derive(Clone, Copy)]
@@ -81,7 +81,7 @@ pub fn in_path(parser: KeyParser<'_>, path: &str) -> Result<Key, BadKey> {
     if !path.bytes().any(|byte| byte == b'/') {
         return parser.key(&[decode(path)?]);
     }
-    parser.key(&path.split('/').map(decode).collect::<Result<Parts<'_>, _>>()?)
+    parser.key(&path.split('/').map(decode).collect::<Result<KeyParts<'_>, _>>()?)
 }
 
 /// The value of one `ids=`. A comma separates ids; in text, `%2C` is part of one.
@@ -166,7 +166,7 @@ fn in_json_list(
 /// A number, a string, or an array of them for a composite key.
 fn in_json(parser: KeyParser<'_>, id: &str) -> Id {
     const WRONG: BadKey = BadKey::Syntax("an id is a number or a string, or an array of them");
-    let mut parts = Parts::new();
+    let mut parts = KeyParts::new();
     let mut has_null = false;
     let mut add = |part| {
         match str::as_bytes(part).first() {

@@ -26,7 +26,7 @@ pub enum Form {
 }
 
 /// One id's problem, where that is the whole request's.
-struct Refusal {
+struct WholeProblem {
     problem: Problem,
     outcome: Outcome,
 }
@@ -51,20 +51,20 @@ pub fn answers(request: &mut Parts, answers: Answers, form: Form) -> Response {
             (Answer::Absent(_), Form::Partial) => body.extend_from_slice(br#"{"status":404}"#),
             (Answer::Absent(outcome), Form::Single) => {
                 let problem = Problem::new(Kind::Absent, "the table has no row with this key");
-                return Err(Refusal { problem, outcome });
+                return Err(WholeProblem { problem, outcome });
             }
             (Answer::Failed(failure), Form::Partial) => Problem::from(failure).append_to(body),
             (
                 Answer::Failed(failure @ (Failure::BadKey(_) | Failure::RowTooLarge { .. })),
                 Form::Batch,
             ) => {
-                return Err(Refusal {
+                return Err(WholeProblem {
                     problem: Problem::from(failure).at(index),
                     outcome: Outcome::Refused,
                 });
             }
             (Answer::Failed(failure), _) => {
-                return Err(Refusal { problem: failure.into(), outcome: Outcome::Refused });
+                return Err(WholeProblem { problem: failure.into(), outcome: Outcome::Refused });
             }
         }
         Ok(())
@@ -83,13 +83,13 @@ pub fn answers(request: &mut Parts, answers: Answers, form: Form) -> Response {
 pub fn error(error: ReadError) -> Response {
     match error {
         ReadError::Refused(_) => {
-            Refusal { problem: error.into(), outcome: Outcome::Refused }.response()
+            WholeProblem { problem: error.into(), outcome: Outcome::Refused }.response()
         }
         _ => Problem::from(error).response(),
     }
 }
 
-impl Refusal {
+impl WholeProblem {
     fn response(self) -> Response {
         let provenance =
             Provenance { outcome: self.outcome, fresh_until: Time::NEVER, now: Time::ZERO };

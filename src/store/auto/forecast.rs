@@ -119,7 +119,8 @@ impl Forecast {
 
     /// Hits a tick, above zero. It is interpolated, so entries within a span are in order too.
     pub fn worth(&self, history: History, clock: MissClock) -> f64 {
-        let (cell, age) = (history.cell(clock), history.coarse_age(clock));
+        let cell = history.cell(clock);
+        let age = history.coarse_age(clock);
         let width = width(span(age));
         let part = (age & (width - 1)) as f32 / width as f32;
         let learnt = self.worth[cell] + (self.worth[cell + 1] - self.worth[cell]) * part;

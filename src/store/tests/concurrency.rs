@@ -14,7 +14,8 @@ fn the_bounds_hold_and_values_stay_whole_under_concurrent_use() {
     let work = |rig: &Rig, seed| {
         let mut rng = fastrand::Rng::with_seed(seed);
         for turn in 0..1500 {
-            let (key, now) = ([rng.u8(..)], START + Duration::from_millis(turn));
+            let key = [rng.u8(..)];
+            let now = START + Duration::from_millis(turn);
             match rng.u16(..1000) {
                 0..400 => {
                     let whole = rig.get(rig.space, &key, now, |hit| is_whole(&key, hit.value()));
@@ -54,11 +55,13 @@ fn the_bounds_hold_and_values_stay_whole_under_concurrent_use() {
 fn a_reader_sees_no_gap_while_a_row_is_replaced() {
     let mut rig = Rig::of_entries(Policy::Auto, 1);
     rig.read([1]);
-    let (key, done) = (1u32.to_le_bytes(), AtomicBool::new(false));
+    let key = 1u32.to_le_bytes();
+    let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for len in 0..5000 {
-                let (value, life) = (vec![0; len], life(Time::NEVER));
+                let value = vec![0; len];
+                let life = life(Time::NEVER);
                 rig.insert(rig.space, &key, &value, life, Origin::Refresh, START);
             }
             done.store(true, Ordering::Release);

@@ -101,11 +101,14 @@ fn a_walk_skips_closed_and_dead_rows_and_follows_a_broken_one() {
 fn a_walk_visits_each_lasting_row_once_while_rows_move() {
     let mut rig = Rig::new(Policy::Auto, MIB, None);
     rig.read(0..4000);
-    let (mut visits, mut rng) = (vec![0; 4000], fastrand::Rng::with_seed(1));
+    let mut visits = vec![0; 4000];
+    let mut rng = fastrand::Rng::with_seed(1);
     rig.walk(rig.now, |space, key, _, life| {
         visits[u32::from_le_bytes(key.try_into().unwrap()) as usize] += 1;
         let mut key = |keys| rng.u32(keys).to_le_bytes();
-        let (removed, read, resized) = (key(0..2000), key(0..4000), key(2000..4000));
+        let removed = key(0..2000);
+        let read = key(0..4000);
+        let resized = key(2000..4000);
         rig.remove(space, &removed);
         rig.get(space, &read, rig.now, |_| ());
         rig.insert(space, &resized, &[0; 20][..rng.usize(..20)], life, Origin::Refresh, rig.now);

@@ -207,7 +207,8 @@ impl Model {
 
     fn get(&mut self, name: EntryName) {
         let see = |mut hit: Hit<'_>| (hit.value().to_vec(), hit.life(), hit.claim_refresh());
-        let (space, mut got) = (self.spaces[name.0].0, None);
+        let space = self.spaces[name.0].0;
+        let mut got = None;
         if name.1.is_multiple_of(2) {
             got = self.store.get(space, &[name.1], self.now, see);
         } else {
