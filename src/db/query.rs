@@ -195,8 +195,9 @@ impl<'a> Query<'a> {
                 Some(measure) => measure.withhold(column, value_limit),
                 None => cut_short(plan.engine, column, value_limit),
             };
-            // Left unnamed it might be called `left`, and be taken for a key of that name in ORDER BY.
-            sql!("{guarded} AS seawall_value", guarded)
+            // PostgreSQL would name it after its function, and ORDER BY might take it for the key.
+            let name = if plan.engine == Engine::Postgres { " AS seawall_value" } else { "" };
+            sql!("{guarded}{name}", guarded, name)
         };
         let mut columns: Vec<_> = stored.iter().map(select).collect();
         let place = |key: &Column| {

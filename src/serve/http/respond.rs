@@ -1,6 +1,7 @@
 //! Puts the reader's answers on the wire: the body, `ETag` and `Cache-Status`.
 
 use std::mem;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
@@ -16,6 +17,8 @@ use crate::read::{Answer, Answers, Json, Provenance, ReadError};
 use crate::serve::{Kind, Problem, Response};
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+/// Enough for the default `ttl`, with its jitter.
+const KEPT_TTLS: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -99,8 +102,21 @@ impl WholeProblem {
     }
 }
 
+/// A hit's header differs only in its seconds, so each is made once and kept.
 #[inline]
-fn cache_status(Provenance { outcome, fresh_until, now }: Provenance) -> HeaderValue {
+fn cache_status(provenance: Provenance) -> HeaderValue {
+    static HITS: [OnceLock<HeaderValue>; KEPT_TTLS] = [const { OnceLock::new() }; KEPT_TTLS];
+    let ttl = provenance.fresh_until.since(provenance.now).as_secs();
+    match HITS.get(ttl as usize) {
+        Some(kept) if provenance.outcome == Outcome::Hit => {
+            // Static text is cloned with no count of references for the cores to fight over.
+            kept.get_or_init(|| HeaderValue::from_static(status_text(provenance).leak())).clone()
+        }
+        _ => header(status_text(provenance).into_bytes()),
+    }
+}
+
+fn status_text(Provenance { outcome, fresh_until, now }: Provenance) -> String {
     let mut digits = itoa::Buffer::new();
     let [first, ttl, last] = match outcome {
         Outcome::Hit if fresh_until == Time::NEVER => ["seawall; hit", "", ""],
@@ -119,7 +135,7 @@ fn cache_status(Provenance { outcome, fresh_until, now }: Provenance) -> HeaderV
         Outcome::Bypass => ["seawall; fwd=bypass", "", ""],
         Outcome::Refused => ["seawall; detail=refused", "", ""],
     };
-    header([first, ttl, last].concat().into_bytes())
+    [first, ttl, last].concat()
 }
 
 /// A 200 with this JSON, or a 304. It takes over the request's header map, to save an allocation.
