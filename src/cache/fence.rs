@@ -153,7 +153,7 @@ impl Fence<'_> {
     /// Comes before a snapshot's rows. They are only stale copies until the feed has replayed the rest.
     pub fn begin_restore(&mut self, written: Time) {
         self.table.restored.raise(written);
-        self.table.doubt_rows_before(self.now);
+        self.table.distrust_rows_before(self.now);
     }
 
     pub fn restore(&mut self, key: &Key, row: &[u8], life: Life) -> Option<Kept> {

@@ -132,12 +132,12 @@ impl TableCache {
         self.unproven_before() != Time::ZERO
     }
 
-    pub fn doubt_rows_before(&self, time: Time) {
+    pub fn distrust_rows_before(&self, time: Time) {
         self.unproven_before.store(time.0, Ordering::Release);
     }
 
     pub fn trust_rows(&self) {
-        self.doubt_rows_before(Time::ZERO);
+        self.distrust_rows_before(Time::ZERO);
     }
 
     pub fn flushed_since(&self, time: Time) -> bool {

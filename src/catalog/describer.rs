@@ -87,7 +87,9 @@ impl Describer {
         };
         let is_urgent = |listing: &Listing| match &listing.table {
             Ok(table) => {
-                table.in_doubt.load(Relaxed) || table.plan().is_none() || is_suspended(listing)
+                table.needs_description.load(Relaxed)
+                    || table.plan().is_none()
+                    || is_suspended(listing)
             }
             Err(_) => age(listing) >= RETRY,
         };
@@ -133,7 +135,7 @@ impl Describer {
     async fn connect(&mut self) -> Result<OpenConnection, DbError> {
         // With no server, the follower is about to describe every table itself.
         let server = self.pool.server().ok_or_else(DbError::moved)?;
-        let connection = FeedConnection::open_on(&server, &self.settings.get().database).await?;
+        let connection = FeedConnection::open_on(&server, &self.settings.get()).await?;
         Ok(OpenConnection { connection, server, last_used: Instant::now() })
     }
 }
@@ -165,7 +167,7 @@ async fn describe(
         return Err(error.clone());
     }
     if let Some(table) = table {
-        table.in_doubt.store(false, Relaxed);
+        table.needs_description.store(false, Relaxed);
     }
     let is_thought_unchanged = matches!(timing, Timing::BesidePolls { .. })
         && table.is_some_and(|table| table.plan().is_some() && !table.cache.is_suspended());

@@ -1,6 +1,6 @@
 //! Whether settings fit a database. `serve`, `check` and a reload all judge by this.
 
-use crate::config::{DatabaseSettings, Settings, TableSettings, Warm, WarmChoice};
+use crate::config::{Settings, TableSettings, Warm, WarmChoice};
 use crate::db::{DbError, Fault, Plan, Purpose, Query, RowSize};
 use crate::feed::{FeedConnection, Unfit};
 
@@ -19,7 +19,7 @@ pub enum Startup {
 /// Connects, describes every table and tries its query.
 pub async fn examine(settings: &Settings) -> Result<Examined, Startup> {
     let database = &settings.database;
-    let mut connection = match FeedConnection::open(database).await {
+    let mut connection = match FeedConnection::open(settings).await {
         Ok(connection) => connection,
         Err(error) if error.fault.is_outage() => return Err(Startup::Unreachable(error)),
         Err(error) => {
@@ -32,7 +32,7 @@ pub async fn examine(settings: &Settings) -> Result<Examined, Startup> {
     let mut plans = Vec::new();
     let mut problems = Vec::new();
     for (name, table) in &settings.tables {
-        match try_out(&mut connection, database, table).await {
+        match try_out(&mut connection, settings, table).await {
             Ok(plan) => plans.push((name.clone(), plan)),
             Err(Unfit::Database(error)) if error.fault.is_outage() => {
                 return Err(Startup::Unreachable(error));
@@ -51,7 +51,7 @@ pub async fn examine(settings: &Settings) -> Result<Examined, Startup> {
 
 async fn try_out(
     connection: &mut FeedConnection,
-    database: &DatabaseSettings,
+    settings: &Settings,
     table: &TableSettings,
 ) -> Result<Plan, Unfit> {
     let plan = connection.plan(table).await?;
@@ -61,7 +61,7 @@ async fn try_out(
     match query.try_out(&mut connection.session).await {
         // Its remote may be hanging. If a new connection works, the database itself is well.
         Err(error) if error.fault == Fault::NoAnswer && plan.relation.is_view => {
-            *connection = FeedConnection::open(database).await?;
+            *connection = FeedConnection::open(settings).await?;
             Ok(plan)
         }
         // A table that is merely locked, or whose remote is down, is no reason to refuse.

@@ -208,7 +208,11 @@ impl Catalog {
         let is_confirmed = match timing {
             Timing::BetweenPolls => true,
             Timing::BesidePolls { began, polled } => {
-                polled > table.planned.get() && table.redefined.get() < began
+                // A whole poll went by the new plan before this description began,
+                let feed_knows_plan = polled > table.planned.get();
+                // and the feed has reported no DDL since, which the description might have missed.
+                let is_undisturbed = table.redefined.get() < began;
+                feed_knows_plan && is_undisturbed
             }
         };
         if is_confirmed {

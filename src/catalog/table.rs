@@ -30,7 +30,7 @@ pub struct Table {
     /// When the feed last said that its definition may have changed.
     pub(super) redefined: Watermark,
     /// Set when a query suggests that the table is no longer as described.
-    pub(super) in_doubt: AtomicBool,
+    pub(super) needs_description: AtomicBool,
 }
 
 impl Table {
@@ -48,7 +48,7 @@ impl Table {
             plan: ArcSwapOption::empty(),
             planned: Watermark::default(),
             redefined: Watermark::default(),
-            in_doubt: AtomicBool::new(false),
+            needs_description: AtomicBool::new(false),
         }
     }
 
@@ -87,8 +87,8 @@ impl Table {
     }
 
     /// Has it described again, and goes on serving meanwhile.
-    pub fn doubt(&self) {
-        self.in_doubt.store(true, Relaxed);
+    pub fn mark_for_description(&self) {
+        self.needs_description.store(true, Relaxed);
     }
 
     /// Drops its entries, and keeps no more until it has been described again. The feed finds keys

@@ -104,12 +104,12 @@ impl Pool {
 
     /// Whether new connections keep failing, so that nobody can tell where the address leads.
     /// Saying so starts the count again.
-    pub fn take_doubt(&self) -> bool {
-        let is_in_doubt = self.failed_checks.load(Relaxed) >= FAILED_CHECKS;
-        if is_in_doubt {
+    pub fn take_failed_checks(&self) -> bool {
+        let keep_failing = self.failed_checks.load(Relaxed) >= FAILED_CHECKS;
+        if keep_failing {
             self.failed_checks.store(0, Relaxed);
         }
-        is_in_doubt
+        keep_failing
     }
 
     pub fn inject(&self, fault: Option<Injected>) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::routes::Routes;
 use super::{Change, FeedConnection, FeedProgress, Mark, Position};
 use crate::catalog::Catalog;
-use crate::config::DatabaseSettings;
+use crate::config::Settings;
 use crate::db::DbError;
 use crate::model::clock::Time;
 
@@ -21,14 +21,14 @@ pub enum Backfilled {
 pub async fn backfill(
     catalog: &Catalog,
     progress: &FeedProgress,
-    database: &DatabaseSettings,
+    settings: &Settings,
     from: &Position,
 ) -> Result<Backfilled, DbError> {
     let at_from = Time::LONG_AGO;
     let after_from = at_from + Duration::from_nanos(1);
     let routes = Routes::of(catalog);
     let server = progress.server().ok_or_else(DbError::moved)?;
-    let mut connection = FeedConnection::open_on(&server, database).await?;
+    let mut connection = FeedConnection::open_on(&server, settings).await?;
     let mut remember = |change: Change| {
         for dependent in routes.dependents(&change) {
             dependent.invalidations(&change.event, |what| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::backend::{Feed, Followed, Polled, Sink};
 use super::{Position, mysql, postgres, routes, sqlite};
 use crate::catalog::Dependency;
-use crate::config::{DatabaseSettings, Engine, TableSettings};
+use crate::config::{Engine, Settings, TableSettings};
 use crate::db::{self, DbError, Fault, Identity, Plan, Session, proof};
 
 /// A short `database.timeout` is for readers. Catalog queries and backlogs get this at least.
@@ -43,7 +43,8 @@ impl From<DbError> for Unfit {
 }
 
 impl FeedConnection {
-    pub async fn open(database: &DatabaseSettings) -> Result<FeedConnection, DbError> {
+    pub async fn open(settings: &Settings) -> Result<FeedConnection, DbError> {
+        let database = &settings.database;
         let url = &database.url;
         let session = Session::open(url, LEAST_TIMEOUT.max(database.timeout)).await?;
         let feed: Box<dyn Feed> = match url.engine {
@@ -57,9 +58,9 @@ impl FeedConnection {
     /// Fails if the address leads to any other server.
     pub async fn open_on(
         server: &Identity,
-        database: &DatabaseSettings,
+        settings: &Settings,
     ) -> Result<FeedConnection, DbError> {
-        let mut connection = FeedConnection::open(database).await?;
+        let mut connection = FeedConnection::open(settings).await?;
         if Identity::of(&mut connection.session).await? != *server {
             connection.close().await;
             return Err(DbError::moved());

@@ -85,7 +85,7 @@ impl Follower {
 
     /// Opens a connection to whichever server the address leads to, and follows that one from now on.
     async fn connect(&self, settings: &Settings) -> Result<FeedConnection, DbError> {
-        let mut connection = FeedConnection::open(&settings.database).await?;
+        let mut connection = FeedConnection::open(settings).await?;
         let server = Identity::of(&mut connection.session).await?;
         if self.pool.server().is_some_and(|followed| *followed == server) {
             return Ok(connection);
@@ -97,7 +97,7 @@ impl Follower {
             for table in self.catalog.tables() {
                 if table.shape.is_followed() && table.is_self_contained() {
                     // The next poll either shows that nothing was lost, or reports a gap.
-                    table.cache.doubt_rows_before(self.clock.now());
+                    table.cache.distrust_rows_before(self.clock.now());
                 } else {
                     table.cache.lock().invalidate(Invalidation::Everything);
                 }
@@ -212,7 +212,9 @@ impl FollowerTask {
         };
         // New connections fail, as when the password is wrong on a server that was switched to. If the
         // server that is followed takes no writes, they may be going elsewhere.
-        if follower.pool.take_doubt() && identity::is_read_only(&mut connection.session).await? {
+        if follower.pool.take_failed_checks()
+            && identity::is_read_only(&mut connection.session).await?
+        {
             follower.pool.follow(None);
             connection = follower.connect(&self.settings).await?;
         }
@@ -275,7 +277,7 @@ impl FollowerTask {
             Fault::Slow | Fault::NoAnswer | Fault::Input | Fault::Data => self.failed_polls += 1,
             // The feed may have been removed, and a description will then say so.
             Fault::Schema | Fault::Denied => {
-                self.routes.tables.iter().for_each(|table| table.doubt());
+                self.routes.tables.iter().for_each(|table| table.mark_for_description());
                 self.follower.catalog.descriptions.ask(self.follower.clock.now());
             }
             _ => {}

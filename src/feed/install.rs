@@ -54,9 +54,8 @@ pub async fn apply(settings: &Settings, steps: &[Step]) -> anyhow::Result<()> {
 
 pub async fn steps(settings: &Settings, action: Action) -> anyhow::Result<Vec<Step>> {
     let url = &settings.database.url;
-    let mut connection = FeedConnection::open(&settings.database)
-        .await
-        .with_context(|| format!("can't connect to {url}"))?;
+    let mut connection =
+        FeedConnection::open(settings).await.with_context(|| format!("can't connect to {url}"))?;
     Ok(match action {
         Action::Install => {
             let wanted = wanted(&mut connection, settings).await?;

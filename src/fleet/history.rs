@@ -17,7 +17,7 @@ pub(super) async fn read_up(
     let settings = tier.settings.get();
     let mut rest = anchors.as_slice();
     while let Some(anchor) = rest.first().filter(|anchor| anchor.mark != own.mark) {
-        match feed::backfill(&catalog, &tier.progress, &settings.database, anchor).await {
+        match feed::backfill(&catalog, &tier.progress, &settings, anchor).await {
             // Halving finds how far back the log reaches in a few tries.
             Ok(Backfilled::Gap) => rest = &rest[rest.len().div_ceil(2)..],
             Ok(Backfilled::Whole) | Err(_) => return,

@@ -29,7 +29,7 @@ use crate::model::stats::{Counted, Histogram};
 use crate::util::Live;
 
 /// The part of the budget for keys that are most likely absent.
-const DOUBTFUL_SHARE: f64 = 0.1;
+const LIKELY_ABSENT_SHARE: f64 = 0.1;
 /// Background work waits this long for a lull, then queues too: a flood of absent keys must not
 /// keep out the scan that would end it.
 const BACKGROUND_PATIENCE: Duration = Duration::from_millis(100);
@@ -38,7 +38,7 @@ const BACKGROUND_PATIENCE: Duration = Duration::from_millis(100);
 pub enum Demand {
     Miss,
     /// Keys that a filter with no feed behind it rejects.
-    Doubtful,
+    LikelyAbsent,
     /// Warm-up and audits.
     Background,
     /// Background work that goes on under `limited`, since a filter saves queries.
@@ -81,7 +81,7 @@ pub struct Guard {
     pub rows: Rate,
     settings: Live<Settings>,
     budget: Rate,
-    doubtful: Rate,
+    likely_absent: Rate,
     slots: Arc<Slots>,
     /// First come, first served, with at most one waiter a table and demand: no table can starve another.
     turnstile: tokio::sync::Mutex<()>,
@@ -112,7 +112,7 @@ impl Guard {
             counters: Counters::default(),
             rows: Rate::new(database.max_rows_per_second.into()),
             budget: Rate::new(budget),
-            doubtful: Rate::new(budget * DOUBTFUL_SHARE),
+            likely_absent: Rate::new(budget * LIKELY_ABSENT_SHARE),
             slots: Slots::new(database.max_connections),
             turnstile: tokio::sync::Mutex::new(()),
             misses_waiting: AtomicU64::new(0),
@@ -184,7 +184,7 @@ impl Guard {
         let mut background = None;
         match demand {
             Demand::Miss => _waiting = Some(Counted::by(&self.misses_waiting)),
-            Demand::Doubtful => self.doubtful.take(1).await,
+            Demand::LikelyAbsent => self.likely_absent.take(1).await,
             Demand::Background | Demand::Scan | Demand::UrgentScan => {
                 background = self.background.clone().acquire_owned().await.ok();
                 let patience = Instant::now() + BACKGROUND_PATIENCE;

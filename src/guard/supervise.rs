@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio::sync::broadcast;
 
 use super::health::Gauges;
-use super::{DOUBTFUL_SHARE, Demand, Gate, Guard, Level, Rate, Switch, Verdict};
+use super::{Demand, Gate, Guard, LIKELY_ABSENT_SHARE, Level, Rate, Switch, Verdict};
 use crate::config::Mode;
 use crate::db::Pool;
 
@@ -122,7 +122,7 @@ impl Guard {
         let whole = f64::from(settings.database.max_queries_per_second).min(control.fleet_share);
         let part = |share: f64| (whole * share).max(whole.min(1.0));
         self.budget.set(part(verdict.share));
-        self.doubtful.set(part(verdict.share * DOUBTFUL_SHARE));
+        self.likely_absent.set(part(verdict.share * LIKELY_ABSENT_SHARE));
         control.limited.set(part(settings.degrade.limited_share));
         for (table, gate) in &control.gates {
             let mode = control.switch.mode(table);

@@ -78,7 +78,7 @@ impl Worker {
             if running == 0 {
                 return;
             }
-            if self.lane == Lane::Doubtful || running >= self.loader.guard.table_concurrency() {
+            if self.lane == Lane::LikelyAbsent || running >= self.loader.guard.table_concurrency() {
                 ended.await;
                 continue;
             }
@@ -167,7 +167,7 @@ impl Worker {
     }
 
     fn demand(&self) -> Demand {
-        if self.lane == Lane::Doubtful { Demand::Doubtful } else { Demand::Miss }
+        if self.lane == Lane::LikelyAbsent { Demand::LikelyAbsent } else { Demand::Miss }
     }
 
     fn flights(&self) -> MutexGuard<'_, Flights> {

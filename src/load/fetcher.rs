@@ -179,7 +179,7 @@ impl<'a> Fetcher<'a> {
         tracing::debug!(table = table.name(), %error, "a query failed");
         let patience = loader.timeout() / 4;
         if error.fault == Fault::Schema {
-            table.doubt();
+            table.mark_for_description();
             loader.catalog.descriptions.wait(loader.clock.now(), patience).await;
         } else if error.fault == Fault::Moved {
             loader.barrier.wait(loader.clock.now(), patience).await;

@@ -8,13 +8,13 @@ use crate::model::key::Key;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     /// To the database, on a small share of the budget.
-    Doubtful,
+    LikelyAbsent,
     Shared,
     Database,
 }
 
 impl Lane {
-    pub const ALL: [Lane; 3] = [Lane::Doubtful, Lane::Shared, Lane::Database];
+    pub const ALL: [Lane; 3] = [Lane::LikelyAbsent, Lane::Shared, Lane::Database];
 }
 
 #[derive(Default)]

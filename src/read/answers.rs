@@ -80,7 +80,7 @@ enum Place {
     BadId(Box<Failure>),
 }
 
-struct Doubt {
+struct Ambiguity {
     index: usize,
     other: Option<Key>,
     advice: &'static str,
@@ -97,7 +97,7 @@ pub struct Answers {
     /// Of the hit path. The waiting path's are counted one by one.
     hits: usize,
     packed: Vec<u8>,
-    doubts: Vec<Doubt>,
+    ambiguities: Vec<Ambiguity>,
     room: Room,
     provenance: Provenance,
 }
@@ -118,7 +118,7 @@ impl Answers {
             open: 0,
             hits: 0,
             packed: Vec::new(),
-            doubts: Vec::new(),
+            ambiguities: Vec::new(),
             room,
             provenance: Provenance {
                 outcome: Outcome::Hit,
@@ -138,7 +138,7 @@ impl Answers {
                 _ if index == MAX_IDS => return Err(ReadError::TooManyIds),
                 Id::Key(key) => self.ask(key),
                 Id::Ambiguous { key, other, advice } => {
-                    self.doubts.push(Doubt { index, other, advice });
+                    self.ambiguities.push(Ambiguity { index, other, advice });
                     self.ask(key);
                 }
                 Id::Null => self.settle_at_once(Place::NullId, ABSENT_BYTES),
@@ -282,23 +282,25 @@ impl Answers {
     }
 
     /// Adds a place, past the ids' own, for the other meaning of each ambiguous id that has no row.
-    /// Gives the number of ids, for [`Answers::resolve_doubts`].
+    /// Gives the number of ids, for [`Answers::resolve_ambiguities`].
     pub(super) fn ask_other_meanings(&mut self) -> usize {
         let ids = self.places.len();
-        self.doubts.retain(|doubt| matches!(self.places[doubt.index], Place::Absent(_)));
-        let others: Vec<_> = self.doubts.iter().filter_map(|doubt| doubt.other.clone()).collect();
+        self.ambiguities
+            .retain(|ambiguity| matches!(self.places[ambiguity.index], Place::Absent(_)));
+        let others: Vec<_> =
+            self.ambiguities.iter().filter_map(|ambiguity| ambiguity.other.clone()).collect();
         others.into_iter().for_each(|key| self.ask(key));
         ids
     }
 
-    pub(super) fn resolve_doubts(&mut self, ids: usize) {
+    pub(super) fn resolve_ambiguities(&mut self, ids: usize) {
         self.keys.truncate(ids);
         let mut others = self.places.split_off(ids).into_iter();
-        for doubt in std::mem::take(&mut self.doubts) {
-            self.places[doubt.index] = match doubt.other.and_then(|_| others.next()) {
+        for ambiguity in std::mem::take(&mut self.ambiguities) {
+            self.places[ambiguity.index] = match ambiguity.other.and_then(|_| others.next()) {
                 Some(Place::Absent(_)) => continue,
                 Some(failed @ Place::Failed(_)) => failed,
-                _ => Place::BadId(Failure::BadKey(BadKey::Syntax(doubt.advice)).into()),
+                _ => Place::BadId(Failure::BadKey(BadKey::Syntax(ambiguity.advice)).into()),
             };
             self.room.bytes += FAILURE_BYTES;
         }

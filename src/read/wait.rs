@@ -14,6 +14,7 @@ use crate::guard::Demand;
 use crate::load::{Failure, Joined, Lane, Loaded, Waiter};
 use crate::memory::Share;
 use crate::model::clock::Time;
+use crate::model::key::Key;
 use crate::model::outcome::Outcome;
 use crate::model::stats::Counted;
 
@@ -63,6 +64,14 @@ enum Vouching {
     NoFeed,
 }
 
+/// What memory holds for a key that this read may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Held {
+    Nothing,
+    Stale,
+    Fresh,
+}
+
 #[derive(Default)]
 struct Needs {
     feed: bool,
@@ -73,7 +82,7 @@ struct Loads {
     replies: mpsc::UnboundedReceiver<(usize, Loaded)>,
     deadline: Instant,
     /// Keys that are most likely absent are meant to be shed, so that says nothing of the database.
-    doubtful: bool,
+    likely_absent: bool,
 }
 
 pub(super) struct Wait<'a> {
@@ -110,7 +119,7 @@ impl<'a> Wait<'a> {
         wait.settle_all().await?;
         let ids = wait.answers.ask_other_meanings();
         wait.settle_all().await?;
-        wait.answers.resolve_doubts(ids);
+        wait.answers.resolve_ambiguities(ids);
         Ok(wait.answers.confirm_room(wait.share)?)
     }
 
@@ -219,12 +228,13 @@ impl<'a> Wait<'a> {
         } else if feed == Vouching::Behind {
             Ok(Decision::WaitForFeed)
         } else if absence.source == Outcome::Filter && !strict {
-            Ok(Decision::Load(Lane::Doubtful))
+            Ok(Decision::Load(Lane::LikelyAbsent))
         } else {
             Ok(Decision::Load(Lane::Database))
         }
     }
 
+    /// Joins each key's flight, or starts one. Every key that it tries for gets one reply.
     fn start(&mut self, wanted: Vec<(usize, Lane)>) -> Option<Loads> {
         if wanted.is_empty() {
             return None;
@@ -232,42 +242,32 @@ impl<'a> Wait<'a> {
         let Wait { reader, table, deadline, .. } = *self;
         let (reply, replies) = mpsc::unbounded_channel();
         let refusal = reader.loader.check(table, Demand::Miss).err();
-        let may_use_memory = !self.answers.options.strict && !self.bypass;
         let mut all_have_copies = true;
-        let mut doubtful = false;
+        let mut likely_absent = false;
 
         let mut flights = table.loads.flights.lock();
         let view = self.view();
-        // A plain read takes any load that began within the row's lifetime.
-        let lifetime =
-            view.rules().shortest.min(self.answers.options.max_age.unwrap_or(Duration::MAX));
         for (index, lane) in wanted {
             let key = &self.answers.keys[index];
-            let progress = &mut self.progress[index];
-            let copy_is_fresh =
-                view.peek(key, |_, _, until| view.now < until).filter(|_| may_use_memory);
+            let held = self.held(&view, key);
             // A load may have landed since `look`, and is no longer there to be joined.
-            if copy_is_fresh == Some(true) && Instant::now() < deadline {
+            if held == Held::Fresh && Instant::now() < deadline {
                 continue;
             }
-            let not_before = if may_use_memory && !progress.heard_absent {
-                self.answers.arrived - lifetime
-            } else {
-                self.answers.arrived
-            };
+            let not_before = self.earliest_load(index, &view);
             let usable = |began| began >= not_before && !table.cache.may_have_changed(key, began);
             let joined = match refusal {
                 Some(refusal) if lane != Lane::Shared => Err(refusal.into()),
                 _ if Instant::now() >= deadline => Err(Failure::Timeout),
                 _ => flights.join(key, Some(Waiter { reply: reply.clone(), index }), lane, usable),
             };
-            progress.loading = true;
+            self.progress[index].loading = true;
             match joined {
-                Ok(joined) => progress.collapsed = joined == Joined::Existing,
+                Ok(joined) => self.progress[index].collapsed = joined == Joined::Existing,
                 Err(failure) => _ = reply.send((index, Loaded::Failed(failure))),
             }
-            all_have_copies &= copy_is_fresh.is_some();
-            doubtful |= lane == Lane::Doubtful;
+            all_have_copies &= held != Held::Nothing;
+            likely_absent |= lane == Lane::LikelyAbsent;
         }
         self.reader.loader.dispatch(table, flights);
 
@@ -277,7 +277,29 @@ impl<'a> Wait<'a> {
         } else {
             deadline
         };
-        Some(Loads { replies, deadline, doubtful })
+        Some(Loads { replies, deadline, likely_absent })
+    }
+
+    fn may_use_memory(&self) -> bool {
+        !self.answers.options.strict && !self.bypass
+    }
+
+    fn held(&self, view: &View<'_>, key: &Key) -> Held {
+        if !self.may_use_memory() {
+            return Held::Nothing;
+        }
+        let judge = |fresh_until| if view.now < fresh_until { Held::Fresh } else { Held::Stale };
+        view.peek(key, |_, _, fresh_until| judge(fresh_until)).unwrap_or(Held::Nothing)
+    }
+
+    /// A load that began before this time can't answer the key. A plain read takes any load that
+    /// began within the row's lifetime.
+    fn earliest_load(&self, index: usize, view: &View<'_>) -> Time {
+        if !self.may_use_memory() || self.progress[index].heard_absent {
+            return self.answers.arrived;
+        }
+        let max_age = self.answers.options.max_age.unwrap_or(Duration::MAX);
+        self.answers.arrived - view.rules().shortest.min(max_age)
     }
 
     fn feed_patience(&self) -> Duration {
@@ -324,7 +346,7 @@ impl<'a> Wait<'a> {
                 self.give_up(index, Failure::Timeout)?;
             }
         }
-        if !loads.doubtful {
+        if !loads.likely_absent {
             self.reader.loader.note_wait(self.table, shed);
         }
         Ok(())

@@ -12,9 +12,9 @@ const SECRET_PARTS: &str = "password passwd passphrase passcode passhash secret 
     apikey privatekey privkey accesskey authkey signingkey encryptionkey masterkey licensekey \
     activationkey resetkey keyhash hashedkey keydigest sessionkey sessiondata sessdata \
     recoverycode backupcode resetcode authcode authorizationcode verificationcode \
-    confirmationcode codeverifier securitystamp";
+    confirmationcode codeverifier securitystamp otpseed otpkey mfaseed";
 /// These are too short to look for inside other words.
-const SECRET_WORDS: &str = "pwd pass salt otp totp jwt cvv cvc";
+const SECRET_WORDS: &str = "pw pwd pass salt otp totp jwt cvv cvc";
 /// These only look like one of the above.
 const INNOCENT_PARTS: &str = "secretar secretion tokeniz tokenis";
 /// A name that ends in one of these is a fact about a secret, and not the secret.
