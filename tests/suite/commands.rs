@@ -195,7 +195,8 @@ const ORDINARY_TABLES: &[(&str, &str)] = &[
     ("chats", "id integer primary key, token_count integer, total_tokens integer, secretary text"),
     (
         "users",
-        "id integer primary key, `passwordHash` text, `ApiKey` text, password_changed_at date",
+        "id integer primary key, `passwordHash` text, `ApiKey` text, hashed_pw text, \
+         totp_seed text, password_changed_at date",
     ),
 ];
 
