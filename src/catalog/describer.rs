@@ -1,16 +1,17 @@
 //! The task that keeps the tables' definitions current.
 //!
 //! It has a connection of its own, because describing a locked table can take seconds, and the
-//! other tables' changes must go on being read meanwhile.
+//! other tables' changes must go on being read meanwhile. If the database refuses that connection,
+//! the follower describes the tables between its polls.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::{Catalog, Listing, Timing};
 use crate::config::Settings;
-use crate::db::{Coverage, DbError, Identity, Pool};
+use crate::db::{Coverage, DbError, Fault, Identity, Pool};
 use crate::feed::{FeedConnection, Unfit};
 use crate::util::Live;
 
@@ -20,6 +21,8 @@ const SURVEY: Duration = Duration::from_millis(500);
 /// and each no more often than this.
 const SURVEY_EACH: Duration = Duration::from_secs(2);
 const CLOSE_AFTER: Duration = Duration::from_secs(5);
+/// A description that takes this long is most likely waiting for a lock.
+const SLOW: Duration = Duration::from_millis(500);
 const POLL_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Describer {
@@ -29,6 +32,9 @@ pub struct Describer {
     open: Option<OpenConnection>,
     last_tried: HashMap<Arc<str>, Instant>,
     last_survey: Instant,
+    /// The names whose last description was slow.
+    slow: HashSet<Arc<str>>,
+    is_shut_out: bool,
 }
 
 struct OpenConnection {
@@ -42,7 +48,16 @@ impl Describer {
         let now = Instant::now();
         let described = catalog.listings().into_iter().filter(|listing| listing.table.is_ok());
         let last_tried = described.map(|listing| (listing.name, now)).collect();
-        Describer { catalog, pool, settings, open: None, last_tried, last_survey: now }
+        Describer {
+            catalog,
+            pool,
+            settings,
+            open: None,
+            last_tried,
+            last_survey: now,
+            slow: HashSet::new(),
+            is_shut_out: false,
+        }
     }
 
     pub async fn run(mut self) {
@@ -64,20 +79,56 @@ impl Describer {
         }
     }
 
+    /// Tables that were slow last time come after the others have been confirmed, and one at a time.
     async fn round(&mut self) -> Result<(), DbError> {
-        for listing in self.due() {
-            self.describe(&listing).await?;
+        let due = self.due();
+        if due.is_empty() {
+            return Ok(());
         }
-        // A new plan is confirmed by a second description, once a poll has gone by it.
-        let mut suspended = self.catalog.listings();
-        suspended.retain(is_suspended);
-        if !suspended.is_empty() {
+        self.pool.reach().await?;
+        if self.open.is_none()
+            && let Err(error) = self.connect().await
+        {
+            return self.hand_over(due, error).await;
+        }
+        self.is_shut_out = false;
+        let (slow, quick): (Vec<_>, Vec<_>) =
+            due.into_iter().partition(|listing| self.slow.contains(&listing.name));
+        self.describe_and_confirm(&quick).await?;
+        self.describe_and_confirm(&slow[..slow.len().min(1)]).await
+    }
+
+    /// A new plan is confirmed by a second description, once a poll has gone by it.
+    async fn describe_and_confirm(&mut self, listings: &[Listing]) -> Result<(), DbError> {
+        for listing in listings {
+            self.describe(listing).await?;
+        }
+        let current = |listing: &Listing| self.catalog.by_name().get(&listing.name).cloned();
+        let mut unconfirmed: Vec<_> = listings.iter().filter_map(current).collect();
+        unconfirmed.retain(is_suspended);
+        if !unconfirmed.is_empty() {
             self.catalog.barrier.wait(self.catalog.clock.now(), POLL_PATIENCE).await;
         }
-        for listing in suspended {
+        unconfirmed.sort_by_key(|listing| self.slow.contains(&listing.name));
+        for listing in unconfirmed {
             self.describe(&listing).await?;
         }
         Ok(())
+    }
+
+    async fn hand_over(&mut self, due: Vec<Listing>, error: DbError) -> Result<(), DbError> {
+        let catalog = &self.catalog;
+        self.last_tried.extend(due.iter().map(|listing| (listing.name.clone(), Instant::now())));
+        *catalog.handed_over.lock() = due;
+        let asked = catalog.clock.now();
+        catalog.barrier.wait(asked, POLL_PATIENCE).await;
+        // In an outage the follower has said so already.
+        if catalog.barrier.confirmed() >= asked && error.fault != Fault::Moved && !self.is_shut_out
+        {
+            tracing::warn!(%error, "can't open a connection to describe tables, so the feed's is used");
+            self.is_shut_out = true;
+        }
+        Err(error)
     }
 
     /// The longest neglected first, so that a table whose description hangs doesn't keep out the rest.
@@ -115,29 +166,60 @@ impl Describer {
         due
     }
 
-    /// The connection is kept only if all went well.
+    /// A connection that was cut, or is on a server that is no longer followed, is replaced once.
     async fn describe(&mut self, listing: &Listing) -> Result<(), DbError> {
-        self.pool.reach().await?;
-        let mut open = match self.open.take() {
-            Some(open) if is_followed(&self.pool, &open.server) => open,
-            _ => self.connect().await?,
-        };
-        self.last_tried.insert(listing.name.clone(), Instant::now());
+        let began = Instant::now();
+        self.last_tried.insert(listing.name.clone(), began);
+        let mut result = self.try_describe(listing).await;
+        if result
+            .as_ref()
+            .is_err_and(|error| matches!(error.fault, Fault::Unreachable | Fault::Moved))
+        {
+            self.connect().await?;
+            result = self.try_describe(listing).await;
+        }
+        if began.elapsed() >= SLOW {
+            self.slow.insert(listing.name.clone());
+        } else {
+            self.slow.remove(&listing.name);
+        }
+        result
+    }
+
+    /// The connection is kept only if all went well.
+    async fn try_describe(&mut self, listing: &Listing) -> Result<(), DbError> {
+        let usable = self.open.take().filter(|open| is_followed(&self.pool, &open.server));
+        let mut open = usable.ok_or_else(DbError::moved)?;
         let polled = self.catalog.barrier.rounds.last_finished();
         let timing = Timing::BesidePolls { began: self.catalog.clock.now(), polled };
         let is_current = || is_followed(&self.pool, &open.server);
-        describe(&self.catalog, &mut open.connection, listing, timing, is_current).await?;
+        describe(&self.catalog, &mut open.connection, listing, timing, Visit::Repeated, is_current)
+            .await?;
         open.last_used = Instant::now();
         self.open = Some(open);
         Ok(())
     }
 
-    async fn connect(&mut self) -> Result<OpenConnection, DbError> {
+    async fn connect(&mut self) -> Result<(), DbError> {
         // With no server, the follower is about to describe every table itself.
         let server = self.pool.server().ok_or_else(DbError::moved)?;
         let connection = FeedConnection::open_on(&server, &self.settings.get()).await?;
-        Ok(OpenConnection { connection, server, last_used: Instant::now() })
+        self.open = Some(OpenConnection { connection, server, last_used: Instant::now() });
+        Ok(())
     }
+}
+
+/// For the follower, before each poll.
+pub async fn describe_handed_over(
+    catalog: &Catalog,
+    connection: &mut FeedConnection,
+) -> Result<(), DbError> {
+    let listings = std::mem::take(&mut *catalog.handed_over.lock());
+    for listing in listings {
+        describe(catalog, connection, &listing, Timing::BetweenPolls, Visit::Repeated, || true)
+            .await?;
+    }
+    Ok(())
 }
 
 /// For the follower, when it has reached a new server and before its first poll there.
@@ -146,9 +228,17 @@ pub async fn describe_all(
     connection: &mut FeedConnection,
 ) -> Result<(), DbError> {
     for listing in catalog.listings() {
-        describe(catalog, connection, &listing, Timing::BetweenPolls, || true).await?;
+        describe(catalog, connection, &listing, Timing::BetweenPolls, Visit::First, || true)
+            .await?;
     }
     Ok(())
+}
+
+/// Whether the tables have been described on this server before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Visit {
+    First,
+    Repeated,
 }
 
 /// It fails only if the connection is lost.
@@ -157,6 +247,7 @@ async fn describe(
     connection: &mut FeedConnection,
     listing: &Listing,
     timing: Timing,
+    visit: Visit,
     is_current: impl Fn() -> bool,
 ) -> Result<(), DbError> {
     let table = listing.table.as_ref().ok();
@@ -169,7 +260,7 @@ async fn describe(
     if let Some(table) = table {
         table.needs_description.store(false, Relaxed);
     }
-    let is_thought_unchanged = matches!(timing, Timing::BesidePolls { .. })
+    let is_thought_unchanged = visit == Visit::Repeated
         && table.is_some_and(|table| table.plan().is_some() && !table.cache.is_suspended());
     let described = match planned {
         Ok(plan) => Ok(plan),

@@ -17,7 +17,7 @@ mod names;
 mod table;
 
 pub use self::dependency::Dependency;
-pub use self::describer::{Describer, describe_all};
+pub use self::describer::{Describer, describe_all, describe_handed_over};
 pub use self::examine::{Examined, Startup, examine};
 pub use self::names::{Catalog, Listing, Listings, Timing};
 pub use self::table::Table;

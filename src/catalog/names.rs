@@ -42,6 +42,8 @@ pub enum Timing {
 pub struct Catalog {
     /// The describer's. A round describes every table that needs it.
     pub descriptions: Rounds,
+    /// What the describer leaves to the follower, when it can get no connection of its own.
+    pub(super) handed_over: Mutex<Vec<Listing>>,
     pub(super) cache: Arc<Cache>,
     pub(super) barrier: Arc<Barrier>,
     pub(super) clock: Clock,
@@ -56,6 +58,7 @@ impl Catalog {
     pub fn new(cache: Arc<Cache>, barrier: Arc<Barrier>, clock: Clock) -> Catalog {
         Catalog {
             descriptions: Rounds::default(),
+            handed_over: Mutex::default(),
             cache,
             barrier,
             started: clock.now(),
@@ -208,6 +211,7 @@ impl Catalog {
         let is_confirmed = match timing {
             Timing::BetweenPolls => true,
             Timing::BesidePolls { began, polled } => {
+                table.described.raise(began);
                 // A whole poll went by the new plan before this description began,
                 let feed_knows_plan = polled > table.planned.get();
                 // and the feed has reported no DDL since, which the description might have missed.

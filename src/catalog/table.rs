@@ -27,6 +27,8 @@ pub struct Table {
     pub(super) plan: ArcSwapOption<Plan>,
     /// When it got that plan.
     pub(super) planned: Watermark,
+    /// When the last description began that gave that plan while the table was suspended.
+    pub(super) described: Watermark,
     /// When the feed last said that its definition may have changed.
     pub(super) redefined: Watermark,
     /// Set when a query suggests that the table is no longer as described.
@@ -47,6 +49,7 @@ impl Table {
             loads: TableLoads::default(),
             plan: ArcSwapOption::empty(),
             planned: Watermark::default(),
+            described: Watermark::default(),
             redefined: Watermark::default(),
             needs_description: AtomicBool::new(false),
         }
@@ -80,6 +83,11 @@ impl Table {
     /// Whether its rows are proved to be the same in every session of one role.
     pub fn is_self_contained(&self) -> bool {
         self.plan.load().as_ref().is_some_and(|plan| plan.self_contained)
+    }
+
+    /// Whether its plan may lack a change to its definition that was committed before `time`.
+    pub fn may_be_outdated_at(&self, time: Time) -> bool {
+        self.cache.is_suspended() && self.described.get() < time
     }
 
     pub fn wants_filter(&self) -> bool {

@@ -69,6 +69,10 @@ fn bytes_of(engine: Engine, column: &Column) -> Sql {
         // Binary takes two digits a byte.
         (_, _, Some(KeyKind::Binary)) => sql!("2 * octet_length({value})", value),
         (Engine::Postgres, ValueKind::Json, _) => sql!("octet_length({value}::text)", value),
+        // It is sent as UTF-8, however it is stored.
+        (Engine::MySql, ValueKind::Text, _) if !column.type_name.contains(" utf8") => {
+            sql!("octet_length(CONVERT({value} USING utf8mb4))", value)
+        }
         _ => sql!("octet_length({value})", value),
     }
 }

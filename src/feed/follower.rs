@@ -218,6 +218,7 @@ impl FollowerTask {
             follower.pool.follow(None);
             connection = follower.connect(&self.settings).await?;
         }
+        catalog::describe_handed_over(&follower.catalog, &mut connection).await?;
         if self.routes.catalog_version != follower.catalog.version() {
             self.routes = Routes::of(&follower.catalog);
         }

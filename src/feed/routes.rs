@@ -7,7 +7,7 @@ use super::backend::Followed;
 use super::{Change, Datum, Event};
 use crate::cache::Invalidation;
 use crate::catalog::{Catalog, Dependency, Table};
-use crate::db::{Following, Name};
+use crate::db::{Column, Following, Name};
 use crate::model::key::Key;
 
 /// The followed part of one version of the catalog.
@@ -60,6 +60,7 @@ pub(super) fn followed(dependencies: &[Dependency]) -> Vec<Followed> {
         let is_same = |known: &Followed| {
             *known.name == dependency.relation
                 && is_same_definition(&known.following, &dependency.following)
+                && agrees_on_positions(&known.columns, &dependency.key)
         };
         let place = relations.iter().position(is_same).unwrap_or(relations.len());
         if place == relations.len() {
@@ -72,17 +73,21 @@ pub(super) fn followed(dependencies: &[Dependency]) -> Vec<Followed> {
         }
         let relation = &mut relations[place];
         for column in &dependency.key {
-            if !relation
-                .columns
-                .iter()
-                .any(|known| known.name == column.name && known.position == column.position)
-            {
+            if !relation.columns.iter().any(|known| known.name == column.name) {
                 relation.columns.push(column.clone());
             }
         }
         relation.column_names = relation.columns.iter().map(|column| column.name.clone()).collect();
     }
     relations
+}
+
+/// MySQL's tables have no version, and its changes are read by position.
+fn agrees_on_positions(known: &[Column], key: &[Column]) -> bool {
+    let has_moved = |column: &Column| {
+        known.iter().any(|other| other.name == column.name && other.position != column.position)
+    };
+    !key.iter().any(has_moved)
 }
 
 /// Coverage and advice are left out, since they also depend on a table's key.

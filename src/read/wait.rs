@@ -20,6 +20,8 @@ use crate::model::stats::Counted;
 
 /// How long a reader with a stale copy waits for a database that is known to be sick.
 const STALE_PATIENCE: Duration = Duration::from_millis(25);
+/// A round of descriptions may take long over other tables, so a strict read looks again this often.
+const DESCRIPTION_LOOK: Duration = Duration::from_millis(25);
 /// The longest wait for the feed before the database is asked instead.
 const FEED_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -74,6 +76,7 @@ enum Held {
 
 #[derive(Default)]
 struct Needs {
+    description: bool,
     feed: bool,
     loads: Vec<(usize, Lane)>,
 }
@@ -133,11 +136,15 @@ impl<'a> Wait<'a> {
             self.reader.barrier.rouse(self.answers.arrived).await;
         }
         while !open.is_empty() {
-            if self.table.cache.is_suspended() && !self.description_tried {
+            let is_plain = !self.answers.options.strict;
+            if is_plain && self.table.cache.is_suspended() && !self.description_tried {
                 self.wait_for_description().await;
             }
             let needs = self.look(&open)?;
             let loads = self.start(needs.loads);
+            if needs.description {
+                self.insist_on_description(&open).await?;
+            }
             if needs.feed {
                 self.wait_for_feed().await;
             }
@@ -159,6 +166,10 @@ impl<'a> Wait<'a> {
         // After the view is taken: the round that it vouches for may have retired the table.
         if self.table.cache.is_retired() {
             return Err(Interrupted::Retired);
+        }
+        // It may also have suspended it. A load by the old plan would then leave out a new column.
+        if self.answers.options.strict && self.table.may_be_outdated_at(self.answers.arrived) {
+            return Ok(Needs { description: true, ..Needs::default() });
         }
         let feed = if !self.table.shape.is_followed() {
             Vouching::NoFeed
@@ -314,6 +325,16 @@ impl<'a> Wait<'a> {
         if descriptions.is_moving(now, self.feed_patience()) {
             descriptions.wait(now, self.feed_patience().min(self.time_left())).await;
         }
+    }
+
+    /// A strict read waits for as long as there is hope of a description, and then fails.
+    async fn insist_on_description(&mut self, open: &[usize]) -> Result<(), Interrupted> {
+        if self.time_left().is_zero() || self.view().is_silent() {
+            return open.iter().try_for_each(|index| self.give_up(*index, Failure::Undescribed));
+        }
+        let patience = DESCRIPTION_LOOK.min(self.time_left());
+        self.reader.catalog.descriptions.wait(self.reader.clock.now(), patience).await;
+        Ok(())
     }
 
     fn time_left(&self) -> Duration {

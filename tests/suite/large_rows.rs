@@ -152,6 +152,16 @@ every_database!(
         assert_bounded(&mut rig);
     }
 
+    async fn a_row_is_measured_as_it_is_sent_and_not_as_it_is_stored(engine: Engine) {
+        let db = Database::start(engine).await;
+        let name = db.pick("text", "longtext character set utf32", "text");
+        let value =
+            db.pick("repeat('x', 4700000)", "repeat('x', 4700000)", "printf('%.*c', 4700000, 'x')");
+        db.run(&format!("create table goods (id integer primary key, name {name}); insert into goods values (1, {value})")).await;
+        let rig = Rig::start(&db, "").await;
+        assert_eq!(rig.goods(1).await.name().unwrap().len(), 4_700_000);
+    }
+
     async fn one_long_row_among_short_ones_costs_few_queries(engine: Engine) {
         let db = names_of(engine, "case n when 1 then 3000000 else 10 end", 1000).await;
         let rig = serve(&db, "").await;

@@ -179,7 +179,35 @@ every_server!(
         rig.assert_current("goods/1", Some("new")).await;
         rig.goods(2).strict().await.assert_row("item 2", Source::Hit);
 
+        // Until then a strict read could only be answered without the new column.
+        let strict = rig.get("notes/1").strict().spawn();
+        rig.goods(2).strict().await.assert_name("item 2");
         descriptions.open();
-        rig.wait_for_name("notes/1", Some("added")).await;
+        strict.await.unwrap().assert_name("added");
+    }
+
+    async fn tables_are_described_though_no_new_connection_is_allowed(engine: Engine) {
+        let db = Database::with_goods(engine, 3).await;
+        let rig = Rig::start(&db, "").await;
+        rig.cache("goods", [1]).await;
+
+        let lock = db.pick("alter role {} nologin", "alter user {} account lock", "");
+        db.run(&lock.replace("{}", READER)).await;
+        db.run("alter table goods add column added integer default 7").await;
+        assert_eq!(rig.goods(1).strict().await.ok()["added"], 7);
+        rig.cache("goods", [1]).await;
+        rig.goods(1).await.assert_row("item 1", Source::Hit);
+    }
+
+    async fn a_strict_read_has_the_new_column_after_every_connection_was_cut(engine: Engine) {
+        let db = Database::with_goods(engine, 3).await;
+        let rig = Rig::start(&db, "").await;
+        for column in ["first_added", "second_added"] {
+            db.run(&format!("alter table goods add column {column} integer default 7")).await;
+            assert_eq!(rig.goods(1).strict().await.ok()[column], 7);
+            rig.proxy().cut();
+            db.rename(2, column).await;
+            rig.wait_for_name("goods/2", Some(column)).await;
+        }
     }
 );
