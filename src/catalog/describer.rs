@@ -171,10 +171,7 @@ impl Describer {
         let began = Instant::now();
         self.last_tried.insert(listing.name.clone(), began);
         let mut result = self.try_describe(listing).await;
-        if result
-            .as_ref()
-            .is_err_and(|error| matches!(error.fault, Fault::Unreachable | Fault::Moved))
-        {
+        if result.as_ref().is_err_and(|error| error.fault.needs_new_connection()) {
             self.connect().await?;
             result = self.try_describe(listing).await;
         }
@@ -188,11 +185,11 @@ impl Describer {
 
     /// The connection is kept only if all went well.
     async fn try_describe(&mut self, listing: &Listing) -> Result<(), DbError> {
-        let usable = self.open.take().filter(|open| is_followed(&self.pool, &open.server));
+        let usable = self.open.take().filter(|open| self.pool.follows(&open.server));
         let mut open = usable.ok_or_else(DbError::moved)?;
         let polled = self.catalog.barrier.rounds.last_finished();
         let timing = Timing::BesidePolls { began: self.catalog.clock.now(), polled };
-        let is_current = || is_followed(&self.pool, &open.server);
+        let is_current = || self.pool.follows(&open.server);
         describe(&self.catalog, &mut open.connection, listing, timing, Visit::Repeated, is_current)
             .await?;
         open.last_used = Instant::now();
@@ -274,8 +271,4 @@ async fn describe(
 
 fn is_suspended(listing: &Listing) -> bool {
     listing.table.as_ref().is_ok_and(|table| table.cache.is_suspended())
-}
-
-fn is_followed(pool: &Pool, server: &Arc<Identity>) -> bool {
-    pool.server().is_some_and(|followed| Arc::ptr_eq(&followed, server))
 }

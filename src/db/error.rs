@@ -32,6 +32,11 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// Whether the connection is of no more use, though a new one may work at once.
+    pub fn needs_new_connection(self) -> bool {
+        matches!(self, Fault::Unreachable | Fault::Moved)
+    }
+
     /// Whether the connection is gone, or as good as.
     pub fn is_lost(self) -> bool {
         matches!(self, Fault::Unreachable | Fault::NoAnswer | Fault::Moved)

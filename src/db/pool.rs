@@ -167,9 +167,7 @@ impl Pool {
                 _ if !self.follows(&pooled.server) => return Err(DbError::moved()),
                 // The session died while idle. The other idle ones most likely did too, so the
                 // work is tried again on a new one.
-                Err(error)
-                    if was_idle && matches!(error.fault, Fault::Unreachable | Fault::Moved) =>
-                {
+                Err(error) if was_idle && error.fault.needs_new_connection() => {
                     self.idle.lock().clear()
                 }
                 Err(error) if !pooled.session.survives(&error) => return Err(error),
@@ -190,7 +188,7 @@ impl Pool {
         })
     }
 
-    fn follows(&self, server: &Arc<Identity>) -> bool {
+    pub fn follows(&self, server: &Arc<Identity>) -> bool {
         self.server.load().as_ref().is_some_and(|followed| Arc::ptr_eq(followed, server))
     }
 

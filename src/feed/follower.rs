@@ -169,7 +169,7 @@ impl FollowerTask {
         barrier.rounds.begin(began);
         let mut result = self.catch_up().await;
         // A connection that was cut says nothing yet about the server.
-        let was_cut = |error: &DbError| matches!(error.fault, Fault::Unreachable | Fault::Moved);
+        let was_cut = |error: &DbError| error.fault.needs_new_connection();
         if self.trouble.is_none() && result.as_ref().is_err_and(was_cut) {
             result = self.catch_up().await;
         }
