@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 
 use crate::data::{self, ENGINES, ROWS, shuffled, track_path};
 use crate::load::RUN;
+use crate::postgres_feeds;
 use crate::report::{heading, in_turn, ms, percentile, row};
 use crate::servers::{Seawall, keep_awake};
 use crate::support::client::Source;
@@ -24,8 +25,12 @@ pub async fn lag_and_flood() {
         "Real rows' hits meanwhile, %",
     ];
     heading("Freshness, and a flood of 200,000 absent keys", &columns);
-    for (engine, name) in ENGINES {
-        let database = data::with_tracks(engine, 10 * ROWS).await;
+    let feeds = ENGINES.map(|(engine, name)| (Some(engine), name));
+    for (engine, name) in [(None, "PostgreSQL, logical")].into_iter().chain(feeds) {
+        let database = match engine {
+            Some(engine) => data::with_tracks(engine, 10 * ROWS).await,
+            None => postgres_feeds::with_tracks(true, 10 * ROWS).await,
+        };
         let seawall = Seawall::unpinned(&database, "[tables.track]").await;
         let (reached, rate, hits) = flood(&seawall).await;
         let lags = commit_to_fresh(&database, &seawall).await;
@@ -34,7 +39,7 @@ pub async fn lag_and_flood() {
 }
 
 /// From a commit's return to the first plain read that shows it.
-async fn commit_to_fresh(database: &Database, seawall: &Seawall) -> Vec<f64> {
+pub async fn commit_to_fresh(database: &Database, seawall: &Seawall) -> Vec<f64> {
     let mut connection = database.connect().await;
     let mut lags = Vec::new();
     for id in 1..=400 {

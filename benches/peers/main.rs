@@ -12,6 +12,7 @@ mod hits;
 mod load;
 mod misses;
 mod outages;
+mod postgres_feeds;
 mod report;
 mod servers;
 mod shapes;
@@ -28,7 +29,7 @@ static ALLOCATOR: allocator::BySize = allocator::BySize;
 
 type Scenario = (&'static str, fn() -> LocalBoxFuture<'static, ()>);
 
-const SCENARIOS: [Scenario; 16] = [
+const SCENARIOS: [Scenario; 19] = [
     ("hits", || Box::pin(hits::single())),
     ("batch", || Box::pin(hits::batch())),
     ("misses", || Box::pin(misses::all_misses())),
@@ -40,6 +41,9 @@ const SCENARIOS: [Scenario; 16] = [
     ("large", || Box::pin(footprint::ten_million())),
     ("freshness", || Box::pin(freshness::lag_and_flood())),
     ("writes", || Box::pin(freshness::write_cost())),
+    ("writers", || Box::pin(postgres_feeds::writers())),
+    ("tables", || Box::pin(postgres_feeds::many_tables())),
+    ("relay", || Box::pin(postgres_feeds::relayed_fleet())),
     ("outages", || Box::pin(outages::run())),
     ("polling", || Box::pin(fleet::polling_cost())),
     ("fleet", || Box::pin(fleet::local_hits())),

@@ -231,9 +231,11 @@ impl Seawall {
         let folder = folder();
         let file = folder.path().join("seawall.toml");
         fs::write(&file, settings).unwrap();
-        run(seawall(folder.path())
-            .args(["feed", "install", "--database-url", &database.url(ADMIN), "--config"])
-            .arg(&file));
+        if !database.is_logical {
+            run(seawall(folder.path())
+                .args(["feed", "install", "--database-url", &database.url(ADMIN), "--config"])
+                .arg(&file));
+        }
 
         let given = settings
             .parse::<toml::Table>()

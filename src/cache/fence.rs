@@ -24,6 +24,8 @@ pub enum Invalidation {
     Written(Key),
     /// A row had this key, and has been deleted or has another.
     Removed(Key),
+    /// The row with this [identity](crate::db::RowIdentity) is different or gone, whatever its key.
+    Identified(Key),
     /// Any row may be different or gone, but no key is new.
     Rows,
     Everything,
@@ -162,9 +164,11 @@ impl Fence<'_> {
 
     /// The one function that stores a row. `None` if it is fenced.
     fn fill(&mut self, offer: Offer<'_>, origin: Origin) -> Option<Kept> {
-        if self.table.is_suspended() || self.table.changed_since(offer.key, offer.as_of?) {
+        let table = self.table;
+        if table.is_suspended() || table.row_changed_since(offer.key, offer.row, offer.as_of?) {
             return None;
         }
+        self.link(offer)?;
         Some(self.store.insert(
             self.generation.rows,
             offer.key,
@@ -173,6 +177,20 @@ impl Fence<'_> {
             origin,
             self.now,
         ))
+    }
+
+    /// Lets a change to the row's identity find it, where the table needs that.
+    fn link(&mut self, offer: Offer<'_>) -> Option<()> {
+        let Some((identity, links)) = &self.table.linked else { return Some(()) };
+        let rows = self.generation.rows;
+        let is_cached = |key: &Key| self.store.peek(rows, key, self.now, |_, _| ()).is_some();
+        let link = self.table.link(&identity.of_row(offer.row)?);
+        if let Some(unlinked) = links.insert(link, offer.key, is_cached)
+            && unlinked != *offer.key
+        {
+            self.store.remove(rows, &unlinked);
+        }
+        Some(())
     }
 
     fn holds(&self, offer: Offer<'_>) -> bool {
@@ -210,6 +228,13 @@ impl Fence<'_> {
             Invalidation::Removed(key) => {
                 table.filter.wear();
                 self.drop_changed(key);
+            }
+            Invalidation::Identified(identity) => {
+                let links = table.linked.as_ref().map(|(_, links)| links);
+                if let Some(key) = links.and_then(|links| links.remove(table.link(identity))) {
+                    table.remember(&Invalidation::Removed(key.clone()), self.now);
+                    self.drop_changed(&key);
+                }
             }
             Invalidation::Rows => self.flush(),
             Invalidation::Everything => {
@@ -276,6 +301,7 @@ impl Fence<'_> {
         let old = self.generation.clone();
         self.publish(Generation::open(self.store, old.rules.clone()));
         old.close(self.store);
+        self.table.linked.iter().for_each(|(_, links)| links.clear());
         self.table.stats.flushes.fetch_add(1, Relaxed);
     }
 

@@ -7,6 +7,7 @@ pub mod absent;
 mod barrier;
 mod fence;
 mod follow_up;
+mod links;
 mod recent;
 mod rules;
 mod shared;

@@ -9,8 +9,9 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::absent::Filter;
+use super::links::Links;
 use super::{Cache, Invalidation, Rules};
-use crate::db::Shape;
+use crate::db::{RowIdentity, Shape};
 use crate::model::clock::{Time, Watermark};
 use crate::model::key::Key;
 use crate::model::stats::TableStats;
@@ -24,6 +25,8 @@ pub struct TableCache {
     pub(super) is_followed: bool,
     /// If not, only the database can tell whether two spellings are one key.
     pub(super) has_exact_keys: bool,
+    /// Only where the feed names changed rows by other columns than the key.
+    pub(super) linked: Option<(RowIdentity, Links)>,
     /// A [`Fence`](super::Fence) holds it. Hits never take it.
     pub(super) lock: Mutex<()>,
     pub(super) generation: ArcSwap<Generation>,
@@ -78,6 +81,7 @@ impl TableCache {
             stats,
             is_followed: shape.is_followed(),
             has_exact_keys: shape.key.is_exact(),
+            linked: shape.identity.clone().map(|identity| (identity, Links::new())),
             lock: Mutex::new(()),
             generation: ArcSwap::from_pointee(Generation::open(&cache.store, Arc::new(rules))),
             changed: Watermark::default(),
@@ -104,6 +108,11 @@ impl TableCache {
 
     pub fn usage(&self) -> Usage {
         self.cache.store.usage(self.space())
+    }
+
+    /// What it takes outside the store: its filter and its links.
+    pub fn bytes_beside_rows(&self) -> usize {
+        self.filter.bytes() + self.linked.as_ref().map_or(0, |(_, links)| links.bytes())
     }
 
     /// Whether another definition of the table has taken its place.
@@ -160,6 +169,22 @@ impl TableCache {
         }
     }
 
+    /// As [`TableCache::changed_since`], for a row that has been read.
+    pub fn row_changed_since(&self, key: &[u8], row: &[u8], time: Time) -> bool {
+        let by_identity = |(identity, _): &(RowIdentity, Links)| {
+            let identity = identity.of_row(row);
+            identity.is_none_or(|identity| self.cache.changes.since(self.link(&identity), time))
+        };
+        self.changed_since(key, time) || self.linked.as_ref().is_some_and(by_identity)
+    }
+
+    /// Whether a load that began at `time` may bring a row that is known to have changed. Until it
+    /// has ended, nobody knows the identity of the row that it will bring.
+    pub fn load_may_be_outdated(&self, spelling: &[u8], time: Time) -> bool {
+        self.may_have_changed(spelling, time)
+            || (self.linked.is_some() && self.changed.get() >= time)
+    }
+
     /// Whether readers may have seen a version of the row that was read after `time`.
     pub fn seen_since(&self, key: &[u8], time: Time) -> bool {
         self.warmed.get() >= time || self.landed_since(key, time)
@@ -175,6 +200,9 @@ impl TableCache {
         match invalidation {
             Invalidation::Written(key) | Invalidation::Removed(key) => {
                 self.cache.changes.record(self.hash(key), time)
+            }
+            Invalidation::Identified(identity) => {
+                self.cache.changes.record(self.link(identity), time)
             }
             Invalidation::Rows | Invalidation::Everything => self.flushed.raise(time),
         }
@@ -197,6 +225,11 @@ impl TableCache {
             ControlFlow::Continue(())
         });
         found
+    }
+
+    /// An identity's hash, which is not that of a key with the same bytes.
+    pub(super) fn link(&self, identity: &[u8]) -> u64 {
+        self.cache.hasher.hash_one((identity, &*self.name))
     }
 
     pub(super) fn hash(&self, key: &[u8]) -> u64 {

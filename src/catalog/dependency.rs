@@ -9,11 +9,18 @@ pub struct Dependency {
     pub following: Following,
     /// The relation's columns that hold an entry's key. With none, any change drops every entry.
     pub key: Vec<Column>,
+    /// The columns that find a changed row's entry, where the feed doesn't give its old key.
+    pub identity: Vec<Column>,
     /// Whether an update to another column can make a key appear, by bringing its row within `where`.
     pub is_filtered: bool,
 }
 
 impl Dependency {
+    /// The columns whose values it needs from each change.
+    pub fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.key.iter().chain(&self.identity)
+    }
+
     /// A table with no feed has none that a feed could report.
     pub fn of(plan: &Plan) -> Vec<Dependency> {
         let key = match plan.shape.coverage {
@@ -25,6 +32,7 @@ impl Dependency {
             relation: plan.relation.name.clone(),
             following: plan.following.clone(),
             key,
+            identity: plan.identity(),
             is_filtered: plan.condition.is_some(),
         }]
     }

@@ -13,9 +13,10 @@ impl Catalog {
         others + bytes <= self.cache.stats().max_bytes / 4
     }
 
-    /// Evicts a few rows to make room for the filters. True once there is enough.
+    /// Evicts a few rows to make room for the filters and links. True once there is enough.
     pub fn reserve_step(&self) -> bool {
-        self.cache.reserve_step(self.filter_bytes())
+        self.cache
+            .reserve_step(self.tables().iter().map(|table| table.cache.bytes_beside_rows()).sum())
     }
 
     pub async fn reserve_for_filters(&self) {

@@ -1,6 +1,6 @@
 //! `seawall check`: what `serve` would make of the settings and the database.
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 
 use super::say;
 use crate::cache::{Rules, SILENT_TTL};
@@ -9,7 +9,7 @@ use crate::config::{Consistency, FilterMode, Problems, Settings, Ttl};
 use crate::db::{Coverage, Plan};
 use crate::fleet::Tier;
 
-pub async fn run(settings: &Settings) -> anyhow::Result<()> {
+pub async fn run(settings: &Settings, require_feed: bool) -> anyhow::Result<()> {
     let url = &settings.database.url;
     settings.shared.as_ref().map(Tier::check).transpose()?;
     let Examined { mut connection, plans } =
@@ -20,6 +20,9 @@ pub async fn run(settings: &Settings) -> anyhow::Result<()> {
     let health = connection.try_feed(plans.iter().map(|(_, plan)| plan)).await;
 
     say(format_args!("database  {url} ({})", url.engine))?;
+    for (place, line) in connection.summary().await?.iter().enumerate() {
+        say(format_args!("{:<10}{line}", if place == 0 { "feed" } else { "" }))?;
+    }
     if let Some(shared) = &settings.shared {
         match Tier::try_out(shared).await {
             Ok(()) => say("shared    reached")?,
@@ -34,6 +37,14 @@ pub async fn run(settings: &Settings) -> anyhow::Result<()> {
         for (label, text) in describe(plan, &rules, settings, &health) {
             say(format_args!("  {label:<8}{text}"))?;
         }
+    }
+    if require_feed {
+        let unfollowed = plans.iter().filter(|(_, plan)| plan.shape.coverage != Coverage::Keys);
+        let names: Vec<_> = unfollowed.map(|(name, _)| name.as_str()).collect();
+        if !names.is_empty() {
+            bail!("not followed by key: {}", names.join(", "));
+        }
+        health.map_err(|trouble| anyhow!("the feed would be silent: {trouble}"))?;
     }
     Ok(())
 }
@@ -88,6 +99,9 @@ fn describe(
         ("filter", filter),
         ("outage", outage),
     ];
+    if let Some(warning) = &plan.following.warning {
+        lines.push(("warning", warning.clone()));
+    }
     if shape.replica {
         lines.push((
             "replica",

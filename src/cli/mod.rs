@@ -20,7 +20,6 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
 use crate::config::{Mode, Sources, Ttl};
-use crate::feed::Action;
 
 /// A caching sidecar that serves rows by id and shields the database behind it.
 #[derive(Parser)]
@@ -67,13 +66,17 @@ enum Command {
         output: Option<PathBuf>,
     },
     /// Check the settings and the database, and say how stale each table's answers can be.
-    Check(Given),
-    /// Add or remove what the change feed needs in the database. Safe to repeat.
-    Feed {
-        action: Action,
-        /// Print the SQL, and change nothing.
+    Check {
+        /// Fail unless each table is followed by key.
         #[arg(long)]
-        print: bool,
+        require_feed: bool,
+        #[command(flatten)]
+        given: Given,
+    },
+    /// Add or remove the change feed's triggers. Safe to repeat.
+    Feed {
+        #[command(flatten)]
+        request: feed::Request,
         #[command(flatten)]
         given: Given,
     },
@@ -260,10 +263,10 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Init { database_url, tables, output } => {
             init::run(&database_url, tables, output).await
         }
-        Command::Check(given) => check::run(&given.sources().load()?).await,
-        Command::Feed { action, print, given } => {
-            feed::run(&given.sources().load()?, action, print).await
+        Command::Check { require_feed, given } => {
+            check::run(&given.sources().load()?, require_feed).await
         }
+        Command::Feed { request, given } => feed::run(&given.sources().load()?, request).await,
         Command::Serve(given) => serve::run(given.sources(), |_| Ok(())).await,
         Command::Status { json, sidecar } => status::run(sidecar.client()?, json).await,
         Command::Warm { table, ids, sidecar } => warm::run(sidecar.client()?, table, ids).await,

@@ -22,8 +22,8 @@ mod values;
 pub use self::database_url::DatabaseUrl;
 pub use self::problems::Problems;
 pub use self::settings::{
-    BigNumbers, Consistency, DatabaseSettings, DegradeSettings, FeedSettings, FilterMode, Listener,
-    Mode, Priority, Settings, SharedSettings, TableSettings, TtlRule, Warm, WarmChoice,
+    BigNumbers, Consistency, DatabaseSettings, DegradeSettings, FeedKind, FeedSettings, FilterMode,
+    Listener, Mode, Priority, Settings, SharedSettings, TableSettings, TtlRule, Warm, WarmChoice,
 };
 pub use self::sources::Sources;
 pub use self::values::{Address, Engine, Secret, Ttl};

@@ -142,6 +142,7 @@ fn cache(mut section: Section<'_>) -> Limits {
 fn feed(mut section: Section<'_>) -> FeedSettings {
     let poll_interval = section.duration("poll_interval", MILLISECOND..=SECOND);
     FeedSettings {
+        kind: section.choice("kind"),
         poll_interval: poll_interval.unwrap_or(15 * MILLISECOND),
         audit_one_in: section.number("audit_one_in", 0..=1_000_000_000).unwrap_or(1000),
     }

@@ -47,8 +47,20 @@ pub struct DatabaseSettings {
 
 #[derive(Clone, Copy, Debug)]
 pub struct FeedSettings {
+    pub kind: FeedKind,
     pub poll_interval: Duration,
     pub audit_one_in: u64,
+}
+
+/// Which of its two feeds a PostgreSQL database is followed by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FeedKind {
+    /// Triggers if the database has ours, and otherwise logical decoding.
+    #[default]
+    Auto,
+    Logical,
+    Triggers,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -60,6 +60,20 @@ impl DbError {
         DbError { fault, message: message.into() }
     }
 
+    pub(super) fn from_postgres(code: &str, message: &str, ends_connection: bool) -> DbError {
+        DbError::from_server(postgres_fault(code, message, ends_connection), code, message)
+    }
+
+    fn from_server(fault: Fault, code: &str, message: &str) -> DbError {
+        match fault {
+            // The server's words would quote the key or the value.
+            Fault::Input | Fault::Data => {
+                DbError::new(fault, format!("a value was rejected (code {code})"))
+            }
+            _ => DbError::new(fault, message.to_owned()),
+        }
+    }
+
     pub fn moved() -> DbError {
         DbError::new(Fault::Moved, "the address now leads to another server, or to a new run of it")
     }
@@ -86,19 +100,13 @@ impl From<sqlx::Error> for DbError {
         let fault = match &error {
             sqlx::Error::Database(server) => {
                 let code = server.code().unwrap_or_default();
-                let fault = if let Some(postgres) = server.try_downcast_ref::<PgDatabaseError>() {
-                    postgres_fault(postgres)
-                } else {
-                    let mysql = server.try_downcast_ref().map(MySqlDatabaseError::number);
-                    mysql_fault(mysql.unwrap_or_default(), &code)
-                };
-                return match fault {
-                    // The server's words would quote the key or the value.
-                    Fault::Input | Fault::Data => {
-                        DbError::new(fault, format!("a value was rejected (code {code})"))
-                    }
-                    _ => DbError::new(fault, server.message().to_owned()),
-                };
+                if let Some(postgres) = server.try_downcast_ref::<PgDatabaseError>() {
+                    let ends_connection = postgres.severity() != PgSeverity::Error;
+                    return DbError::from_postgres(&code, server.message(), ends_connection);
+                }
+                let number = server.try_downcast_ref().map(MySqlDatabaseError::number);
+                let fault = mysql_fault(number.unwrap_or_default(), &code);
+                return DbError::from_server(fault, &code, server.message());
             }
             sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => Fault::Login,
             // rustls reports a bad certificate this way.
@@ -106,6 +114,12 @@ impl From<sqlx::Error> for DbError {
             _ => Fault::Unreachable,
         };
         DbError::new(fault, error.to_string())
+    }
+}
+
+impl From<std::io::Error> for DbError {
+    fn from(error: std::io::Error) -> DbError {
+        sqlx::Error::Io(error).into()
     }
 }
 
@@ -122,10 +136,7 @@ impl From<mysql_async::Error> for DbError {
 
 /// A server that reports an error and keeps the connection is alive, whatever the error's code: a
 /// foreign table passes on its remote's.
-fn postgres_fault(error: &PgDatabaseError) -> Fault {
-    let code = error.code();
-    let message = error.message();
-    let ends_connection = error.severity() != PgSeverity::Error;
+fn postgres_fault(code: &str, message: &str, ends_connection: bool) -> Fault {
     match (code.get(..2).unwrap_or_default(), code) {
         (_, "57014" | "55P03") | ("40", _) => Fault::Slow,
         // ltree calls a bad value a syntax error, or too long a name.

@@ -7,18 +7,40 @@ use super::Name;
 /// What the change feed can tell about a table.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Following {
+    pub method: Method,
     /// The best that any key of this table can get.
     pub coverage: Coverage,
     /// Why a key may get less than [`Coverage::Keys`], and what to do about it.
     pub advice: String,
     /// The columns whose old and new values a change carries.
     pub logged: Vec<String>,
+    /// Columns whose new values alone a change carries. `logged` then tells one row from another.
+    pub logged_when_new: Vec<String>,
+    /// The tables under whose names its changes are logged, where partitions have their own.
+    pub members: Vec<Name>,
     /// The feed's own name for the table.
     pub tag: String,
     /// Changes when rows may have changed with nothing logged: DDL, TRUNCATE, a trigger turned off.
     pub version: String,
     pub cascades: Vec<Cascade>,
     pub replica: bool,
+    /// Something that needs mending, though the coverage holds.
+    pub warning: Option<String>,
+}
+
+/// Where a table's changes are read from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+pub enum Method {
+    /// MySQL and SQLite each have one feed.
+    #[default]
+    #[strum(to_string = "the database's only feed")]
+    Only,
+    #[strum(to_string = "logical decoding")]
+    Logical,
+    #[strum(to_string = "triggers")]
+    Triggers,
+    #[strum(to_string = "triggers of version 1")]
+    FirstTriggers,
 }
 
 impl Following {

@@ -30,7 +30,7 @@ use async_trait::async_trait;
 
 pub use self::error::{DbError, Fault};
 pub use self::fetch::{Fetched, Gathering, Record, Unreadable};
-pub use self::following::{Cascade, Coverage, Following};
+pub use self::following::{Cascade, Coverage, Following, Method};
 pub use self::identity::Identity;
 pub use self::name::{Name, SourceName, find_name};
 pub use self::plan::{Plan, settings_digest};
@@ -38,7 +38,7 @@ pub use self::pool::{Injected, Pool};
 pub use self::query::{Cursor, Purpose, Query};
 pub use self::schema::{Column, Relation, UniqueKey};
 pub use self::session::{Cell, Row, Session, TextRow};
-pub use self::shape::Shape;
+pub use self::shape::{RowIdentity, Shape};
 pub use self::size::RowSize;
 use self::sql::Hex;
 pub(crate) use self::sql::sql;

@@ -50,7 +50,7 @@ pub fn find_name<'a>(
 }
 
 /// A table's name as the catalog spells it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Name {
     pub schema: String,
     pub table: String,

@@ -3,7 +3,7 @@
 use twox_hash::XxHash3_64;
 
 use super::proof::Dependence;
-use super::{Column, Coverage, Following, Relation, Shape, UniqueKey};
+use super::{Column, Coverage, Following, Relation, RowIdentity, Shape, UniqueKey};
 use crate::config::{BigNumbers, Consistency, Engine, TableSettings};
 use crate::model::key::KeyFormat;
 
@@ -78,7 +78,9 @@ impl Plan {
             return Err(problems);
         }
 
-        let following = narrow(following, &key);
+        let row_identity = identifying_columns(&relation, &following, &key);
+        let following = narrow(following, &key, &row_identity);
+        stored = distinct(stored.into_iter().chain(row_identity.iter().cloned()));
         let names = |columns: &[Column]| columns.iter().map(|column| column.name.clone()).collect();
         let typed = key.iter().chain(&stored).map(|column| (&column.name, &column.type_name));
         let identity = (
@@ -87,12 +89,13 @@ impl Plan {
         );
         let shape = Shape {
             key_columns: names(&key),
-            key: KeyFormat(key.iter().filter_map(|column| column.key).collect()),
+            key: format_of(&key),
             columns: names(&stored),
             served,
             coverage: following.coverage,
             replica: following.replica,
             digest: digest(&identity),
+            identity: locate_identity(&row_identity, &stored),
         };
         Ok(Plan {
             engine,
@@ -108,12 +111,19 @@ impl Plan {
         })
     }
 
+    /// The columns behind [`Shape::identity`].
+    pub fn identity(&self) -> Vec<Column> {
+        let places = self.shape.identity.iter().flat_map(|identity| &identity.places);
+        places.map(|place| self.stored[*place].clone()).collect()
+    }
+
     /// Claims as much as was proved of what the rows depend on, and no more.
     pub fn depending_on(mut self, dependence: Dependence) -> Plan {
         self.self_contained = self.relation.is_plain && dependence == Dependence::Rows;
         if let Dependence::Unproved(why) = dependence {
             self.following = self.following.limited(Coverage::None, why);
             self.shape.coverage = Coverage::None;
+            self.shape.identity = None;
         }
         self
     }
@@ -187,10 +197,39 @@ fn compare_as(index: &UniqueKey, key: &mut [Column]) {
     }
 }
 
+fn format_of(columns: &[Column]) -> KeyFormat {
+    KeyFormat(columns.iter().filter_map(|column| column.key).collect())
+}
+
+fn is_logged(following: &Following, key: &[Column]) -> bool {
+    key.iter().all(|column| following.logged.contains(&column.name))
+}
+
+/// The columns by which a changed row's entry can be found, where the feed gives its new key and
+/// not its old one. There are none if it gives both, or too little.
+fn identifying_columns(relation: &Relation, following: &Following, key: &[Column]) -> Vec<Column> {
+    let Following { logged, logged_when_new, .. } = following;
+    let has_new_value =
+        |column: &Column| logged.contains(&column.name) || logged_when_new.contains(&column.name);
+    let is_needed = following.coverage == Coverage::Keys && !is_logged(following, key);
+    if !is_needed || !key.iter().all(has_new_value) {
+        return Vec::new();
+    }
+    let as_key = |name: &String| {
+        relation.columns.iter().find(|column| column.name == *name && column.key.is_some()).cloned()
+    };
+    logged.iter().map(as_key).collect::<Option<_>>().unwrap_or_default()
+}
+
+fn locate_identity(identity: &[Column], stored: &[Column]) -> Option<RowIdentity> {
+    let place = |column: &Column| stored.iter().position(|other| other.position == column.position);
+    let places = identity.iter().filter_map(place).collect();
+    (!identity.is_empty()).then(|| RowIdentity { places, format: format_of(identity) })
+}
+
 /// Lowers the table's coverage to what this key can have.
-fn narrow(following: Following, key: &[Column]) -> Following {
-    let is_logged = key.iter().all(|column| following.logged.contains(&column.name));
-    if following.coverage == Coverage::Keys && !is_logged {
+fn narrow(following: Following, key: &[Column], identity: &[Column]) -> Following {
+    if following.coverage == Coverage::Keys && !is_logged(&following, key) && identity.is_empty() {
         Following { coverage: Coverage::Table, ..following }
     } else {
         following

@@ -86,6 +86,10 @@ impl Pool {
         self.moved.swap(false, Relaxed)
     }
 
+    pub fn has_moved(&self) -> bool {
+        self.moved.load(Relaxed)
+    }
+
     /// Finds out whether the address still leads to the followed server. Only a new connection can
     /// tell: after a switchover, the old server may keep its connections for good.
     pub async fn check_address(&self) {

@@ -122,7 +122,7 @@ impl Dialect for Postgres {
     fn own_tables(&self) -> &'static str {
         "SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
          WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND has_any_column_privilege(c.oid, 'SELECT')
-           AND n.nspname !~ '^(pg_|information_schema$|seawall$)' ORDER BY 1, 2"
+           AND n.nspname !~ '^(pg_|information_schema$|seawall(_[0-9]+)?$)' ORDER BY 1, 2"
     }
 
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {

@@ -25,6 +25,7 @@ pub(super) async fn postgres_prelude(
         (current_setting('IntervalStyle') = 'postgres', 'SET LOCAL IntervalStyle = postgres'),
         (current_setting('server_encoding') <> 'SQL_ASCII', 'SET LOCAL client_encoding = SQL_ASCII'),
         (current_setting('bytea_output') = 'hex', 'SET LOCAL bytea_output = hex'),
+        (current_setting('jit') = 'off', 'SET LOCAL jit = off'),
         (current_setting('extra_float_digits')::int > 0, 'SET LOCAL extra_float_digits = 1')
         ) setting (fine, fix) WHERE NOT fine";
     let fixes: String =

@@ -55,11 +55,13 @@ impl Applier {
             self.progress.forget_marks();
         }
         // The position moves last, so that whoever reads it finds its changes applied.
-        if let BatchEnd::At(position) | BatchEnd::Gap(position) = &batch.end {
-            if let Some(position) = position {
+        if batch.end != BatchEnd::Unfinished {
+            let position = batch.end.position();
+            // Where later changes have been applied already, they were noted before this time.
+            if let Some(position) = position.filter(|_| !matches!(batch.end, BatchEnd::Past(_))) {
                 self.progress.pass(position.mark, self.clock.now());
             }
-            self.progress.set_position(position.clone());
+            self.progress.set_position(position.cloned());
         }
         if is_gap || !batch.changes.is_empty() {
             _ = self.subscribers.send(Arc::new(batch));

@@ -1,10 +1,12 @@
 //! What each database's feed has to provide.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Change, Datum, Event, Position, Step};
+use super::{Change, Datum, Event, InstallOptions, Position, Step};
+use crate::config::DatabaseUrl;
 use crate::db::{Column, DbError, Following, Name, Session};
 
 pub(super) const INSTALL_ADVICE: &str = "run `seawall feed install`";
@@ -15,7 +17,7 @@ pub(super) trait Feed: Send {
     async fn inspect(&mut self, session: &mut Session, name: &Name) -> Result<Following, DbError>;
 
     /// Reports every change to `relations` that came after `from` and was committed before this call.
-    /// With no `from` it reports a gap. A feed lives no longer than the session it is used on.
+    /// With no `from` it reports a gap. It is used on one session, unless it moves to another.
     async fn poll(
         &mut self,
         session: &mut Session,
@@ -24,12 +26,54 @@ pub(super) trait Feed: Send {
         sink: Sink<'_>,
     ) -> Result<Polled, DbError>;
 
+    /// For `check`: how far a first poll would get. It leaves nothing behind.
+    async fn try_out(
+        &mut self,
+        session: &mut Session,
+        relations: &[Followed],
+    ) -> Result<Reached, DbError> {
+        Ok(self.poll(session, None, relations, &mut |_| {}).await?.reached)
+    }
+
+    /// For `check`: which feed this is, and then any steps to a better one.
+    async fn summary(&mut self, _: &mut Session) -> Result<Vec<String>, DbError> {
+        Ok(Vec::new())
+    }
+
+    /// Resolves when a poll is likely to find changes, if the database says so by itself.
+    async fn news(&mut self) {
+        std::future::pending().await
+    }
+
+    /// Whether it can go on with another session on the same server. If not, a new one is made.
+    fn move_to_new_session(&mut self, _: &DatabaseUrl) -> bool {
+        false
+    }
+
+    /// Gives up whatever it holds on the server, since no poll is to come for now.
+    async fn let_go(&mut self, _: &mut Session) {}
+
     /// What makes the feed log the given columns of the given tables.
-    async fn install(&mut self, _: &mut Session, _: &[Wanted]) -> Result<Vec<Step>, DbError> {
+    async fn install(
+        &mut self,
+        _: &mut Session,
+        _: &[Wanted],
+        _: InstallOptions,
+    ) -> Result<Vec<Step>, DbError> {
         Ok(Vec::new())
     }
 
     async fn uninstall(&mut self, _: &mut Session, _: &[Name]) -> Result<Vec<Step>, DbError> {
+        Ok(Vec::new())
+    }
+
+    /// Also what other sidecars' settings had installed.
+    async fn uninstall_all(&mut self, _: &mut Session) -> Result<Vec<Step>, DbError> {
+        Ok(Vec::new())
+    }
+
+    /// Names each thing of ours that the database has.
+    async fn remains(&mut self, _: &mut Session) -> Result<Vec<String>, DbError> {
         Ok(Vec::new())
     }
 }
@@ -42,8 +86,27 @@ pub(super) struct Polled {
     pub position: Option<Position>,
     /// Changes may have been missed.
     pub gap: bool,
-    /// A replica has stopped replaying, so "no change" means nothing.
-    pub stalled: bool,
+    pub reached: Reached,
+}
+
+/// Up to when every commit has been reported.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) enum Reached {
+    /// Up to the start of the poll.
+    #[default]
+    Now,
+    /// Up to this long before it. Some later commits may have been reported too.
+    Earlier(Duration),
+    /// No later than before, though the feed is moving.
+    NoFurther,
+    /// For this reason, "no change" means nothing.
+    Stalled(String),
+}
+
+impl Reached {
+    pub fn stalled_replica() -> Reached {
+        Reached::Stalled("the replica has stopped replaying".into())
+    }
 }
 
 /// A relation that a poll reports on.
@@ -64,6 +127,15 @@ impl Followed {
     /// Each side has a value for each of `columns`.
     pub fn row_change(&self, old: Option<Vec<Datum>>, new: Option<Vec<Datum>>) -> Change {
         self.change(Event::Row { columns: self.column_names.clone(), old, new })
+    }
+
+    /// Equal for two sidecars that would read the relation's changes alike.
+    pub fn fingerprint(&self) -> u32 {
+        let Following { method, tag, version, logged, cascades, replica, .. } = &self.following;
+        let columns: Vec<_> =
+            self.columns.iter().map(|it| (&it.name, it.position, &it.type_name)).collect();
+        let all = (&self.name, method, tag, version, logged, cascades, replica, columns);
+        twox_hash::XxHash3_64::oneshot(format!("{all:?}").as_bytes()) as u32
     }
 
     /// Where a column stands among those that a trigger logs.

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Position;
 use crate::db::Name;
 
 /// Changes in the order of the log. One poll gives one batch, or several if it finds many changes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ChangeBatch {
     /// Where the poll began.
     pub from: Option<Position>,
@@ -14,23 +16,36 @@ pub struct ChangeBatch {
     pub end: BatchEnd,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum BatchEnd {
     /// More follows. If the poll fails instead, the next one reports these changes again.
     Unfinished,
     /// Every change up to here has been reported.
     At(Option<Position>),
+    /// So have some later ones.
+    Past(Option<Position>),
     /// Changes may have been missed. The feed goes on from here.
     Gap(Option<Position>),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+impl BatchEnd {
+    pub fn position(&self) -> Option<&Position> {
+        match self {
+            BatchEnd::Unfinished => None,
+            BatchEnd::At(position) | BatchEnd::Past(position) | BatchEnd::Gap(position) => {
+                position.as_ref()
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub relation: Arc<Name>,
     pub event: Event,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     /// One row was inserted, updated or deleted. A side has a value for each of `columns`, and is
     /// `None` where there was no row.
@@ -46,7 +61,7 @@ pub enum Event {
 }
 
 /// One column's value in a change.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Datum {
     /// Also a value that no caller could ask for as a key.
     Null,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::backend::{Feed, Followed, Polled, Sink};
+use super::backend::{Feed, Followed, Polled, Reached, Sink};
 use super::{Position, mysql, postgres, routes, sqlite};
 use crate::catalog::Dependency;
 use crate::config::{Engine, Settings, TableSettings};
@@ -10,7 +10,6 @@ use crate::db::{self, DbError, Fault, Identity, Plan, Session, proof};
 
 /// A short `database.timeout` is for readers. Catalog queries and backlogs get this at least.
 pub(super) const LEAST_TIMEOUT: Duration = Duration::from_secs(3);
-pub(super) const STALLED: &str = "the replica has stopped replaying";
 
 pub struct FeedConnection {
     pub session: Session,
@@ -48,7 +47,9 @@ impl FeedConnection {
         let url = &database.url;
         let session = Session::open(url, LEAST_TIMEOUT.max(database.timeout)).await?;
         let feed: Box<dyn Feed> = match url.engine {
-            Engine::Postgres => Box::<postgres::TriggerLog>::default(),
+            Engine::Postgres => {
+                Box::new(postgres::PostgresFeed::new(url.clone(), settings.feed.kind))
+            }
             Engine::MySql => Box::new(mysql::Binlog::new(url.clone())),
             Engine::Sqlite => Box::<sqlite::TriggerLog>::default(),
         };
@@ -95,16 +96,21 @@ impl FeedConnection {
         self.feed.poll(&mut self.session, from, relations, sink).await
     }
 
-    /// Polls once, and says what would keep the feed silent.
+    /// Says what would keep the feed silent.
     pub async fn try_feed(&mut self, plans: impl Iterator<Item = &Plan>) -> Result<(), String> {
         let dependencies: Vec<_> = plans.flat_map(Dependency::of).collect();
         if dependencies.is_empty() {
             return Ok(());
         }
-        match self.poll(None, &routes::followed(&dependencies), &mut |_| {}).await {
-            Ok(polled) if polled.stalled => Err(STALLED.into()),
+        match self.feed.try_out(&mut self.session, &routes::followed(&dependencies)).await {
+            Ok(Reached::Stalled(why)) => Err(why),
             Ok(_) => Ok(()),
             Err(error) => Err(error.to_string()),
         }
+    }
+
+    /// Which feed is in use, and then any steps to a better one. It is empty where there is no choice.
+    pub async fn summary(&mut self) -> Result<Vec<String>, DbError> {
+        self.feed.summary(&mut self.session).await
     }
 }

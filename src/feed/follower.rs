@@ -1,29 +1,24 @@
 //! The task that polls the feed. It alone decides which server the sidecar follows.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::apply::Flushed;
-use super::connection::STALLED;
+use super::backend::{Feed, Reached};
+use super::pace::{self, Demand, NEWS_PACE, RETRY, ROUNDS_PER_SECOND};
+use super::relay::Leader;
 use super::routes::Routes;
 use super::{Applier, BatchEnd, Change, ChangeBatch, FeedConnection, FeedProgress};
 use crate::cache::{Barrier, Invalidation};
 use crate::catalog::{self, Catalog};
 use crate::config::Settings;
 use crate::db::{DbError, Fault, Identity, Pool, identity};
+use crate::fleet::{Group, Relay, Role};
 use crate::guard::{Guard, Rate};
-use crate::model::clock::Clock;
+use crate::model::clock::{Clock, Time};
 use crate::util::Live;
 
-/// However many readers wait at the barrier. With its burst, no second sees over 1,000.
-const ROUNDS_PER_SECOND: f64 = 950.0;
-/// With no read for this long, the feed polls seldom, until one rouses it.
-const DOZE_AFTER: Duration = Duration::from_secs(3);
-const DOZE: Duration = Duration::from_millis(250);
-const RETRY: Duration = Duration::from_millis(200);
-const LONGEST_REST: Duration = Duration::from_millis(500);
 /// A backlog is applied this many changes at a time, so that it is never held whole.
 const CHANGES_A_BATCH: usize = 512;
 /// After so many polls that couldn't read the backlog, or not in time, it is given up as a gap.
@@ -38,27 +33,27 @@ pub struct Follower {
     pub guard: Arc<Guard>,
     pub settings: Live<Settings>,
     pub clock: Clock,
+    pub relay: Option<Arc<Relay>>,
 }
 
 /// What the task keeps from one round to the next.
 pub struct FollowerTask {
-    follower: Follower,
-    connection: Option<FeedConnection>,
+    pub(super) follower: Follower,
+    pub(super) connection: Option<FeedConnection>,
+    /// The feed of a session that failed, in case it can go on with the next.
+    pub(super) spare_feed: Option<Box<dyn Feed>>,
     /// The settings that the connection was opened by.
     settings: Arc<Settings>,
-    routes: Routes,
+    pub(super) routes: Routes,
+    pub(super) demand: Demand,
+    /// Set while this sidecar polls for its fleet.
+    leader: Option<Leader>,
+    /// Whether its own polls may have applied changes that lie beyond the position.
+    is_ahead: bool,
     failed_polls: u32,
     trouble: Option<String>,
     /// Nothing is cached yet, so the lack of a position is no gap.
-    is_first_round: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Reached {
-    /// Every commit that finished before the round has been applied.
-    Now,
-    /// All that the server has was read, but it is a replica that has stopped replaying.
-    Stalled,
+    pub(super) is_first_round: bool,
 }
 
 impl Follower {
@@ -66,8 +61,12 @@ impl Follower {
     pub async fn start(self, connection: Option<FeedConnection>) -> FollowerTask {
         let mut following = FollowerTask {
             connection: None,
+            spare_feed: None,
+            demand: Demand::new(),
+            leader: None,
             settings: self.settings.get(),
             routes: Routes::of(&self.catalog),
+            is_ahead: false,
             failed_polls: 0,
             trouble: None,
             is_first_round: false,
@@ -109,14 +108,14 @@ impl Follower {
         Ok(connection)
     }
 
+    fn group(&self) -> Option<Group> {
+        self.relay.as_ref()?.group()
+    }
+
     fn follow(&self, server: Identity) {
         let server = Arc::new(server);
         self.progress.set_server(server.clone());
         self.pool.follow(Some(server));
-    }
-
-    fn reads_so_far(&self) -> u64 {
-        self.catalog.by_name().values().map(|listing| listing.stats.all_reads()).sum()
     }
 }
 
@@ -124,48 +123,95 @@ impl FollowerTask {
     /// Takes the feed's first position, before anything is cached.
     pub async fn begin(&mut self) {
         self.is_first_round = true;
-        self.round().await;
+        match self.take_role().await {
+            Role::Listener => self.listen().await,
+            _ => self.round().await,
+        }
         self.is_first_round = false;
     }
 
     pub async fn run(mut self) {
-        let barrier = self.follower.barrier.clone();
         let pace = Rate::new(ROUNDS_PER_SECOND);
-        let mut reads_before = 0;
-        let mut last_used = Instant::now();
         loop {
+            let sharers = match self.take_role().await {
+                Role::Listener => {
+                    self.listen().await;
+                    continue;
+                }
+                Role::CutOff => {
+                    self.stay_silent().await;
+                    continue;
+                }
+                Role::Leader => 1,
+                // Together, members that have lost their tier poll as often as one would.
+                Role::Alone { members } => members,
+            };
+            pace.set(ROUNDS_PER_SECOND / f64::from(sharers));
             pace.take(1).await;
             let began = Instant::now();
             self.round().await;
-
-            let reads = self.follower.reads_so_far();
-            if reads != reads_before {
-                reads_before = reads;
-                last_used = began;
-            }
-            let is_healthy = self.trouble.is_none();
-            let is_dozing = is_healthy && began > last_used + DOZE_AFTER;
-            barrier.set_dozing(is_dozing);
-            let mut interval = self.settings.feed.poll_interval;
-            if is_dozing || self.routes.tables.is_empty() {
-                interval = interval.max(DOZE);
-            }
-            // Unasked, it keeps the database busy for half of the time at most.
-            let rest = interval.max((began.elapsed() * 2).min(LONGEST_REST));
-            if !is_healthy {
-                tokio::time::sleep(RETRY).await;
-            }
-            let was_asked =
-                tokio::time::timeout_at(began + rest, barrier.rounds.wanted()).await.is_ok();
-            if was_asked {
-                last_used = Instant::now();
-            }
+            self.rest(began, sharers).await;
         }
     }
 
-    async fn round(&mut self) {
-        let barrier = self.follower.barrier.clone();
-        let began = self.follower.clock.now();
+    async fn take_role(&mut self) -> Role {
+        let Some(relay) = self.follower.relay.clone() else { return Role::Alone { members: 1 } };
+        let role = relay.role().await;
+        if role != Role::Leader || self.leader.as_ref().is_some_and(Leader::has_left_its_group) {
+            self.leader = None;
+        }
+        if role == Role::Leader && self.leader.is_none() {
+            self.take_up_history(&relay).await;
+            // A stream that is open won't bring those changes again.
+            let has_stream = self.connection.is_some() || self.spare_feed.is_some();
+            let start = self.follower.progress.mark().filter(|_| !(self.is_ahead && has_stream));
+            self.leader = Some(Leader::new(relay, start));
+        }
+        role
+    }
+
+    /// Waits until the next round is due, or somebody asks for one, or the database has news.
+    async fn rest(&mut self, began: Instant, sharers: u32) {
+        let Follower { barrier, catalog, clock, .. } = &self.follower;
+        let is_healthy = self.trouble.is_none();
+        let is_dozing = is_healthy && self.demand.is_idle(catalog);
+        barrier.set_dozing(is_dozing);
+        let interval = self.settings.feed.poll_interval * sharers;
+        let period =
+            pace::period(interval, is_dozing || self.routes.tables.is_empty(), began.elapsed());
+        if !is_healthy {
+            tokio::time::sleep(RETRY).await;
+        }
+        let news = async {
+            match self.connection.as_mut().filter(|_| !is_dozing) {
+                Some(connection) => connection.feed.news().await,
+                None => std::future::pending().await,
+            }
+            if began.elapsed() < NEWS_PACE * sharers {
+                tokio::time::sleep_until(began + NEWS_PACE * sharers).await;
+            }
+        };
+        let members = async {
+            match &mut self.leader {
+                Some(leader) => leader.wanted(clock, &mut self.demand).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            () = barrier.rounds.wanted() => self.demand.note_use(),
+            () = members => {}
+            () = news => {}
+            () = tokio::time::sleep_until(began + period) => {}
+        }
+    }
+
+    pub(super) async fn round(&mut self) {
+        let Follower { barrier, clock, .. } = &self.follower;
+        let barrier = barrier.clone();
+        if let Some(leader) = &mut self.leader {
+            leader.gather_asks(clock, &mut self.demand);
+        }
+        let began = clock.now();
         barrier.rounds.begin(began);
         let mut result = self.catch_up().await;
         // A connection that was cut says nothing yet about the server.
@@ -173,21 +219,39 @@ impl FollowerTask {
         if self.trouble.is_none() && result.as_ref().is_err_and(was_cut) {
             result = self.catch_up().await;
         }
-        if matches!(result, Ok(Reached::Now)) {
-            barrier.confirm(began);
-            barrier.rounds.succeed(began);
-        } else {
-            barrier.rounds.fail(began);
-        }
-
         if result.as_ref().is_err_and(|error| error.fault.is_lost()) {
             self.follower.guard.suspect();
         }
-        let trouble = match result {
-            Ok(Reached::Now) => None,
-            Ok(Reached::Stalled) => Some(STALLED.into()),
-            Err(error) => Some(error.to_string()),
+        if let Some(relay) = &self.follower.relay {
+            relay.note_health(result.is_ok());
+        }
+
+        self.is_ahead = !matches!(result, Ok(Reached::Now));
+        let (confirmed, trouble) = match result {
+            Ok(Reached::Now) => (Some(began), None),
+            Ok(Reached::Earlier(ago)) => (Some(began - ago), None),
+            Ok(Reached::NoFurther) => (None, None),
+            Ok(Reached::Stalled(why)) => (None, Some(why)),
+            Err(error) => (None, Some(error.to_string())),
         };
+        if let Some(leader) = &mut self.leader {
+            leader.answer(confirmed, trouble.as_deref(), &self.routes);
+        }
+        self.end_round(began, confirmed, trouble);
+    }
+
+    /// Every commit that finished before `confirmed` has been applied.
+    pub(super) fn end_round(
+        &mut self,
+        began: Time,
+        confirmed: Option<Time>,
+        trouble: Option<String>,
+    ) {
+        let barrier = &self.follower.barrier;
+        if let Some(confirmed) = confirmed {
+            self.routes.tables.iter().for_each(|table| table.cache.trust_rows());
+            barrier.confirm(confirmed);
+        }
         match (&self.trouble, &trouble) {
             (None, Some(trouble)) => {
                 tracing::warn!(%trouble, "lost touch with the database's changes")
@@ -195,20 +259,68 @@ impl FollowerTask {
             (Some(_), None) => tracing::info!("in touch with the database's changes again"),
             _ => {}
         }
+        if trouble.is_none() {
+            barrier.rounds.succeed(began);
+        } else {
+            barrier.rounds.fail(began);
+        }
         self.trouble = trouble;
     }
 
     /// The connection is kept only if all went well.
     async fn catch_up(&mut self) -> Result<Reached, DbError> {
+        let group = self.follower.group();
+        let mut connection = self.current_connection().await?;
+        // On another server, this sidecar may have another role.
+        if self.follower.group() != group {
+            self.connection = Some(connection);
+            return Ok(Reached::NoFurther);
+        }
+        catalog::describe_handed_over(&self.follower.catalog, &mut connection).await?;
+        self.update_routes();
+        match self.poll(&mut connection).await {
+            Ok(reached) => {
+                self.failed_polls = 0;
+                self.connection = Some(connection);
+                Ok(reached)
+            }
+            Err(error) => {
+                self.note_failure(&error);
+                self.spare_feed = Some(connection.feed);
+                Err(error)
+            }
+        }
+    }
+
+    /// Whether a new connection has to find out which server the address leads to, and as whom.
+    pub(super) fn must_connect(&self) -> bool {
+        let Follower { settings, pool, .. } = &self.follower;
+        !Arc::ptr_eq(&settings.get(), &self.settings) || pool.has_moved() || pool.server().is_none()
+    }
+
+    pub(super) async fn current_connection(&mut self) -> Result<FeedConnection, DbError> {
         let follower = &self.follower;
         follower.pool.reach().await?;
         let settings = follower.settings.get();
         let was_reloaded = !Arc::ptr_eq(&settings, &self.settings);
+        let is_same_kind = settings.feed.kind == self.settings.feed.kind;
         let has_moved = follower.pool.take_move();
         self.settings = settings;
         let mut connection = match self.connection.take() {
             Some(connection) if !was_reloaded && !has_moved => connection,
-            _ => follower.connect(&self.settings).await?,
+            old => {
+                let feed = old.map(|connection| connection.feed).or(self.spare_feed.take());
+                let server = follower.pool.server();
+                let mut connection = follower.connect(&self.settings).await?;
+                // A stream that is kept has no gap.
+                if let Some(mut feed) = feed.filter(|_| is_same_kind)
+                    && server.is_some_and(|server| follower.pool.follows(&server))
+                    && feed.move_to_new_session(&self.settings.database.url)
+                {
+                    connection.feed = feed;
+                }
+                connection
+            }
         };
         // New connections fail, as when the password is wrong on a server that was switched to. If the
         // server that is followed takes no writes, they may be going elsewhere.
@@ -218,28 +330,42 @@ impl FollowerTask {
             follower.pool.follow(None);
             connection = follower.connect(&self.settings).await?;
         }
-        catalog::describe_handed_over(&follower.catalog, &mut connection).await?;
-        if self.routes.catalog_version != follower.catalog.version() {
-            self.routes = Routes::of(&follower.catalog);
+        Ok(connection)
+    }
+
+    pub(super) fn update_routes(&mut self) {
+        if self.routes.catalog_version != self.follower.catalog.version() {
+            self.routes = Routes::of(&self.follower.catalog);
         }
-        let reached =
-            self.poll(&mut connection).await.inspect_err(|error| self.note_failure(error))?;
-        self.failed_polls = 0;
-        self.connection = Some(connection);
-        Ok(reached)
     }
 
     async fn poll(&mut self, connection: &mut FeedConnection) -> Result<Reached, DbError> {
         let Follower { applier, progress, .. } = &self.follower;
         let routes = &self.routes;
         if routes.tables.is_empty() {
+            connection.feed.let_go(&mut connection.session).await;
             progress.set_position(None);
             return Ok(Reached::Now);
         }
         let from = progress.position().filter(|_| self.failed_polls < TRIES_AT_A_BACKLOG);
         let mut flushed = Flushed::new();
         let mut apply = |changes, end| {
-            applier.apply(ChangeBatch { from: from.clone(), changes, end }, routes, &mut flushed)
+            let mut batch = ChangeBatch { from: from.clone(), changes, end };
+            if let Some(leader) = &mut self.leader {
+                leader.pass_on(&batch, routes);
+            }
+            match &mut batch.end {
+                BatchEnd::Gap(position) if self.is_first_round => {
+                    batch.end = BatchEnd::At(position.take())
+                }
+                BatchEnd::Gap(_) if from.is_some() => {
+                    tracing::warn!(
+                        "the change feed has a gap; dropping the entries of followed tables"
+                    )
+                }
+                _ => {}
+            }
+            applier.apply(batch, routes, &mut flushed)
         };
         let mut changes = Vec::new();
         let mut gather = |change: Change| {
@@ -256,21 +382,13 @@ impl FollowerTask {
                 return Err(error);
             }
         };
-        if !polled.gap || self.is_first_round {
-            apply(changes, BatchEnd::At(polled.position));
-        } else {
-            if from.is_some() {
-                tracing::warn!(
-                    "the change feed has a gap; dropping the entries of followed tables"
-                );
-            }
-            apply(changes, BatchEnd::Gap(polled.position));
-        }
-        if polled.stalled {
-            return Ok(Reached::Stalled);
-        }
-        routes.tables.iter().for_each(|table| table.cache.trust_rows());
-        Ok(Reached::Now)
+        let end = match polled.reached {
+            _ if polled.gap => BatchEnd::Gap(polled.position),
+            Reached::Now => BatchEnd::At(polled.position),
+            _ => BatchEnd::Past(polled.position),
+        };
+        apply(changes, end);
+        Ok(polled.reached)
     }
 
     fn note_failure(&mut self, error: &DbError) {

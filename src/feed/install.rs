@@ -1,37 +1,50 @@
 //! `seawall feed install` and `uninstall`: the only code that changes a user's database.
 
-use anyhow::{Context, anyhow};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
 
 use super::backend::Wanted;
-use super::connection::{FeedConnection, LEAST_TIMEOUT, Unfit};
-use crate::config::Settings;
+use super::connection::{FeedConnection, Unfit};
+use crate::config::{Engine, FeedKind, Settings};
 use crate::db::{self, Coverage, Fault, Session, Sql};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+/// No step waits long for a lock, but one for a thousand partitions has much to do.
+const STEP_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Add what the change feed needs to the database.
-    Install,
-    /// Remove it from the listed tables, and all of it once no table is followed.
+    Install(InstallOptions),
+    /// From the listed tables.
     Uninstall,
+    UninstallAll,
 }
 
-/// SQL that is safe to repeat, and that is applied whole or not at all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct InstallOptions {
+    /// Sidecars will read PostgreSQL's log on its replicas.
+    pub for_replicas: bool,
+}
+
+/// SQL that is safe to repeat. If it fails part-way, writes go on and no feed is claimed that isn't there.
 #[derive(Clone, Debug)]
 pub struct Step {
     pub about: String,
     pub sql: Sql,
     /// Running it again would change nothing, yet would take locks.
     pub done: bool,
+    /// It removes whatever it then finds unused, so there is no telling beforehand what that is.
+    pub is_tidying: bool,
 }
 
 impl Step {
     pub(super) fn new(about: impl Into<String>, sql: Sql) -> Step {
-        Step { about: about.into(), sql, done: false }
+        Step { about: about.into(), sql, done: false, is_tidying: false }
     }
 }
 
 pub async fn install(settings: &Settings) -> anyhow::Result<()> {
-    apply(settings, &steps(settings, Action::Install).await?).await
+    apply(settings, &steps(settings, Action::Install(InstallOptions::default())).await?).await
 }
 
 pub async fn uninstall(settings: &Settings) -> anyhow::Result<()> {
@@ -39,12 +52,10 @@ pub async fn uninstall(settings: &Settings) -> anyhow::Result<()> {
 }
 
 pub async fn apply(settings: &Settings, steps: &[Step]) -> anyhow::Result<()> {
-    let mut session = Session::open_to_write(&settings.database.url, LEAST_TIMEOUT).await?;
+    let mut session = Session::open_to_write(&settings.database.url, STEP_TIMEOUT).await?;
     for Step { about, sql, .. } in steps.iter().filter(|step| !step.done) {
         session.run(sql, |_, _| {}).await.map_err(|error| match error.fault {
-            Fault::Slow => {
-                anyhow!("{about}: {error}; it is busy, and was left as it was. Try again")
-            }
+            Fault::Slow => anyhow!("{about}: {error}; it is busy, and no harm was done. Try again"),
             Fault::Denied => anyhow!("{about}: {error}; use --database-url to run this as the tables' owner, with the right to create in the database"),
             _ => anyhow!("{about}: {error}"),
         })?;
@@ -53,13 +64,18 @@ pub async fn apply(settings: &Settings, steps: &[Step]) -> anyhow::Result<()> {
 }
 
 pub async fn steps(settings: &Settings, action: Action) -> anyhow::Result<Vec<Step>> {
-    let url = &settings.database.url;
-    let mut connection =
-        FeedConnection::open(settings).await.with_context(|| format!("can't connect to {url}"))?;
+    let mut connection = connect(settings).await?;
     Ok(match action {
-        Action::Install => {
+        Action::Install(options) => {
+            if settings.feed.kind == FeedKind::Logical
+                && settings.database.url.engine == Engine::Postgres
+            {
+                bail!(
+                    "feed.kind is \"logical\", which needs nothing installed; see `seawall check`"
+                );
+            }
             let wanted = wanted(&mut connection, settings).await?;
-            connection.feed.install(&mut connection.session, &wanted).await?
+            connection.feed.install(&mut connection.session, &wanted, options).await?
         }
         Action::Uninstall => {
             let mut names = Vec::new();
@@ -73,7 +89,22 @@ pub async fn steps(settings: &Settings, action: Action) -> anyhow::Result<Vec<St
             }
             connection.feed.uninstall(&mut connection.session, &names).await?
         }
+        Action::UninstallAll => connection.feed.uninstall_all(&mut connection.session).await?,
     })
+}
+
+/// Names each thing of ours that the database has.
+pub async fn remains(settings: &Settings) -> anyhow::Result<Vec<String>> {
+    let mut connection = connect(settings).await?;
+    Ok(connection.feed.remains(&mut connection.session).await?)
+}
+
+/// Tables are judged by their triggers here, even where logical decoding would follow them.
+async fn connect(settings: &Settings) -> anyhow::Result<FeedConnection> {
+    let mut settings = settings.clone();
+    settings.feed.kind = FeedKind::Triggers;
+    let opened = FeedConnection::open(&settings).await;
+    opened.with_context(|| format!("can't connect to {}", settings.database.url))
 }
 
 /// Each source's key columns, added to those that are logged already for other sidecars.
@@ -103,7 +134,7 @@ async fn wanted(
             all.len() - 1
         });
         let wanted = &mut all[index];
-        wanted.done &= plan.shape.coverage == Coverage::Keys;
+        wanted.done &= plan.shape.coverage == Coverage::Keys && plan.following.warning.is_none();
         for column in plan.shape.key_columns {
             if !wanted.columns.contains(&column) {
                 wanted.columns.push(column);

@@ -6,6 +6,8 @@
 //! | `connection` | A session with its feed. It chooses which feed a database gets. |
 //! | `changes` | What a feed reports, as values |
 //! | `follower` | The task that polls, and that decides which server is followed |
+//! | `pace` | How long it rests between polls |
+//! | `relay` | In a fleet: how the member that polls passes changes on, and how the others take them |
 //! | `routes` | Which tables depend on a change, and what it means for their keys |
 //! | `apply` | The one place where changes reach the cache, and any subscribers |
 //! | `progress` | How far the feed has got |
@@ -20,8 +22,10 @@ mod connection;
 mod follower;
 mod install;
 mod mysql;
+mod pace;
 mod postgres;
 mod progress;
+mod relay;
 mod routes;
 mod sqlite;
 
@@ -30,7 +34,7 @@ pub(crate) use self::backfill::{Backfilled, backfill};
 pub use self::changes::{BatchEnd, Change, ChangeBatch, Datum, Event};
 pub(crate) use self::connection::{FeedConnection, Unfit};
 pub(crate) use self::follower::Follower;
-pub(crate) use self::install::{Action, Step, apply, steps};
+pub(crate) use self::install::{Action, InstallOptions, Step, apply, remains, steps};
 pub use self::install::{install, uninstall};
 pub(crate) use self::progress::FeedProgress;
 pub use self::progress::{Mark, Position};

@@ -19,6 +19,13 @@ pub struct Mark {
     pub sequence: u64,
 }
 
+impl Mark {
+    /// Whether every change up to `other` is known to be up to this one too.
+    pub fn covers(self, other: Mark) -> bool {
+        self.lineage == other.lineage && self.sequence >= other.sequence
+    }
+}
+
 /// A place that a feed can resume from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {

@@ -7,13 +7,15 @@ use super::backend::Followed;
 use super::{Change, Datum, Event};
 use crate::cache::Invalidation;
 use crate::catalog::{Catalog, Dependency, Table};
-use crate::db::{Column, Following, Name};
-use crate::model::key::Key;
+use crate::db::{Column, Following, Method, Name};
+use crate::model::key::{Key, KeyFormat};
 
 /// The followed part of one version of the catalog.
 pub(super) struct Routes {
     pub catalog_version: u64,
     pub relations: Vec<Followed>,
+    /// One for each of `relations`.
+    pub fingerprints: Vec<u32>,
     pub tables: Vec<Arc<Table>>,
     dependents: HashMap<Name, Vec<Dependent>>,
 }
@@ -44,7 +46,14 @@ impl Routes {
                     .push(dependent);
             }
         }
-        Routes { catalog_version, relations: followed(&all), tables, dependents }
+        let relations = followed(&all);
+        let fingerprints = relations.iter().map(Followed::fingerprint).collect();
+        Routes { catalog_version, relations, fingerprints, tables, dependents }
+    }
+
+    /// Whether any new connection can poll from a past position. Logical decoding needs a slot for that.
+    pub fn can_read_the_past(&self) -> bool {
+        self.relations.iter().all(|relation| relation.following.method != Method::Logical)
     }
 
     pub fn dependents(&self, change: &Change) -> &[Dependent] {
@@ -72,7 +81,7 @@ pub(super) fn followed(dependencies: &[Dependency]) -> Vec<Followed> {
             });
         }
         let relation = &mut relations[place];
-        for column in &dependency.key {
+        for column in dependency.columns() {
             if !relation.columns.iter().any(|known| known.name == column.name) {
                 relation.columns.push(column.clone());
             }
@@ -92,7 +101,8 @@ fn agrees_on_positions(known: &[Column], key: &[Column]) -> bool {
 
 /// Coverage and advice are left out, since they also depend on a table's key.
 fn is_same_definition(one: &Following, other: &Following) -> bool {
-    one.tag == other.tag
+    one.method == other.method
+        && one.tag == other.tag
         && one.version == other.version
         && one.logged == other.logged
         && one.cascades == other.cascades
@@ -110,13 +120,26 @@ enum Side {
 impl Dependent {
     /// Gives `each` what has to be dropped.
     pub fn invalidations(&self, event: &Event, mut each: impl FnMut(Invalidation)) {
-        let is_by_key = !self.dependency.key.is_empty();
+        let Dependency { key, identity, .. } = &self.dependency;
+        let shape = &self.table.shape;
+        let is_by_key = !key.is_empty();
         match event {
             Event::Commit if is_by_key => {}
             // A cascade's SET NULL may bring a row within `where`, and so make a key appear.
             Event::ExistingRows if !self.dependency.is_filtered => each(Invalidation::Rows),
             Event::Row { columns, old, new } if is_by_key => {
-                match (self.side(columns, old), self.side(columns, new)) {
+                let new = side(key, &shape.key, columns, new);
+                let old = match &shape.identity {
+                    None => side(key, &shape.key, columns, old),
+                    Some(row) => match side(identity, &row.format, columns, old) {
+                        Side::Key(identity) => {
+                            each(Invalidation::Identified(identity));
+                            Side::Nothing
+                        }
+                        other => other,
+                    },
+                };
+                match (old, new) {
                     (Side::Unknown, _) | (_, Side::Unknown) => each(Invalidation::Everything),
                     (Side::Nothing, Side::Nothing) => {}
                     (Side::Key(old), Side::Nothing) => each(Invalidation::Removed(old)),
@@ -130,18 +153,24 @@ impl Dependent {
             _ => each(Invalidation::Everything),
         }
     }
+}
 
-    fn side(&self, columns: &[String], values: &Option<Vec<Datum>>) -> Side {
-        let Some(values) = values else { return Side::Nothing };
-        let mut parts = smallvec::SmallVec::<[&str; 2]>::new();
-        for wanted in &self.dependency.key {
-            let place = columns.iter().position(|name| *name == wanted.name);
-            match place.and_then(|place| values.get(place)) {
-                Some(Datum::Text(text)) => parts.push(text),
-                Some(Datum::Null) => return Side::Nothing,
-                Some(Datum::Unknown) | None => return Side::Unknown,
-            }
+/// Makes a key of the `wanted` columns, out of one side's values for `columns`.
+fn side(
+    wanted: &[Column],
+    format: &KeyFormat,
+    columns: &[String],
+    values: &Option<Vec<Datum>>,
+) -> Side {
+    let Some(values) = values else { return Side::Nothing };
+    let mut parts = smallvec::SmallVec::<[&str; 2]>::new();
+    for wanted in wanted {
+        let place = columns.iter().position(|name| *name == wanted.name);
+        match place.and_then(|place| values.get(place)) {
+            Some(Datum::Text(text)) => parts.push(text),
+            Some(Datum::Null) => return Side::Nothing,
+            Some(Datum::Unknown) | None => return Side::Unknown,
         }
-        self.table.shape.key.parse(&parts).map_or(Side::Unknown, Side::Key)
     }
+    format.parse(&parts).map_or(Side::Unknown, Side::Key)
 }

@@ -1,12 +1,26 @@
--- One sidecar's heartbeat. Gives the number of members, the switch if it was moved later than
--- the caller's, and the invalidations after the caller's last.
-local members, switch, drops, anchors = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local member, moved_at, position, last_drop, lineage, anchor = unpack(ARGV)
-local now = tonumber(redis.call('TIME')[1])
+-- One sidecar's heartbeat. Gives the number of members, how many lend their budget and how many are
+-- short of it, the switch if it was moved later than the caller's, and the invalidations after the caller's last.
+local members, switch, drops, anchors, lending, short = unpack(KEYS)
+local member, moved_at, position, last_drop, lineage, anchor, stance, loan_ms = unpack(ARGV)
+local time = redis.call('TIME')
+local now = tonumber(time[1])
+local now_ms = now * 1000 + math.floor(time[2] / 1000)
 
 redis.call('ZADD', members, now, member)
 redis.call('ZREMRANGEBYSCORE', members, '-inf', now - 30)
 redis.call('EXPIRE', members, 60)
+
+local function count(set, is_in)
+  if is_in then
+    redis.call('ZADD', set, now_ms, member)
+    redis.call('EXPIRE', set, 60)
+  else
+    redis.call('ZREM', set, member)
+  end
+  redis.call('ZREMRANGEBYSCORE', set, '-inf', now_ms - loan_ms)
+  return redis.call('ZCARD', set)
+end
+local market = { count(lending, stance == 'lending'), count(short, stance == 'short') }
 
 local stored = redis.call('HMGET', switch, 'moved_at', 'position')
 local ahead = tonumber(moved_at) - tonumber(stored[1] or 0)
@@ -23,4 +37,4 @@ if anchor ~= '' and (age >= 60 or (age >= 1 and not string.find(newest[1], linea
   redis.call('EXPIRE', anchors, 86400)
 end
 
-return { redis.call('ZCARD', members), ahead < 0 and stored[2], redis.call('XRANGE', drops, '(' .. last_drop, '+') }
+return { redis.call('ZCARD', members), market, ahead < 0 and stored[2], redis.call('XRANGE', drops, '(' .. last_drop, '+') }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::budget::{CAUTIOUS_PART, HEARTBEAT, Headcount};
+use super::budget::{CAUTIOUS_PART, HEARTBEAT, Headcount, LOAN, Lending, Market, Stance};
 use super::drops::{Dropped, MAX_DROPS};
 use super::{Tier, history};
 use crate::cache::Invalidation;
@@ -14,6 +14,8 @@ use crate::catalog::{Catalog, Table};
 use crate::guard::{Breaker, Guard, Switch};
 use crate::model::clock::Clock;
 use crate::model::key::Key;
+
+const JOIN_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Membership {
     pub tier: Arc<Tier>,
@@ -28,9 +30,11 @@ pub struct Membership {
 }
 
 /// What earlier heartbeats have brought.
-#[derive(Default)]
 struct Heard {
     headcount: Headcount,
+    lending: Lending,
+    /// How many queries had been sent by the last heartbeat, and when that was.
+    queries: (u64, Instant),
     /// The id of the last entry read from the stream of drops. `None` before the first heartbeat.
     last_drop: Option<String>,
     has_read_up: bool,
@@ -38,8 +42,8 @@ struct Heard {
 
 /// An entry of a stream: its id, and its one field's name and value.
 type StreamEntry = (String, (String, String));
-/// What `heartbeat.lua` gives: the number of members, the switch if it is newer, and new drops.
-type News = (usize, Option<String>, Vec<StreamEntry>);
+/// What `heartbeat.lua` gives: the number of members, the market, the switch if it is newer, and new drops.
+type News = (usize, (usize, usize), Option<String>, Vec<StreamEntry>);
 
 impl Membership {
     pub fn new(
@@ -56,19 +60,35 @@ impl Membership {
             clock,
             id: fastrand::u64(..),
             breaker: Breaker::default(),
-            heard: Default::default(),
+            heard: tokio::sync::Mutex::new(Heard {
+                headcount: Headcount::default(),
+                lending: Lending::new(Instant::now()),
+                queries: (0, Instant::now()),
+                last_drop: None,
+                has_read_up: false,
+            }),
         }
     }
 
-    /// Before serving, so that the first read already has the budget and the history right.
+    /// Before the feed's first round, so that it knows whether to poll or to listen.
     pub async fn join(&self) {
         self.take_share(CAUTIOUS_PART);
         let joined = async {
             self.tier.reconnect().await.unwrap_or_else(warn_of_loss);
             self.beat().await;
+        };
+        _ = tokio::time::timeout(JOIN_PATIENCE, joined).await;
+    }
+
+    /// After that round and before serving, so that the first read already has the history right.
+    pub async fn settle_in(&self) {
+        let settled = async {
+            self.beat().await;
             self.read_up().await;
         };
-        _ = tokio::time::timeout(Duration::from_secs(3), joined).await;
+        if self.members.load(Relaxed) > 0 {
+            _ = tokio::time::timeout(JOIN_PATIENCE, settled).await;
+        }
     }
 
     pub async fn keep_in_touch(self: Arc<Self>) {
@@ -108,31 +128,62 @@ impl Membership {
     /// Exchanges news with the fleet. False if it couldn't be reached.
     pub async fn beat(&self) -> bool {
         let mut heard = self.heard.lock().await;
+        let sent = Instant::now();
+        let stance = self.take_stance(&mut heard, sent);
         let switch = self.guard.switch();
         let position = self.tier.progress.position();
         let mut commands = redis::pipe();
-        commands.cmd("EVAL").arg(include_str!("heartbeat.lua")).arg(4);
+        commands.cmd("EVAL").arg(include_str!("heartbeat.lua")).arg(6);
         commands.arg(
-            &["members", "switch", "drops", "anchors"].map(|name| self.tier.fleet_key(name))[..],
+            &["members", "switch", "drops", "anchors", "lending", "short"]
+                .map(|name| self.tier.fleet_key(name))[..],
         );
         commands.arg(self.id).arg(switch.moved_at_ms).arg(json(&switch));
         commands.arg(heard.last_drop.as_deref().unwrap_or("0-0"));
         commands.arg(position.as_ref().map_or(0, |position| position.mark.lineage));
         commands.arg(position.as_ref().map(json).unwrap_or_default());
-        let Some((news,)) = self.tier.call::<(News,)>(&self.breaker, &commands).await else {
+        commands.arg(stance.to_string()).arg(LOAN.as_millis() as u64);
+        let mut call = std::pin::pin!(self.tier.call::<(News,)>(&self.breaker, &commands));
+        // A loan runs out however long the call hangs.
+        let news = loop {
+            match tokio::time::timeout(HEARTBEAT / 2, &mut call).await {
+                Ok(news) => break news,
+                Err(_) => self.review_share(&heard),
+            }
+        };
+        let Some(((members, (lenders, short), newer_switch, drops),)) = news else {
+            heard.lending.note(None, sent, Instant::now());
             return false;
         };
-        let (members, newer_switch, drops) = news;
 
         let now = Instant::now();
         heard.headcount.note(members, now);
+        heard.lending.note(Some(Market { lenders, short }), sent, now);
         self.members.store(heard.headcount.members(), Relaxed);
-        self.take_share(heard.headcount.share(now));
+        self.review_share(&heard);
         if let Some(newer) = newer_switch.and_then(|json| serde_json::from_str(&json).ok()) {
             self.take_switch(newer).await;
         }
         self.take_drops(&mut heard, drops);
         true
+    }
+
+    /// A lender's share is lowered here, before the others hear of it.
+    fn take_stance(&self, heard: &mut Heard, now: Instant) -> Stance {
+        let (before, then) =
+            std::mem::replace(&mut heard.queries, (self.guard.counters.queries.load(Relaxed), now));
+        let rate = (heard.queries.0 - before) as f64 / (now - then).max(HEARTBEAT).as_secs_f64();
+        let budget = f64::from(self.tier.own_settings().max_queries_per_second);
+        let stance = heard.lending.stance(rate * heard.headcount.members() as f64 / budget, now);
+        self.review_share(heard);
+        stance
+    }
+
+    fn review_share(&self, heard: &Heard) {
+        let now = Instant::now();
+        if self.members.load(Relaxed) > 0 {
+            self.take_share(heard.headcount.share(now) * heard.lending.weight(now));
+        }
     }
 
     fn take_share(&self, share: f64) {

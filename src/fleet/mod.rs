@@ -9,6 +9,8 @@
 //! | `membership` | The heartbeat, which carries the switch and the three below |
 //! | `budget` | This sidecar's share of the fleet's queries |
 //! | `drops` | Operators' invalidations |
+//! | `relay` | Elects the member that follows the database for all |
+//! | `streams` | Carries that member's changes to the others, and their asks to it |
 //! | `history` | Reads up on past changes, so that a newcomer can use rows that are there already |
 
 mod budget;
@@ -16,9 +18,13 @@ mod connection;
 mod drops;
 mod history;
 mod membership;
+mod relay;
 mod rows;
+mod streams;
 mod tier;
 
 pub use self::membership::Membership;
+pub use self::relay::{Channel, Group, Relay, Role};
 pub use self::rows::{Claim, LEASE_POLL, SharedRows};
+pub use self::streams::{StreamId, Tail};
 pub use self::tier::Tier;

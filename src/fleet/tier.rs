@@ -78,6 +78,12 @@ impl Tier {
         connected.map(drop)
     }
 
+    /// A connection of the caller's own.
+    pub(super) async fn connect_again(&self) -> anyhow::Result<RedisConnection> {
+        anyhow::ensure!(self.is_connected(), "the tier is out of reach");
+        connect(&self.own_settings()).await
+    }
+
     /// As of the last reload.
     pub(super) fn own_settings(&self) -> SharedSettings {
         self.settings.now().shared.clone().expect("a reload can't remove the tier")

@@ -37,7 +37,7 @@ fn refresh(loader: &Arc<Loader>, due: &[FollowUp]) {
         return;
     }
     for FollowUp { key, .. } in due {
-        _ = flights.join(key, None, lane, |began| !table.cache.may_have_changed(key, began));
+        _ = flights.join(key, None, lane, |began| !table.cache.load_may_be_outdated(key, began));
     }
     loader.dispatch(&table, flights);
 }

@@ -70,6 +70,18 @@ pub struct Field<'a> {
     pub quoted: bool,
 }
 
+impl Field<'_> {
+    /// A string's own text, or any other value's JSON.
+    pub fn text(&self) -> Option<String> {
+        let json = str::from_utf8(self.bytes).ok()?;
+        if self.quoted {
+            serde_json::from_str(&format!("\"{json}\"")).ok()
+        } else {
+            Some(json.into())
+        }
+    }
+}
+
 pub fn fields(mut row: &[u8]) -> impl Iterator<Item = Field<'_>> {
     std::iter::from_fn(move || {
         let (from, length, quoted) = next_field(&mut row)?;

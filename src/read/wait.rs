@@ -266,7 +266,8 @@ impl<'a> Wait<'a> {
                 continue;
             }
             let not_before = self.earliest_load(index, &view);
-            let usable = |began| began >= not_before && !table.cache.may_have_changed(key, began);
+            let usable =
+                |began| began >= not_before && !table.cache.load_may_be_outdated(key, began);
             let joined = match refusal {
                 Some(refusal) if lane != Lane::Shared => Err(refusal.into()),
                 _ if Instant::now() >= deadline => Err(Failure::Timeout),

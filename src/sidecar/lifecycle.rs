@@ -73,10 +73,14 @@ impl Sidecar {
         let snapshots = parts.snapshots();
         let restored = disk::in_background(move || Ok(snapshots.restore())).await?;
         let replays = restored.has_rows();
+        let mut tasks = JoinSet::new();
+        if let Some((fleet, relay)) = parts.fleet.as_ref().zip(parts.relay.clone()) {
+            fleet.join().await;
+            tasks.spawn(relay.run());
+        }
         if reached && !replays {
             follower.begin().await;
         }
-        let mut tasks = JoinSet::new();
         tasks.spawn(follower.run());
         tasks.spawn(
             Describer::new(parts.catalog.clone(), parts.pool.clone(), parts.settings.clone()).run(),
@@ -85,7 +89,7 @@ impl Sidecar {
             parts.barrier.wait(parts.catalog.started(), REPLAY_PATIENCE).await;
         }
         if let Some(fleet) = &parts.fleet {
-            fleet.join().await;
+            fleet.settle_in().await;
             tasks.spawn(fleet.clone().keep_in_touch());
         }
         tasks.spawn(refresh::run(parts.loader.clone(), follow_ups.refreshes));
@@ -192,8 +196,8 @@ impl Sidecar {
         // So that the snapshot's position is as late as can be, and the next start has least to replay.
         parts.barrier.wait(parts.clock.now(), Duration::from_millis(100)).await;
         self.tasks.shutdown().await;
-        if let Some(fleet) = &parts.fleet {
-            fleet.leave().await;
+        if let Some((fleet, relay)) = parts.fleet.as_ref().zip(parts.relay.as_ref()) {
+            tokio::join!(fleet.leave(), relay.leave());
         }
         _ = parts.snapshots().write().await;
     }

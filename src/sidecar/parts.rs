@@ -8,7 +8,7 @@ use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::db::Pool;
 use crate::feed::{Applier, FeedProgress, Follower};
-use crate::fleet::{Membership, SharedRows, Tier};
+use crate::fleet::{Membership, Relay, SharedRows, Tier};
 use crate::guard::{Guard, Switch};
 use crate::load::Loader;
 use crate::load::warm::Jobs;
@@ -32,6 +32,7 @@ pub struct Parts {
     pub catalog: Arc<Catalog>,
     pub applier: Arc<Applier>,
     pub fleet: Option<Arc<Membership>>,
+    pub relay: Option<Arc<Relay>>,
     pub loader: Arc<Loader>,
     pub reader: Arc<Reader>,
     pub warmups: Arc<Jobs>,
@@ -103,6 +104,7 @@ impl Parts {
             cache,
             catalog,
             applier,
+            relay: fleet.clone().map(|fleet| Arc::new(Relay::new(fleet))),
             fleet,
             loader,
             reader,
@@ -122,6 +124,7 @@ impl Parts {
             guard: self.guard.clone(),
             settings: self.settings.clone(),
             clock: self.clock.clone(),
+            relay: self.relay.clone(),
         }
     }
 
@@ -145,6 +148,7 @@ impl Parts {
             barrier: self.barrier.clone(),
             catalog: self.catalog.clone(),
             fleet: self.fleet.clone(),
+            relay: self.relay.clone(),
             loader: self.loader.clone(),
             reader: self.reader.clone(),
             snapshots: self.snapshots(),

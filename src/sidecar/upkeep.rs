@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::Parts;
+use crate::fleet::Role;
 use crate::guard::{Demand, Refusal};
 use crate::load::warm;
 use crate::snapshot::{Restored, Snapshots};
 
 const TICK: Duration = Duration::from_millis(200);
+const FEED_PATIENCE: Duration = Duration::from_secs(2);
 const ADDRESS_CHECK: Duration = Duration::from_secs(3);
 
 pub async fn tidy(parts: Arc<Parts>) {
@@ -44,8 +46,20 @@ async fn tidy_up(parts: &Parts) {
 
 /// Notices a switchover though every read is a hit.
 async fn watch_address(parts: &Parts) {
+    let mut checked_at = Instant::now();
     loop {
-        tokio::time::sleep(ADDRESS_CHECK).await;
+        tokio::time::sleep(TICK).await;
+        // A new connection costs the database as much as a hundred polls.
+        let listener = parts.relay.as_ref().filter(|relay| relay.last_role() == Role::Listener);
+        let every = match listener {
+            None => ADDRESS_CHECK,
+            Some(relay) if relay.leader_has_same_url() => 20 * ADDRESS_CHECK,
+            Some(_) => 5 * ADDRESS_CHECK / 2,
+        };
+        if checked_at.elapsed() < every {
+            continue;
+        }
+        checked_at = Instant::now();
         // During an outage the follower is opening new connections anyway.
         if parts.barrier.rounds.is_moving(parts.clock.now(), Duration::from_secs(1)) {
             parts.pool.check_address().await;
@@ -81,7 +95,11 @@ pub async fn warm_then_keep_filters(parts: Arc<Parts>, restored: Restored, reach
     };
     let give_up = async {
         let deadline = Instant::now() + parts.settings.get().warm_deadline;
-        while reached && !is_shut_out(&parts) && Instant::now() < deadline {
+        while reached
+            && !is_shut_out(&parts)
+            && !waits_for_feed(&parts)
+            && Instant::now() < deadline
+        {
             tokio::time::sleep(TICK / 4).await;
         }
     };
@@ -100,4 +118,12 @@ fn is_shut_out(parts: &Parts) -> bool {
             parts.guard.check(&listing.gate, listing.settings.priority, Demand::Background);
         matches!(refusal, Err(Refusal::DatabaseDown | Refusal::Switch(_)))
     })
+}
+
+/// Whether the feed has yet to begin and is not about to, as while its slot waits for a long transaction.
+fn waits_for_feed(parts: &Parts) -> bool {
+    let barrier = &parts.barrier;
+    barrier.confirmed() < parts.catalog.started()
+        && parts.clock.now() > parts.catalog.started() + FEED_PATIENCE
+        && !barrier.rounds.is_moving(parts.clock.now(), FEED_PATIENCE)
 }

@@ -63,6 +63,6 @@ impl Rounds {
 
     fn end(&self, began: Time, busy_since: Time) {
         self.busy_since.store(busy_since.0, Relaxed);
-        self.finished.send_replace(began);
+        self.finished.send_modify(|finished| *finished = began.max(*finished));
     }
 }

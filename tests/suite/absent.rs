@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 
-every_database!(
+every_feed!(
     async fn absence_is_remembered_for_negative_ttl(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         let rig = Rig::start(&db, "tables.goods.filter = 'off'").await;
@@ -90,7 +90,7 @@ every_database!(
     }
 );
 
-every_server!(
+every_server_feed!(
     async fn without_a_feed_the_filter_only_sorts(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         let rig = Rig::start_without_feed(&db, "").await;

@@ -5,7 +5,7 @@ use crate::prelude::*;
 /// A write that the feed never sees.
 fn hidden(db: &Database, write: &str) -> String {
     // The log's only trace of the change goes before anyone can see it.
-    let erase = "delete from seawall.log_0 where xid = pg_current_xact_id()::text::bigint";
+    let erase = "delete from seawall.feed_log where xid = pg_current_xact_id()::text::bigint";
     db.pick(format!("{write}; {erase}"), format!("set sql_log_bin = 0; {write}"), String::new())
 }
 

@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 
-every_database!(
+every_feed!(
     async fn change_reaches_plain_reads_and_drops_only_its_row(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         let rig = Rig::start(&db, "").await;

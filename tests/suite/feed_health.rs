@@ -4,7 +4,7 @@ use crate::prelude::*;
 
 const STATE: &str = "tables/goods/feed/state";
 
-every_database!(
+every_feed!(
     async fn feed_that_nobody_reads_dozes_until_a_read_rouses_it(engine: Engine) {
         let db = Database::with_goods(engine, 1).await;
         let rig = Rig::start(&db, "feed.poll_interval = '1s'").await;
@@ -17,7 +17,7 @@ every_database!(
     }
 );
 
-every_server!(
+every_server_feed!(
     async fn silent_feed_keeps_entries_fresh_for_ten_seconds_only(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         let rig = Rig::start(&db, "").await;
@@ -142,7 +142,7 @@ every_server!(
     }
 );
 
-every_database!(
+every_feed!(
     async fn database_restored_from_a_backup_is_a_gap(engine: Engine) {
         let mut db = Database::with_goods(engine, 10).await;
         let mut rig = Rig::with_feed(&db, "").await;

@@ -1,4 +1,4 @@
-//! What PostgreSQL's triggers would miss unless it were handled, and the rights that they need.
+//! What PostgreSQL's feeds would miss unless it were handled, and the rights that triggers need.
 
 use crate::prelude::*;
 use crate::support::services::Service;
@@ -19,7 +19,7 @@ async fn partitioned(engine: Engine) -> (Database, Rig) {
     (db, rig)
 }
 
-postgres!(
+both_postgres_feeds!(
     async fn writes_to_partitions_are_followed(engine: Engine) {
         let (db, rig) = partitioned(engine).await;
 
@@ -69,24 +69,6 @@ postgres!(
         rig.assert_current("goods/11", Some("new")).await;
     }
 
-    async fn write_made_with_the_trigger_briefly_disabled_is_not_missed(engine: Engine) {
-        let db = Database::with_goods(engine, 10).await;
-        let rig = Rig::start(&db, "").await;
-        rig.goods(1).await.ok();
-
-        db.run(
-            "alter table goods disable trigger seawall_row;
-             update goods set name = 'new';
-             alter table goods enable always trigger seawall_row",
-        )
-        .await;
-        rig.assert_current("goods/1", Some("new")).await;
-        db.run("alter table goods disable trigger all").await;
-        db.rename(1, "newer").await;
-        rig.assert_current("goods/1", Some("newer")).await;
-        rig.wait_for("tables/goods/feed/coverage", "none").await;
-    }
-
     async fn rewrite_that_keeps_the_columns_type_is_followed(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         let rig = Rig::start(&db, "").await;
@@ -105,51 +87,6 @@ postgres!(
         rig.assert_current("goods/1", None).await;
         db.run("set session_replication_role = replica; truncate goods").await;
         rig.assert_current("goods/2", None).await;
-    }
-
-    async fn owner_installs_and_a_writer_needs_no_new_right(engine: Engine) {
-        let db = Database::with_goods(engine, 10).await;
-        db.run(
-            "create role owner login; create role writer login;
-             grant create on database postgres to owner;
-             alter table goods owner to owner;
-             grant select, update, truncate on goods to writer",
-        )
-        .await;
-        let mut rig = Rig::new(&db, READER, "").await;
-        seawall::feed::install(&rig.settings_for(&db.url("owner"))).await.unwrap();
-        rig.serve().await;
-        rig.cache("goods", 1..=2).await;
-
-        let mut writer = db.connect_as("writer").await;
-        writer.run("set search_path = ''; update public.goods set name = 'new' where id = 1").await;
-        rig.assert_current("goods/1", Some("new")).await;
-        rig.goods(2).await.assert_row("item 2", Source::Hit);
-        writer.run("truncate public.goods").await;
-        rig.assert_current("goods/2", None).await;
-    }
-
-    async fn triggers_leave_the_writers_lastval_alone(engine: Engine) {
-        let db = Database::with_goods(engine, 0).await;
-        Rig::with_feed(&db, "").await;
-
-        let insert = "create sequence ids start 77; insert into goods values (nextval('ids'))";
-        assert_eq!(db.value(&format!("{insert}; select lastval()")).await, "77");
-    }
-
-    async fn log_shows_no_keys_to_an_account_that_cannot_read_the_table(engine: Engine) {
-        let db = Database::with_goods(engine, 10).await;
-        db.run("create role outsider login").await;
-        Rig::with_feed(&db, "").await;
-        db.rename(1, "new").await;
-
-        let mut outsider = db.connect_as("outsider").await;
-        for segment in 0..4 {
-            let seen = outsider.try_run(&format!("select * from seawall.log_{segment}")).await;
-            assert_eq!(seen.unwrap_or_default(), Vec::<Vec<String>>::new());
-            let emptied = outsider.try_run(&format!("truncate seawall.log_{segment}")).await;
-            assert!(emptied.is_err());
-        }
     }
 
     async fn key_is_logged_alike_whatever_the_writers_settings(engine: Engine) {
@@ -222,6 +159,83 @@ postgres!(
         assert_eq!(rig.status("tables/goods/feed/coverage").await, "none");
         assert_eq!(rig.goods(1).await.name(), None);
         rig.goods(2).await.assert_name("item 2");
+    }
+);
+
+postgres!(
+    async fn write_made_with_the_trigger_briefly_disabled_is_not_missed(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        let rig = Rig::start(&db, "").await;
+        rig.goods(1).await.ok();
+
+        db.run(
+            "alter table goods disable trigger all;
+             update goods set name = 'new';
+             alter table goods enable trigger all",
+        )
+        .await;
+        rig.assert_current("goods/1", Some("new")).await;
+        db.run("alter table goods disable trigger all").await;
+        db.rename(1, "newer").await;
+        rig.assert_current("goods/1", Some("newer")).await;
+        rig.wait_for("tables/goods/feed/coverage", "none").await;
+    }
+
+    async fn owner_installs_and_a_writer_needs_no_new_right(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        db.run(
+            "create role owner login; create role writer login;
+             grant create on database postgres to owner;
+             alter table goods owner to owner;
+             grant select, update, truncate on goods to writer",
+        )
+        .await;
+        let mut rig = Rig::new(&db, READER, "").await;
+        seawall::feed::install(&rig.settings_for(&db.url("owner"))).await.unwrap();
+        rig.serve().await;
+        rig.cache("goods", 1..=2).await;
+
+        let mut writer = db.connect_as("writer").await;
+        writer.run("set search_path = ''; update public.goods set name = 'new' where id = 1").await;
+        rig.assert_current("goods/1", Some("new")).await;
+        rig.goods(2).await.assert_row("item 2", Source::Hit);
+        writer.run("truncate public.goods").await;
+        rig.assert_current("goods/2", None).await;
+    }
+
+    async fn triggers_leave_the_writers_lastval_alone(engine: Engine) {
+        let db = Database::with_goods(engine, 0).await;
+        Rig::with_feed(&db, "").await;
+
+        let insert = "create sequence ids start 77; insert into goods values (nextval('ids'))";
+        assert_eq!(db.value(&format!("{insert}; select lastval()")).await, "77");
+    }
+
+    async fn log_shows_no_keys_to_an_account_that_cannot_read_the_table(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        db.run(
+            "create role outsider login;
+             alter default privileges grant select on tables to outsider;
+             alter default privileges grant execute on functions to outsider",
+        )
+        .await;
+        Rig::with_feed(&db, "").await;
+        db.rename(1, "new").await;
+
+        let mut outsider = db.connect_as("outsider").await;
+        let secrets = outsider.run("select * from seawall.feed_secrets()").await;
+        assert_eq!(secrets, Vec::<Vec<String>>::new());
+        let entries =
+            outsider.run("select encode(varbit_send(keys), 'escape') from seawall.feed_log").await;
+        assert!(entries.len() == 1 && !entries[0][0].contains("[1]"), "{entries:?}");
+        let refused = [
+            "select * from seawall.feed_seed",
+            "select seawall.feed_secret(1, 'seawall.feed_seed')",
+            "truncate seawall.feed_log",
+        ];
+        for statement in refused {
+            assert!(outsider.try_run(statement).await.is_err(), "{statement}");
+        }
     }
 
     async fn install_gives_up_rather_than_queue_behind_a_busy_table(engine: Engine) {

@@ -8,7 +8,7 @@ use crate::support::services::Service;
 
 const LOADED: &str = "tables/goods/rows_loaded";
 
-every_server!(
+every_server_feed!(
     async fn cold_sidecars_load_each_row_about_once_and_a_newcomer_almost_none(engine: Engine) {
         const ROWS: u64 = 20_000;
         let (db, redis) = (Database::with_goods(engine, ROWS).await, Service::redis("").await);

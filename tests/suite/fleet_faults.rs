@@ -62,7 +62,7 @@ async fn wait_for_reply(redis: &Service, command: &str, part: &str) {
     .await;
 }
 
-every_server!(
+every_server_feed!(
     async fn history_holds_through_a_frozen_and_a_killed_redis(engine: Engine) {
         let mut redis = Service::redis("").await;
         let mut run = Run::start(engine, &format!("redis://127.0.0.1:{}", redis.port())).await;
@@ -74,6 +74,28 @@ every_server!(
         redis.resume().await;
         run.until_shared().await;
         run.finish().await;
+    }
+
+    async fn history_holds_through_the_loss_of_the_leader(engine: Engine) {
+        let (db, redis) = (Database::start(engine).await, Service::redis("").await);
+        db.run(history::SCHEMA).await;
+        let settings = format!("cache.max_entries = 16\n{}", history::SETTINGS);
+        // No reads go to the first, so that it can be killed.
+        let mut fleet = Fleet::on(&db, &redis, &settings, 4).await;
+        assert_eq!(fleet.leader().await, 0);
+        let mut stress = Stress::start(&db, &fleet.clients()[1..]);
+        let a_while = history::operations() / 4;
+        stress.run_for(a_while).await;
+        fleet.members.remove(0);
+        stress.run_for(a_while).await;
+
+        // The next leader stands still until it has been replaced, and then goes on.
+        let mut deposed = fleet.members.remove(fleet.leader().await);
+        deposed.binary().freeze();
+        fleet.leader().await;
+        deposed.binary().thaw();
+        stress.run_for(2 * a_while).await;
+        println!("{:?}", stress.finish(&db).await);
     }
 );
 

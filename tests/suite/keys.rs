@@ -36,7 +36,7 @@ const EXACT_TEXT: [&str; 3] = ["text", "varchar(100) collate utf8mb4_bin", "text
 const CASE_BLIND_TEXT: [&str; 3] =
     ["text collate case_blind", "varchar(100) collate utf8mb4_general_ci", "text collate nocase"];
 
-every_database!(
+every_feed!(
     async fn spellings_of_an_integer_share_one_entry(engine: Engine) {
         let db = things(engine, ["bigint"; 3], &["7", "-7", "9007199254740993"]).await;
         let rig = Rig::start(&db, THINGS).await;

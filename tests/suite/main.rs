@@ -27,10 +27,13 @@ mod values;
 mod warm;
 
 // Following the database.
+mod application;
 mod changes;
 mod feed_health;
+mod feed_logical;
 mod feed_mysql;
 mod feed_postgres;
+mod feed_postgres_install;
 mod feed_postgres_log;
 mod feed_sqlite;
 mod proofs;
@@ -50,6 +53,7 @@ mod switch;
 // Fleets and operators.
 mod fleet;
 mod fleet_faults;
+mod fleet_relay;
 mod operating;
 
 mod prelude {

@@ -14,6 +14,23 @@ macro_rules! every_server {
     ($($tests:tt)*) => { matrix!([postgres mysql] $($tests)*); };
 }
 
+/// As `every_database`, with PostgreSQL once for each of its feeds.
+macro_rules! every_feed {
+    ($($tests:tt)*) => { matrix!([postgres logical mysql sqlite] $($tests)*); };
+}
+
+macro_rules! every_server_feed {
+    ($($tests:tt)*) => { matrix!([postgres logical mysql] $($tests)*); };
+}
+
+macro_rules! both_postgres_feeds {
+    ($($tests:tt)*) => { matrix!([postgres logical] $($tests)*); };
+}
+
+macro_rules! logical {
+    ($($tests:tt)*) => { matrix!([logical] $($tests)*); };
+}
+
 /// For the feeds that `feed install` puts in the database.
 macro_rules! every_trigger_feed {
     ($($tests:tt)*) => { matrix!([postgres sqlite] $($tests)*); };
@@ -43,6 +60,14 @@ macro_rules! matrix {
     )*};
     (@each $name:ident [$($engine:ident)*]) => { $(matrix!(@$engine $name);)* };
     (@postgres $name:ident) => { matrix!(@test $name postgres Postgres "needs PostgreSQL"); };
+    (@logical $name:ident) => {
+        #[test]
+        #[ignore = "needs PostgreSQL"]
+        fn logical() {
+            $crate::support::database::IS_LOGICAL.set(true);
+            $crate::matrix::run(super::$name($crate::prelude::Engine::Postgres));
+        }
+    };
     (@mysql $name:ident) => { matrix!(@test $name mysql Mysql "needs MariaDB or MySQL"); };
     (@sqlite $name:ident) => { matrix!(@test $name sqlite Sqlite); };
     (@test $name:ident $test:ident $engine:ident $($needs:literal)?) => {

@@ -3,7 +3,7 @@
 use crate::prelude::*;
 use crate::support::process::program;
 
-every_database!(
+every_feed!(
     async fn pages_go_on_past_keys_that_nobody_can_ask_for(engine: Engine) {
         let db = Database::start(engine).await;
         let (kind, odd) =

@@ -14,7 +14,7 @@ async fn start(engine: Engine, settings: &str) -> (Database, Rig) {
     (db, rig)
 }
 
-every_server!(
+every_server_feed!(
     async fn delete_during_a_paused_fill_is_not_undone(engine: Engine) {
         let (db, rig) = start(engine, "").await;
         let fill = rig.proxy().hold_next_reply(Traffic::Rows);

@@ -23,7 +23,7 @@ async fn wait_for_row(rig: &Rig, expected: Value) {
     .await;
 }
 
-every_database!(
+every_feed!(
     async fn columns_may_be_added_dropped_and_retyped_under_load(engine: Engine) {
         let db = Database::with_goods(engine, 50).await;
         let rig = Rig::start(&db, "").await;
@@ -123,7 +123,7 @@ every_trigger_feed!(
 
         let list =
             "select 'drop trigger \"' || name || '\"' from sqlite_master where type = 'trigger'";
-        let drops = db.run(db.pick("select 'drop trigger seawall_row on goods'", "", list)).await;
+        let drops = db.run(db.pick("select 'drop trigger ' || tgname || ' on goods' from pg_trigger where tgname ~ '^seawall.*(insert|update)'", "", list)).await;
         db.run(&drops.concat().join(";")).await;
         db.rename(1, "new").await;
         db.insert_goods("goods", 11..=11).await;
@@ -164,7 +164,7 @@ every_trigger_feed!(
     }
 );
 
-every_server!(
+every_server_feed!(
     async fn a_description_that_hangs_holds_up_no_other_table(engine: Engine) {
         let db = Database::with_goods(engine, 3).await;
         db.run("create table notes (id integer primary key); insert into notes values (1)").await;

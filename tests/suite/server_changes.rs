@@ -34,7 +34,7 @@ async fn crash_a_backend(db: &Database) {
     .await;
 }
 
-every_server!(
+every_server_feed!(
     async fn a_switchover_is_noticed_though_every_read_is_a_hit(engine: Engine) {
         let mut old = Database::with_goods(engine, 10).await;
         old.run("create view listed as select * from goods").await;
@@ -153,7 +153,7 @@ every_server!(
     }
 );
 
-postgres!(
+both_postgres_feeds!(
     async fn a_commit_that_the_promoted_replica_lacks_is_not_served(engine: Engine) {
         let mut old = Database::with_goods(engine, 10).await;
         let mut rig = Rig::with_feed(&old, "").await;

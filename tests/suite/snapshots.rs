@@ -20,7 +20,7 @@ async fn leave_snapshot(rig: &mut Rig) {
     rig.configure(WARM);
 }
 
-every_database!(
+every_feed!(
     async fn restart_after_kill_9_is_warm_and_right(engine: Engine) {
         let db = Database::with_goods(engine, 2000).await;
         let mut rig = Rig::with_feed(&db, WARM).await;
@@ -112,7 +112,7 @@ every_database!(
     }
 );
 
-every_server!(
+every_server_feed!(
     async fn with_the_database_down_the_snapshot_is_served_stale(engine: Engine) {
         let mut db = Database::with_goods(engine, 100).await;
         let mut rig = Rig::with_feed(&db, "database.timeout = '2s'\nwarm.deadline = '2s'").await;

@@ -3,7 +3,7 @@
 use crate::prelude::*;
 use crate::support::history::{self, Bounds, Stress, judge};
 
-every_database!(
+every_feed!(
     async fn history_holds_through_killed_connections_and_a_restart(engine: Engine) {
         let mut db = Database::start(engine).await;
         db.run(history::SCHEMA).await;

@@ -8,7 +8,7 @@ fn text(value: &str) -> Datum {
     Datum::Text(value.into())
 }
 
-every_database!(
+every_feed!(
     async fn a_subscriber_gets_each_change_once_with_every_served_key(engine: Engine) {
         let db = Database::start(engine).await;
         db.run(

@@ -63,7 +63,7 @@ async fn refusal(rig: &mut Rig, url: &str) -> String {
     outcome(rig.command(&["check"])).await.expect_err(url)
 }
 
-every_server!(
+every_server_feed!(
     async fn reads_and_the_feed_work_over_verified_tls(engine: Engine) {
         let mut db = Database::with_goods(engine, 10).await;
         let authority = require_tls(&mut db).await;

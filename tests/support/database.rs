@@ -1,5 +1,6 @@
 //! A private PostgreSQL, MariaDB, MySQL or SQLite database called `shop`.
 
+use std::cell::Cell;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
@@ -44,8 +45,18 @@ const MYSQL_OPTIONS: &str = "--bind-address=127.0.0.1 --socket=socket --skip-nam
 const INNODB_OPTIONS: &str = "--innodb-buffer-pool-size=64M --innodb-log-file-size=8M \
     --innodb-doublewrite=0 --innodb-use-native-aio=0 --innodb-flush-method=nosync";
 
+/// What a PostgreSQL server needs for logical decoding, with slots that outlive a sidecar.
+pub const LOGICAL_OPTIONS: [&str; 2] = ["--wal_level=logical", "--max_slot_wal_keep_size=1GB"];
+
+thread_local! {
+    /// Whether this thread's PostgreSQL databases are followed by logical decoding, and not by triggers.
+    pub static IS_LOGICAL: Cell<bool> =
+        Cell::new(std::env::var("SEAWALL_TEST_FEED").is_ok_and(|feed| feed == "logical"));
+}
+
 pub struct Database {
     pub engine: Engine,
+    pub is_logical: bool,
     /// More command-line options for the server's next start.
     pub options: Vec<String>,
     server: Option<Process>,
@@ -76,7 +87,15 @@ impl Database {
 
     fn stopped(engine: Engine) -> Database {
         let folder = TempDir::with_prefix("seawall-db-").unwrap();
-        Database { engine, options: Vec::new(), server: None, port: Port::reserve(), folder }
+        let is_logical = engine == Engine::Postgres && IS_LOGICAL.get();
+        Database {
+            engine,
+            is_logical,
+            options: Vec::new(),
+            server: None,
+            port: Port::reserve(),
+            folder,
+        }
     }
 
     /// Has a copy of MySQL's files take a `server_uuid` of its own.
@@ -85,9 +104,10 @@ impl Database {
     }
 
     async fn create_shop(&self) {
+        let replication = if self.is_logical { "replication" } else { "" };
         let accounts = match self.engine {
             Engine::Postgres => format!(
-                "create role {READER} login password '{PASSWORD}';
+                "create role {READER} login {replication} password '{PASSWORD}';
                  create role {PLAIN_READER} login password '{PASSWORD}';
                  alter default privileges in schema public
                      grant select on tables to {READER}, {PLAIN_READER}"
@@ -211,6 +231,7 @@ impl Database {
             Engine::Postgres => {
                 let mut command = as_server(postgres_program("postgres"), self.folder());
                 command.arg("-D").arg(self.data()).args(POSTGRES_OPTIONS.split_whitespace());
+                command.args(LOGICAL_OPTIONS.iter().filter(|_| self.is_logical));
                 (command, Signal::QUIT)
             }
             Engine::Mysql => {
@@ -330,7 +351,7 @@ impl Database {
     }
 }
 
-fn postgres_program(name: &str) -> PathBuf {
+pub fn postgres_program(name: &str) -> PathBuf {
     match std::env::var_os("SEAWALL_TEST_POSTGRES_BIN") {
         Some(folder) => Path::new(&folder).join(name),
         None => program("initdb").with_file_name(name),

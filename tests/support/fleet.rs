@@ -12,6 +12,7 @@ const BASE_SETTINGS: &str = "shared.timeout = '5s'";
 pub struct Fleet {
     pub members: Vec<Rig>,
     pub proxy: Proxy,
+    pub protocol: Protocol,
     shared_url: String,
     settings: String,
 }
@@ -27,6 +28,7 @@ impl Fleet {
         let mut fleet = Fleet {
             members: Vec::new(),
             proxy,
+            protocol,
             shared_url: shared_url.into(),
             settings: settings.into(),
         };
@@ -54,6 +56,20 @@ impl Fleet {
 
     pub fn clients(&self) -> Vec<&Client> {
         self.members.iter().map(|member| &**member).collect()
+    }
+
+    /// Waits until one member follows the database and all the others listen, and gives its place.
+    pub async fn leader(&self) -> usize {
+        super::retry("one leader", async || {
+            let mut roles = Vec::new();
+            for member in &self.members {
+                roles.push(member.status("shared/feed_role").await);
+            }
+            let listeners = roles.iter().filter(|role| *role == "listener").count();
+            let leader = roles.iter().position(|role| role == "leader");
+            leader.filter(|_| listeners + 1 == roles.len()).ok_or(format!("{roles:?}"))
+        })
+        .await
     }
 
     /// A count in the status, summed over the members.

@@ -25,7 +25,7 @@ pub enum Traffic {
     Rows,
     Warm,
     Scan,
-    /// Polls, and MySQL's binlog stream.
+    /// Polls, and the streams of MySQL's binlog and of logical decoding.
     Feed,
     Probe,
     Other,
@@ -244,7 +244,7 @@ impl Link {
             is_first = false;
             let traffic = match self.protocol.parse(&message) {
                 Request::Query(sql) => Traffic::of(sql),
-                Request::BinlogDump => Traffic::Feed,
+                Request::Stream => Traffic::Feed,
                 Request::Other => Traffic::Other,
             };
             *self.traffic.lock() = traffic;

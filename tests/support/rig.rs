@@ -56,10 +56,12 @@ impl Rig {
         rig
     }
 
-    /// Installs the feed, and starts no sidecar yet.
+    /// Installs the feed if it needs that, and starts no sidecar yet.
     pub async fn with_feed(database: &Database, settings: &str) -> Rig {
         let rig = Rig::new(database, READER, settings).await;
-        rig.install_feed().await.expect("the feed to install");
+        if !database.is_logical {
+            rig.install_feed().await.expect("the feed to install");
+        }
         rig
     }
 

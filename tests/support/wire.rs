@@ -12,7 +12,8 @@ pub enum Protocol {
 
 pub enum Request<'a> {
     Query(&'a [u8]),
-    BinlogDump,
+    /// It asks for the database's log as a stream, or reports on one.
+    Stream,
     Other,
 }
 
@@ -50,9 +51,15 @@ impl Protocol {
 
     pub fn parse(self, message: &[u8]) -> Request<'_> {
         match (self, message) {
+            (Protocol::Postgres, [b'Q', _, _, _, _, sql @ ..])
+                if sql.starts_with(b"START_REPL") =>
+            {
+                Request::Stream
+            }
+            (Protocol::Postgres, [b'd', ..]) => Request::Stream,
             (Protocol::Postgres, [b'Q' | b'P', _, _, _, _, sql @ ..])
             | (Protocol::Mysql, [_, _, _, 0, 0x03 | 0x16, sql @ ..]) => Request::Query(sql),
-            (Protocol::Mysql, [_, _, _, 0, 0x12 | 0x1e, ..]) => Request::BinlogDump,
+            (Protocol::Mysql, [_, _, _, 0, 0x12 | 0x1e, ..]) => Request::Stream,
             _ => Request::Other,
         }
     }

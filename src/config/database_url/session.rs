@@ -87,7 +87,7 @@ impl SessionOptions {
     }
 
     /// The search path, by whichever option it is set.
-    pub(super) fn search_path(&self) -> Option<String> {
+    pub fn search_path(&self) -> Option<String> {
         self.schemas.clone().or_else(|| last_search_path(self.settings()))
     }
 

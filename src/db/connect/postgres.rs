@@ -10,7 +10,7 @@ use crate::config::{DatabaseUrl, Secret};
 use crate::db::postgres::Postgres;
 use crate::db::{DbError, Dialect, Fault, Sql, sql};
 
-const SPELLING: Spelling = Spelling {
+pub(super) const SPELLING: Spelling = Spelling {
     authority: "sslrootcert",
     verify_authority: "sslmode=verify-ca",
     required: "sslmode=require",
@@ -77,7 +77,7 @@ async fn open(
 }
 
 /// Only by way of a URL does sqlx take `options` as they are, and look in `.pgpass` for this host.
-fn login(
+pub(super) fn login(
     server: &Server,
     host: &Host,
     arguments: Option<Secret>,

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 use self::inspect::Replication;
 use self::stream::{BinlogPlace, Continuity, EventStream};
-use super::backend::{Feed, Followed, Polled, Sink};
+use super::backend::{Feed, Followed, Polled, Reached, Sink};
 use super::{Event, Position};
 use crate::config::DatabaseUrl;
 use crate::db::identity::{MYSQL_RUN, MYSQL_SERVER};
@@ -138,7 +138,10 @@ impl Feed for Binlog {
         Ok(Polled {
             position: Some(position),
             gap: !continuous,
-            stalled: replication == Replication::Stalled,
+            reached: match replication {
+                Replication::Stalled => Reached::stalled_replica(),
+                _ => Reached::Now,
+            },
         })
     }
 }

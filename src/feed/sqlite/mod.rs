@@ -12,7 +12,7 @@ mod user_triggers;
 use async_trait::async_trait;
 
 use super::backend::{Feed, Followed, Polled, Sink, Wanted};
-use super::{Position, Step};
+use super::{InstallOptions, Position, Step};
 use crate::db::{DbError, Following, Name, Session};
 
 #[derive(Default)]
@@ -40,6 +40,7 @@ impl Feed for TriggerLog {
         &mut self,
         session: &mut Session,
         wanted: &[Wanted],
+        _: InstallOptions,
     ) -> Result<Vec<Step>, DbError> {
         install::install(session, wanted).await
     }

@@ -86,6 +86,11 @@ impl KeyFormat {
 }
 
 impl Key {
+    /// What it takes on the heap, if it is too long to be held in place.
+    pub fn spilled_bytes(&self) -> usize {
+        if self.0.spilled() { self.0.capacity() } else { 0 }
+    }
+
     /// Appends the next column.
     #[inline(always)]
     pub fn push(&mut self, kind: &KeyKind, text: &str) -> Result<(), BadKey> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::cache::Barrier;
 use crate::catalog::{Catalog, Listing, Table};
 use crate::config::Settings;
-use crate::fleet::Membership;
+use crate::fleet::{Membership, Relay};
 use crate::guard::Guard;
 use crate::load::Loader;
 use crate::load::warm::Jobs;
@@ -33,6 +33,7 @@ pub struct Admin {
     pub barrier: Arc<Barrier>,
     pub catalog: Arc<Catalog>,
     pub fleet: Option<Arc<Membership>>,
+    pub relay: Option<Arc<Relay>>,
     pub loader: Arc<Loader>,
     pub reader: Arc<Reader>,
     pub snapshots: Snapshots,

@@ -85,6 +85,9 @@ pub struct MemoryStatus {
 pub struct SharedStatus {
     pub connected: bool,
     pub members: usize,
+    /// How it learns of the database's changes: as the `leader`, as a `listener` to the leader, `alone`,
+    /// or not at all while it is `cut off`.
+    pub feed_role: String,
     pub failures: u64,
 }
 
@@ -210,10 +213,13 @@ impl Status {
                 expirations: store.expirations,
             },
             latency: (&admin.reader.latency).into(),
-            shared: admin.fleet.as_ref().map(|fleet| SharedStatus {
-                connected: fleet.tier.is_connected(),
-                members: fleet.members.load(Relaxed),
-                failures: count(&fleet.tier.failures),
+            shared: admin.fleet.as_ref().zip(admin.relay.as_ref()).map(|(fleet, relay)| {
+                SharedStatus {
+                    feed_role: <&str>::from(relay.last_role()).into(),
+                    connected: fleet.tier.is_connected(),
+                    members: fleet.members.load(Relaxed),
+                    failures: count(&fleet.tier.failures),
+                }
             }),
             tables: admin
                 .catalog

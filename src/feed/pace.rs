@@ -1,0 +1,49 @@
+//! How often the follower polls.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::catalog::Catalog;
+
+/// However many readers wait at the barrier. With its burst, no second sees over 1,000.
+pub(super) const ROUNDS_PER_SECOND: f64 = 950.0;
+/// The least time between two polls that the database's own news sets off.
+pub(super) const NEWS_PACE: Duration = Duration::from_millis(4);
+pub(super) const RETRY: Duration = Duration::from_millis(200);
+/// With no read for this long, the feed polls seldom, until one rouses it.
+const DOZE_AFTER: Duration = Duration::from_secs(3);
+const DOZE: Duration = Duration::from_millis(250);
+const LONGEST_REST: Duration = Duration::from_millis(500);
+
+/// When anybody last needed the feed.
+pub(super) struct Demand {
+    reads: u64,
+    last_used: Instant,
+}
+
+impl Demand {
+    pub fn new() -> Demand {
+        Demand { reads: 0, last_used: Instant::now() }
+    }
+
+    pub fn note_use(&mut self) {
+        self.last_used = Instant::now();
+    }
+
+    /// Whether there has been no read for a while.
+    pub fn is_idle(&mut self, catalog: &Catalog) -> bool {
+        let reads = catalog.by_name().values().map(|listing| listing.stats.all_reads()).sum();
+        if std::mem::replace(&mut self.reads, reads) != reads {
+            self.note_use();
+        }
+        self.last_used.elapsed() > DOZE_AFTER
+    }
+}
+
+/// From the start of a round that took `took` to the start of the next, if nobody asks for one.
+pub(super) fn period(interval: Duration, is_dozing: bool, took: Duration) -> Duration {
+    let interval = if is_dozing { interval.max(DOZE) } else { interval };
+    // Unasked, it keeps the database busy for half of the time at most.
+    interval.max((took * 2).min(LONGEST_REST))
+}

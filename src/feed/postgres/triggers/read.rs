@@ -1,0 +1,259 @@
+//! Reads the entries of the transactions that have ended since a cursor.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Schema, Tag, entry};
+use crate::db::postgres::Postgres;
+use crate::db::{DbError, Dialect, Session, Sql, TextRow, sql};
+use crate::feed::backend::{Followed, Polled, Reached, Sink};
+use crate::feed::postgres::cursor::Cursor;
+use crate::feed::postgres::family::BY_INDEX;
+use crate::feed::postgres::look::Look;
+use crate::feed::postgres::snapshot::Snapshot;
+use crate::feed::postgres::watch::Relations;
+use crate::feed::{Event, Position};
+
+/// The log is offered its upkeep once this much has been read, and no more often than this.
+const UPKEEP_BYTES: usize = 256 << 10;
+const UPKEEP_PACE: Duration = Duration::from_secs(1);
+/// What an entry takes in the log, less its keys.
+const ENTRY_BYTES: usize = 100;
+const NONCE: &str = "encode(int8send(xid) || timestamptz_send(at), 'hex')";
+const PAUSED: &str =
+    "the trigger log filled up, and writers skip it until their long transactions have ended";
+
+/// For each log, the transaction and the nonce of its newest entry. A server that was restored from a
+/// backup lacks that entry, or else gives out again the ids that came after it.
+#[derive(Default, Serialize, Deserialize)]
+struct Witnesses {
+    newest: BTreeMap<u32, (u64, String)>,
+}
+
+#[derive(Default)]
+pub struct LogReader {
+    logs: BTreeMap<Schema, Upkeep>,
+    tables: HashMap<Tag, Logged>,
+    is_paused: bool,
+}
+
+#[derive(Default)]
+struct Logged {
+    secret: Vec<u8>,
+    /// Places in the list of followed relations.
+    relations: Vec<usize>,
+}
+
+#[derive(Default)]
+struct Upkeep {
+    bytes: usize,
+    last: Option<Instant>,
+}
+
+/// What one log says of itself, after its entries have been read.
+struct LogState {
+    /// Entries of transactions before this one may be missing, or never have been written.
+    whole_from: u64,
+    newest: Option<(u64, String)>,
+    has_witness: bool,
+}
+
+impl LogReader {
+    pub async fn poll(
+        &mut self,
+        session: &mut Session,
+        look: &Look,
+        from: Option<&Position>,
+        relations: &[Followed],
+        which: Relations,
+        sink: Sink<'_>,
+    ) -> Result<Polled, DbError> {
+        if which == Relations::Other {
+            self.learn_tables(session, relations).await?;
+        }
+        let cursor = Cursor::<Witnesses>::read(from, look);
+        let is_same_run = cursor.as_ref().is_some_and(|it| it.run.name() == look.run.name());
+        let is_idle = is_same_run && cursor.as_ref().is_some_and(|it| it.snapshot == look.snapshot);
+        if is_idle && !self.is_paused && which == Relations::Same {
+            return Ok(Polled { position: from.cloned(), ..Polled::default() });
+        }
+
+        let mut gap = cursor.is_none();
+        let mut witnesses = Witnesses::default();
+        self.is_paused = false;
+        for schema in self.logs.keys().copied().collect::<Vec<_>>() {
+            let mut since = cursor.as_ref().map_or(&look.snapshot, |it| &it.snapshot).clone();
+            let witness = cursor.as_ref().filter(|_| !is_same_run);
+            let witness = witness.and_then(|cursor| cursor.own.newest.get(&schema.0));
+            if let Some((xid, _)) = witness {
+                since.next = since.next.min(xid + 1);
+                since.running.retain(|running| running < xid);
+            }
+            let reading = Reading { schema, since: &since, until: &look.snapshot, witness };
+            let state = self.read(session, reading, relations, sink).await?;
+            gap |= !state.has_witness || state.whole_from > since.oldest();
+            let is_paused = state.whole_from > look.snapshot.oldest();
+            self.is_paused |= is_paused;
+            witnesses.newest.extend(state.newest.map(|newest| (schema.0, newest)));
+            if !look.is_replica {
+                self.offer_upkeep(session, schema, is_paused).await?;
+            }
+        }
+        if self.is_paused {
+            // With no position, the first poll after the pause reports the gap.
+            return Ok(Polled { reached: Reached::Stalled(PAUSED.into()), ..Polled::default() });
+        }
+        let snapshot = look.snapshot.clone();
+        let cursor = Cursor { run: look.run.clone(), lsn: look.inserted, snapshot, own: witnesses };
+        Ok(Polled { position: Some(cursor.position()), gap, ..Polled::default() })
+    }
+
+    async fn learn_tables(
+        &mut self,
+        session: &mut Session,
+        relations: &[Followed],
+    ) -> Result<(), DbError> {
+        self.tables.clear();
+        for (place, relation) in relations.iter().enumerate() {
+            if let Some(tag) = Tag::parse(&relation.following.tag) {
+                self.tables.entry(tag).or_default().relations.push(place);
+            }
+        }
+        let schemas: BTreeSet<_> = self.tables.keys().map(|tag| tag.schema).collect();
+        self.logs = schemas.iter().map(|schema| (*schema, Upkeep::default())).collect();
+        for schema in schemas {
+            let sql = sql!(
+                "SELECT /* seawall:feed */ tag, encode(secret, 'hex') FROM {schema}.feed_secrets()",
+                schema = schema.sql()
+            );
+            for row in session.rows(sql).await? {
+                if let Some(table) = self.tables.get_mut(&Tag { schema, number: row.number(0) }) {
+                    table.secret = hex::decode(row.text(1)).unwrap_or_default();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(
+        &mut self,
+        session: &mut Session,
+        reading: Reading<'_>,
+        relations: &[Followed],
+        sink: Sink<'_>,
+    ) -> Result<LogState, DbError> {
+        let mut state = TextRow::default();
+        let mut bytes = 0;
+        let read = session.run(reading.sql(), |_, row| {
+            let row = row.to_text();
+            // Only the row about the log itself has no transaction.
+            let Ok(xid) = row.text(0).parse() else { return state = row };
+            bytes += ENTRY_BYTES + row.text(3).len() / 2;
+            let tag = Tag { schema: reading.schema, number: row.number(1) };
+            if let Some(table) = self.tables.get(&tag).filter(|_| reading.until.has_ended(xid)) {
+                table.report(&row, relations, sink);
+            }
+        });
+        read.await?;
+        self.logs.entry(reading.schema).or_default().bytes += bytes;
+
+        let skipped_before = match state.number(2) {
+            1 | 2 => u64::MAX,
+            xid => xid,
+        };
+        let newest = state.text(3).split_once(' ');
+        Ok(LogState {
+            whole_from: skipped_before.max(state.number(1)),
+            newest: newest.and_then(|(xid, nonce)| Some((xid.parse().ok()?, nonce.into()))),
+            has_witness: state.flag(4),
+        })
+    }
+
+    /// Writers at a stricter level than READ COMMITTED don't trim the log, and none ends a pause.
+    async fn offer_upkeep(
+        &mut self,
+        session: &mut Session,
+        schema: Schema,
+        is_paused: bool,
+    ) -> Result<(), DbError> {
+        let upkeep = self.logs.entry(schema).or_default();
+        let has_rested = upkeep.last.is_none_or(|last| last.elapsed() > UPKEEP_PACE);
+        if !has_rested || (!is_paused && upkeep.bytes < UPKEEP_BYTES) {
+            return Ok(());
+        }
+        let sql = sql!(
+            "SET LOCAL synchronous_commit = off; SELECT {schema}.feed_upkeep({bytes})",
+            schema = schema.sql(),
+            bytes = upkeep.bytes
+        );
+        *upkeep = Upkeep { bytes: 0, last: Some(Instant::now()) };
+        match session.row(sql).await {
+            Err(error) if error.fault.is_lost() => return Err(error),
+            // A role whose transactions are read-only can't help, and can still follow.
+            Err(error) => tracing::debug!(%error, "can't trim the trigger log"),
+            Ok(_) => {}
+        }
+        Ok(())
+    }
+}
+
+impl Logged {
+    fn report(&self, entry: &TextRow, relations: &[Followed], sink: Sink<'_>) {
+        let nonce = hex::decode(entry.text(2)).unwrap_or_default();
+        let mut keys = entry.get(3).and_then(|keys| hex::decode(keys).ok());
+        keys.iter_mut().for_each(|keys| entry::decrypt(&self.secret, &nonce, keys));
+        for relation in self.relations.iter().map(|place| &relations[*place]) {
+            match &keys {
+                Some(keys) if !relation.columns.is_empty() => entry::report(keys, relation, sink),
+                _ => sink(relation.change(Event::AnyRows)),
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    schema: Schema,
+    since: &'a Snapshot,
+    until: &'a Snapshot,
+    /// An entry that the log must still hold.
+    witness: Option<&'a (u64, String)>,
+}
+
+impl Reading<'_> {
+    /// The horizon is read after the entries. If any was trimmed before they were read, it shows that.
+    fn sql(&self) -> Sql {
+        let Reading { schema, since, until, witness } = *self;
+        let log = sql!("{schema}.feed_log", schema = schema.sql());
+        let late = Sql::join(since.running.iter().filter(|xid| until.has_ended(**xid)), ",");
+        let late = if late.is_empty() { late } else { sql!(" OR xid IN ({late})", late) };
+        let has_witness = witness.map_or("true".into(), |(xid, nonce)| {
+            let nonce = Postgres.text(nonce);
+            sql!(
+                "EXISTS (SELECT FROM {log} WHERE xid = {xid} AND {NONCE} = {nonce})",
+                log,
+                xid,
+                NONCE,
+                nonce
+            )
+        });
+        sql!(
+            "{BY_INDEX} SET LOCAL lock_timeout = 500;
+             SELECT /* seawall:feed */ xid, tag, {NONCE}, encode(substr(varbit_send(keys), 5), 'hex')
+             FROM {log} WHERE xid >= {low} AND xid < {high}{late};
+             SELECT NULL, (SELECT max(horizon) FROM {schema}.feed_state WHERE next_horizon <= pg_snapshot_xmax(pg_current_snapshot())::text::bigint),
+                    pg_sequence_last_value('{schema}.feed_pause'),
+                    (SELECT xid || ' ' || {NONCE} FROM {log} WHERE xid < {high} ORDER BY xid DESC LIMIT 1), {has_witness}",
+            BY_INDEX,
+            NONCE,
+            log,
+            low = since.next,
+            high = until.next,
+            late,
+            schema = schema.sql(),
+            has_witness
+        )
+    }
+}
