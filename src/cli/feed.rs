@@ -34,7 +34,7 @@ pub async fn run(settings: &Settings, request: Request) -> anyhow::Result<()> {
     let Request { verb, print, all, for_replicas } = request;
     let action = match verb {
         Verb::Install if all => bail!("--all goes with `feed uninstall`"),
-        Verb::Install => Action::Install(InstallOptions { for_replicas }),
+        Verb::Install => Action::Install(InstallOptions { for_replicas, is_printed: print }),
         Verb::Uninstall if for_replicas => bail!("--for-replicas goes with `feed install`"),
         Verb::Uninstall if all => Action::UninstallAll,
         Verb::Uninstall => Action::Uninstall,

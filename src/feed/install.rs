@@ -24,6 +24,8 @@ pub enum Action {
 pub struct InstallOptions {
     /// Sidecars will read PostgreSQL's log on its replicas.
     pub for_replicas: bool,
+    /// Somebody else will run the SQL, so this role's rights don't matter.
+    pub is_printed: bool,
 }
 
 /// SQL that is safe to repeat. If it fails part-way, writes go on and no feed is claimed that isn't there.

@@ -117,7 +117,12 @@ every_server_feed!(
 
     async fn replica_is_followed_refuses_strict_reads_and_is_silent_when_stalled(engine: Engine) {
         let mut primary = Database::with_goods(engine, 10).await;
-        Rig::with_feed(&primary, "").await;
+        let installer = Rig::with_feed(&primary, "").await;
+        if primary.is_logical {
+            let url = primary.url(ADMIN);
+            let install = ["feed", "install", "--for-replicas", "--database-url", &url];
+            outcome(installer.command(&install)).await.unwrap();
+        }
         if primary.is_mariadb() {
             primary.run(&format!("grant replica monitor on *.* to {READER}")).await;
         }

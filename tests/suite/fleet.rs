@@ -54,7 +54,9 @@ every_server_feed!(
         ask(&redis, "SAVE").await;
         redis.kill();
         db.rename(1, "new").await;
-        fleet.members[1].wait_for("tables/goods/feed/changes", 1).await;
+        // A slot that is made now can't say what came before, so there the member has a gap.
+        let news = if db.is_logical { "flushes" } else { "changes" };
+        fleet.members[1].wait_for(&format!("tables/goods/feed/{news}"), 1).await;
         fleet.members[1].wait_for("shared/connected", false).await;
         fleet.members[1].goods(3).await.assert_row("item 3", Source::Miss);
         fleet.members.remove(0);
@@ -63,7 +65,8 @@ every_server_feed!(
         fleet.members[0].wait_for("shared/connected", true).await;
         let newcomer = fleet.join(&db, "").await;
         newcomer.goods(1).await.assert_row("new", Source::Miss);
-        newcomer.goods(2).await.assert_row("item 2", Source::Shared);
+        let source = if db.is_logical { Source::Miss } else { Source::Shared };
+        newcomer.goods(2).await.assert_row("item 2", source);
         fleet.members[0].goods(1).await.assert_name("new");
     }
 );

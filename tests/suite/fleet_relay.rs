@@ -19,7 +19,7 @@ async fn fleet_of(engine: Engine, size: usize) -> (Database, Service, Fleet) {
 async fn assert_exact(db: &Database, fleet: &Fleet, first_id: u64) {
     for (id, member) in (first_id..).zip(&fleet.members) {
         assert_eq!(member.goods(id).await.name(), None);
-        db.run(&format!("insert into goods values ({id}, 'new', ''); update goods set name = 'v{id}' where id = 1")).await;
+        db.run(&format!("insert into goods (id, name) values ({id}, 'new'); update goods set name = 'v{id}' where id = 1")).await;
         member.goods(id).await.assert_name("new");
         member.assert_current("goods/1", Some(&format!("v{id}"))).await;
     }

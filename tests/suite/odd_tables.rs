@@ -1,7 +1,7 @@
 //! Tables and servers that are unusual, yet real.
 
 use crate::prelude::*;
-use crate::support::process::program;
+use crate::support::database::postgres_program;
 
 every_feed!(
     async fn pages_go_on_past_keys_that_nobody_can_ask_for(engine: Engine) {
@@ -49,11 +49,7 @@ postgres!(
         let (source, copy) = (Database::with_goods(engine, 1).await, Database::start(engine).await);
         Rig::with_feed(&source, "").await;
         let dump = copy.folder().join("schema.sql");
-        let client = |name| {
-            std::process::Command::new(
-                program("initdb").canonicalize().unwrap().with_file_name(name),
-            )
-        };
+        let client = |name| std::process::Command::new(postgres_program(name));
         crate::support::process::run(
             client("pg_dump").args(["--schema-only", &source.url(ADMIN), "-f"]).arg(&dump),
         );
@@ -62,6 +58,7 @@ postgres!(
 
         let mut rig = Rig::new(&copy, READER, "").await;
         rig.serve().await;
+        rig.wait_for("tables/goods/feed/coverage", "keys").await;
         rig.cache("goods", [1]).await;
         copy.rename(1, "new").await;
         rig.assert_current("goods/1", Some("new")).await;

@@ -194,7 +194,12 @@ every_server_feed!(
         let mut rig = Rig::with_feed(&db, "tables.goods.warm = 'auto'").await;
         let mut writer = db.connect().await;
         writer.run("begin; update goods set id = 11 where id = 1").await;
-        rig.serve().await;
+        // A replication slot waits for it.
+        if db.is_logical {
+            rig.launch().await
+        } else {
+            rig.serve().await
+        }
         rig.assert_current("goods/1", Some("item 1")).await;
 
         writer.run("commit").await;

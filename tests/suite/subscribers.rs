@@ -44,7 +44,9 @@ every_feed!(
             }
         }
         let inserted = [None, None, Some(text("7")), Some(text("70"))];
-        let deleted = [Some(text("7")), Some(text("70")), None, None];
+        // Of an old row, logical decoding gives the primary key alone.
+        let old_code = if db.is_logical { Datum::Unknown } else { text("70") };
+        let deleted = [Some(text("7")), Some(old_code), None, None];
         assert_eq!(sides, [inserted, deleted]);
     }
 );

@@ -354,7 +354,7 @@ impl Database {
 pub fn postgres_program(name: &str) -> PathBuf {
     match std::env::var_os("SEAWALL_TEST_POSTGRES_BIN") {
         Some(folder) => Path::new(&folder).join(name),
-        None => program("initdb").with_file_name(name),
+        None => program("initdb").canonicalize().unwrap().with_file_name(name),
     }
 }
 

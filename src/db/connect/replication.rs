@@ -207,7 +207,7 @@ impl Wire {
                     return Ok((frame, kept == length));
                 }
             }
-            self.inbox.reserve(READ_SIZE / 4);
+            self.inbox.reserve(READ_SIZE);
             if self.socket.read(&mut self.inbox).await? == 0 {
                 return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
             }

@@ -140,16 +140,19 @@ BEGIN
 END
 $$;
 
--- For sidecars: ends a pause, and trims the log if no writer does.
+-- For sidecars: draws a seed after a restore of the schema alone, ends a pause, and trims the log if no
+-- writer does.
 CREATE OR REPLACE FUNCTION {schema}.feed_upkeep(bytes bigint) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = 5 AS $$
 DECLARE
   log constant regclass := '{schema}.feed_log';
   oldest constant bigint := pg_snapshot_xmin(pg_current_snapshot())::text;
   newest constant bigint := pg_snapshot_xmax(pg_current_snapshot())::text;
   pause bigint := pg_sequence_last_value('{schema}.feed_pause');
 BEGIN
-  IF pause IN (1, 2) OR pause > newest THEN
+  IF (SELECT NOT relispopulated FROM pg_class WHERE oid = '{schema}.feed_seed'::regclass) THEN
+    REFRESH MATERIALIZED VIEW {schema}.feed_seed;
+  ELSIF pause IN (1, 2) OR pause > newest THEN
     IF NOT pg_try_advisory_xact_lock(1936024952, log::oid::int) THEN
       RETURN;
     END IF;

@@ -7,7 +7,7 @@
 
 use std::borrow::Cow;
 
-use memchr::memchr;
+use memchr::{memchr, memchr2};
 
 use crate::db::Name;
 
@@ -112,7 +112,8 @@ fn column<'a>(text: &mut &'a [u8]) -> Option<(Cow<'a, [u8]>, Value<'a>)> {
     // A type's name may be quoted, and may end in brackets of its own.
     while !skip(text, "]:") {
         if quoted(text, b'"').is_none() {
-            text.split_off_first()?;
+            *text = text.get(1..)?;
+            *text = &text[memchr2(b']', b'"', text)?..];
         }
     }
     skip(text, "B");

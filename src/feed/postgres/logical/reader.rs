@@ -223,7 +223,12 @@ impl Reader {
                 deadline = Instant::now() + FLUSH_PATIENCE;
                 continue;
             }
-            match tokio::time::timeout(QUIET, self.stream.next()).await {
+            // In a backlog the next message is there already, and needs no timer.
+            let next = match self.stream.next().now_or_never() {
+                Some(next) => Ok(next),
+                None => tokio::time::timeout(QUIET, self.stream.next()).await,
+            };
+            match next {
                 Ok(next) => {
                     let is_counted =
                         next?.is_some_and(|data| self.take(&data, snapshot, subjects, sink));

@@ -51,8 +51,11 @@ pub async fn install(
     wanted: &[Wanted],
     options: InstallOptions,
 ) -> Result<Vec<Step>, DbError> {
-    let server = Server::inspect(session).await?;
-    let targets = targets(session, wanted).await?;
+    let mut server = Server::inspect(session).await?;
+    if options.is_printed {
+        server = Server { is_read_only: false, may_create_schemas: true, ..server };
+    }
+    let targets = targets(session, wanted, options).await?;
     let mut steps = Vec::new();
     let mut schemas = BTreeMap::new();
     let mut taken = BTreeSet::new();
@@ -67,7 +70,7 @@ pub async fn install(
     }
     if steps.iter().any(|step| !step.done) {
         server.check_writable()?;
-        steps.extend(remove_unused(session).await?);
+        steps.extend(remove_unused(session, options.is_printed).await?);
     }
     Ok(steps)
 }
@@ -77,14 +80,19 @@ fn refusal(why: String) -> DbError {
 }
 
 /// The wanted tables, and any others that have version 1 of the triggers and that we may alter.
-async fn targets(session: &mut Session, wanted: &[Wanted]) -> Result<Vec<Target>, DbError> {
+async fn targets(
+    session: &mut Session,
+    wanted: &[Wanted],
+    options: InstallOptions,
+) -> Result<Vec<Target>, DbError> {
     let first_version = sql!(
         "SELECT s.nspname, c.relname, convert_from(btrim(t.tgargs, decode('00', 'hex')), getdatabaseencoding())
          FROM {OURS} JOIN pg_class c ON c.oid = t.tgrelid JOIN pg_namespace s ON s.oid = c.relnamespace
-         WHERE t.tgname = 'seawall_row' AND pg_has_role(c.relowner, 'USAGE') AND NOT EXISTS (
+         WHERE t.tgname = 'seawall_row' AND ({is_printed} OR pg_has_role(c.relowner, 'USAGE')) AND NOT EXISTS (
              SELECT FROM pg_inherits JOIN pg_trigger above ON above.tgrelid = inhparent
              WHERE inhrelid = c.oid AND above.tgfoid = t.tgfoid) ORDER BY 1, 2",
-        OURS
+        OURS,
+        is_printed = options.is_printed
     );
     let mut all: Vec<_> =
         wanted.iter().map(|it| (it.name.clone(), it.columns.clone(), it.done)).collect();
@@ -101,7 +109,10 @@ async fn targets(session: &mut Session, wanted: &[Wanted]) -> Result<Vec<Target>
         if members.is_empty() || members.iter().any(|member| member.kind == Kind::Other) {
             continue;
         }
-        if let Some(foreign) = members.iter().find(|member| !member.extra.flag(1)).filter(|_| !done)
+        if let Some(foreign) = members
+            .iter()
+            .find(|member| !member.extra.flag(1))
+            .filter(|_| !done && !options.is_printed)
         {
             return Err(refusal(format!(
                 "{} belongs to {}: use --database-url to run this as that role, a member of it or a \

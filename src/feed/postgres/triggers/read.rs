@@ -98,7 +98,11 @@ impl LogReader {
             self.is_paused |= is_paused;
             witnesses.newest.extend(state.newest.map(|newest| (schema.0, newest)));
             if !look.is_replica {
-                self.offer_upkeep(session, schema, is_paused).await?;
+                let lacks_secret =
+                    |(tag, table): (&Tag, &Logged)| tag.schema == schema && table.secret.is_empty();
+                let is_needed = is_paused
+                    || (which == Relations::Other && self.tables.iter().any(lacks_secret));
+                self.offer_upkeep(session, schema, is_needed).await?;
             }
         }
         if self.is_paused {
@@ -176,11 +180,11 @@ impl LogReader {
         &mut self,
         session: &mut Session,
         schema: Schema,
-        is_paused: bool,
+        is_needed: bool,
     ) -> Result<(), DbError> {
         let upkeep = self.logs.entry(schema).or_default();
         let has_rested = upkeep.last.is_none_or(|last| last.elapsed() > UPKEEP_PACE);
-        if !has_rested || (!is_paused && upkeep.bytes < UPKEEP_BYTES) {
+        if !has_rested || (!is_needed && upkeep.bytes < UPKEEP_BYTES) {
             return Ok(());
         }
         let sql = sql!(

@@ -16,7 +16,7 @@ pub async fn uninstall(session: &mut Session, names: &[Name]) -> Result<Vec<Step
             steps.push(Step::new(format!("the triggers on {name}"), transaction(&sql)));
         }
     }
-    steps.extend(remove_unused(session).await?);
+    steps.extend(remove_unused(session, false).await?);
     Ok(steps)
 }
 
@@ -29,7 +29,7 @@ pub async fn uninstall_all(session: &mut Session) -> Result<Vec<Step>, DbError> 
         Step::new(format!("the triggers on {}", Name::from(&triggers[0])), sql)
     };
     let mut steps: Vec<_> = tables.map(step).collect();
-    steps.extend(remove_unused(session).await?);
+    steps.extend(remove_unused(session, false).await?);
     Ok(steps)
 }
 
@@ -65,11 +65,18 @@ fn drop_trigger(trigger: &TextRow) -> Sql {
 }
 
 /// Removes the functions that no trigger calls, and the logs that no function writes, where this role
-/// may.
-pub async fn remove_unused(session: &mut Session) -> Result<Option<Step>, DbError> {
-    let sql = "SELECT nspname, proname = 'installation' FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
-               WHERE proname IN ('installation', 'feed_secret') AND pg_has_role(proowner, 'USAGE')
-                 AND has_schema_privilege(n.oid, 'USAGE') ORDER BY 2 DESC, 1";
+/// may, or else `whoever_owns` them.
+pub async fn remove_unused(
+    session: &mut Session,
+    whoever_owns: bool,
+) -> Result<Option<Step>, DbError> {
+    let sql = sql!(
+        "SELECT nspname, proname = 'installation' FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+         WHERE proname IN ('installation', 'feed_secret')
+           AND ({whoever_owns} OR pg_has_role(proowner, 'USAGE') AND has_schema_privilege(n.oid, 'USAGE'))
+         ORDER BY 2 DESC, 1",
+        whoever_owns
+    );
     let mut removal = Sql::default();
     for row in session.rows(sql).await? {
         match Schema::parse(row.text(0)) {
