@@ -4,6 +4,7 @@
 //! An empty unquoted field is `null`.
 
 use std::borrow::Cow;
+use std::hint::{cold_path, select_unpredictable};
 
 use crate::util::varint;
 
@@ -90,28 +91,31 @@ fn next_field<'a>(row: &mut &'a [u8]) -> Option<(&'a [u8], usize, bool)> {
             *row = &row[1..];
             usize::from(short)
         }
-        _ => usize::try_from(varint::take(row)?).ok()?,
+        _ => {
+            cold_path();
+            usize::try_from(varint::take(row)?).ok()?
+        }
     };
     let from = std::mem::replace(row, row.get(header >> 1..)?);
-    let (from, length) =
-        std::hint::select_unpredictable(header == 0, (&NULL[..], 4), (from, header >> 1));
+    let (from, length) = select_unpredictable(header == 0, (&NULL[..], 4), (from, header >> 1));
     Some((from, length, header & 1 == 1))
 }
 
-/// Copies `length` bytes, and perhaps up to `N`, and gives the place after them.
+/// Copies `length` bytes, and perhaps up to `N`, and gives what is left of `out` after them.
 #[inline(always)]
-fn put<const N: usize>(out: &mut [u8], at: usize, from: &[u8], length: usize) -> usize {
-    match (out[at..].first_chunk_mut::<N>(), from.first_chunk()) {
-        (Some(to), Some(from)) if length <= N => *to = *from,
-        _ => put_exactly(&mut out[at..][..length], &from[..length]),
+fn put<'a, const N: usize>(out: &'a mut [u8], from: &[u8], length: usize) -> &'a mut [u8] {
+    match (out.first_chunk_mut::<N>(), from.first_chunk()) {
+        (Some(to), Some(from)) if length <= N => {
+            *to = *from;
+            &mut out[length..]
+        }
+        _ => {
+            cold_path();
+            let (to, rest) = out.split_at_mut(length);
+            to.copy_from_slice(&from[..length]);
+            rest
+        }
     }
-    at + length
-}
-
-/// Kept apart, or the compiler would fold the fixed-size copy into this call.
-#[inline(never)]
-fn put_exactly(to: &mut [u8], from: &[u8]) {
-    to.copy_from_slice(from);
 }
 
 /// Puts a table's rows together as JSON objects. Fields past its last column stay hidden.
@@ -147,18 +151,19 @@ impl Layout {
 
     /// The row is the first `length` of `bytes`. It is fastest with [`SLACK`] more after it.
     pub fn render_first(&self, mut bytes: &[u8], length: usize, json: &mut Vec<u8>) {
-        let mut at = json.len();
-        json.resize(at + self.room(length), 0);
-        let out = json.as_mut_slice();
+        let start = json.len();
+        json.resize(start + self.room(length), 0);
+        let mut out = &mut json[start..];
         for (joint, joint_length) in &self.joints {
             let Some((from, length, quoted)) = next_field(&mut bytes) else { break };
-            at = put::<JOINT>(out, at, joint, joint_length + usize::from(quoted));
-            at = put::<SLACK>(out, at, from, length);
-            out[at] = b'"';
-            at += usize::from(quoted);
+            out = put::<JOINT>(out, joint, joint_length + usize::from(quoted));
+            out = put::<SLACK>(out, from, length);
+            out[0] = b'"';
+            out = &mut out[usize::from(quoted)..];
         }
-        out[at] = b'}';
-        json.truncate(at + 1);
+        out[0] = b'}';
+        let unused = out.len() - 1;
+        json.truncate(json.len() - unused);
     }
 }
 

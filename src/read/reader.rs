@@ -61,6 +61,7 @@ impl Reader {
         let mut body = Vec::new();
         let fresh_until = view.fresh(&key, |row, _| {
             if room.take(table.layout.room(row.len()), &self.in_flight.answers).is_ok() {
+                body = Vec::with_capacity(room.bytes);
                 table.layout.render(row, &mut body);
             }
         });
