@@ -66,7 +66,7 @@ fn is_known(listener: &Listener, host: &[u8]) -> bool {
     let port = host.iter().rposition(|byte| !byte.is_ascii_digit()).filter(|at| host[*at] == b':');
     let name = &host[..port.unwrap_or(host.len())];
     // No browser reaches a Unix socket, and its clients make up a Host.
-    if name == b"127.0.0.1"
+    if matches!(name, b"127.0.0.1" | b"localhost")
         || name.eq_ignore_ascii_case(b"localhost")
         || matches!(listener.listen, Address::Unix(_))
     {

@@ -67,7 +67,7 @@ impl Ids for Asked<'_> {
 
 #[inline]
 pub fn decode(segment: &str) -> Result<Cow<'_, str>, BadKey> {
-    if !segment.as_bytes().contains(&b'%') {
+    if !segment.bytes().any(|byte| byte == b'%') {
         return Ok(segment.into());
     }
     percent_decode_str(segment)
@@ -78,9 +78,14 @@ pub fn decode(segment: &str) -> Result<Cow<'_, str>, BadKey> {
 /// One path segment a column.
 #[inline]
 pub fn in_path(parser: KeyParser<'_>, path: &str) -> Result<Key, BadKey> {
-    if !path.bytes().any(|byte| byte == b'/') {
-        return parser.key(&[decode(path)?]);
+    if path.bytes().any(|byte| matches!(byte, b'/' | b'%')) {
+        return in_segments(parser, path);
     }
+    parser.key(&[path])
+}
+
+#[inline(never)]
+fn in_segments(parser: KeyParser<'_>, path: &str) -> Result<Key, BadKey> {
     parser.key(&path.split('/').map(decode).collect::<Result<KeyParts<'_>, _>>()?)
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header::CACHE_CONTROL;
+use http::header::{CACHE_CONTROL, GetAll, HeaderName, HeaderValue};
 use http::request::Parts;
 
 use crate::read::ReadOptions;
@@ -15,11 +15,31 @@ pub fn parameters(query: &str) -> impl Iterator<Item = (&str, &str)> {
     pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
 }
 
+/// The values of a header that few requests have. A glance at each name costs less than a look-up.
+#[inline]
+pub fn rare_header(request: &Parts, name: HeaderName) -> Option<GetAll<'_, HeaderValue>> {
+    request.headers.keys().any(|given| *given == name).then(|| request.headers.get_all(name))
+}
+
 /// Refuses any parameter that is not `allowed`: a misspelt one would change the answer in silence.
 #[inline]
 pub fn of(request: &Parts, allowed: &[&str]) -> Result<ReadOptions, Problem> {
     let mut options = ReadOptions::default();
-    for (name, value) in parameters(request.uri.query().unwrap_or_default()) {
+    if let Some(query) = request.uri.query() {
+        apply_parameters(query, allowed, &mut options)?;
+    }
+    if let Some(headers) = rare_header(request, CACHE_CONTROL) {
+        apply_cache_control(headers, &mut options);
+    }
+    Ok(options)
+}
+
+fn apply_parameters(
+    query: &str,
+    allowed: &[&str],
+    options: &mut ReadOptions,
+) -> Result<(), Problem> {
+    for (name, value) in parameters(query) {
         if !allowed.contains(&name) {
             return Err(unknown(name, allowed));
         }
@@ -28,12 +48,7 @@ pub fn of(request: &Parts, allowed: &[&str]) -> Result<ReadOptions, Problem> {
                 .ok_or_else(|| Problem::new(Kind::BadRequest, "partial is true or false"))?;
         }
     }
-    for header in request.headers.get_all(CACHE_CONTROL) {
-        for directive in header.to_str().unwrap_or_default().split(',') {
-            apply_directive(directive, &mut options);
-        }
-    }
-    Ok(options)
+    Ok(())
 }
 
 fn flag(value: &str) -> Option<bool> {
@@ -41,6 +56,14 @@ fn flag(value: &str) -> Option<bool> {
         "true" | "1" => Some(true),
         "false" | "0" => Some(false),
         _ => None,
+    }
+}
+
+fn apply_cache_control(headers: GetAll<'_, HeaderValue>, options: &mut ReadOptions) {
+    for header in headers {
+        for directive in header.to_str().unwrap_or_default().split(',') {
+            apply_directive(directive, options);
+        }
     }
 }
 

@@ -1,15 +1,15 @@
 //! Puts the reader's answers on the wire: the body, `ETag` and `Cache-Status`.
 
-use std::mem;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, ETAG, GetAll, IF_NONE_MATCH};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use http_body_util::Full;
 use twox_hash::XxHash3_64;
 
+use super::options::rare_header;
 use crate::load::Failure;
 use crate::model::clock::Time;
 use crate::model::outcome::Outcome;
@@ -19,6 +19,8 @@ use crate::serve::{Kind, Problem, Response};
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 /// Enough for the default `ttl`, with its jitter.
 const KEPT_TTLS: usize = 4096;
+
+type EntityTag = [u8; 18];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -34,7 +36,7 @@ struct WholeProblem {
     outcome: Outcome,
 }
 
-pub fn answers(request: &mut Parts, answers: Answers, form: Form) -> Response {
+pub fn answers(request: &Parts, answers: Answers, form: Form) -> Response {
     let write = |index, answer: Answer<'_>, body: &mut Vec<u8>| {
         if form != Form::Single {
             body.push(if index == 0 { b'[' } else { b',' });
@@ -112,7 +114,7 @@ fn cache_status(provenance: Provenance) -> HeaderValue {
             // Static text is cloned with no count of references for the cores to fight over.
             kept.get_or_init(|| HeaderValue::from_static(status_text(provenance).leak())).clone()
         }
-        _ => header(status_text(provenance).into_bytes()),
+        _ => header(status_text(provenance).into_bytes().into()),
     }
 }
 
@@ -138,43 +140,101 @@ fn status_text(Provenance { outcome, fresh_until, now }: Provenance) -> String {
     [first, ttl, last].concat()
 }
 
-/// A 200 with this JSON, or a 304. It takes over the request's header map, to save an allocation.
+/// A 200 with this JSON, or a 304.
 #[inline]
-pub fn json(request: &mut Parts, Json { bytes: body, provenance }: Json) -> Response {
-    let length = body.len();
-    let hash = XxHash3_64::oneshot(&body);
-    let mut tag = [b'"'; 18];
-    for (place, digit) in tag[1..17].iter_mut().enumerate() {
-        *digit = b"0123456789abcdef"[(hash >> (4 * place)) as usize & 15];
-    }
-    let unchanged = request.method != Method::POST
-        && request.headers.get_all(IF_NONE_MATCH).iter().any(|tags| {
-            tags == "*" || tags.as_bytes().windows(tag.len()).any(|found| found == tag)
-        });
-
-    let mut headers = mem::take(&mut request.headers);
-    headers.clear();
-    headers.insert(ETAG, header(tag.into()));
-    headers.insert(CACHE_STATUS, cache_status(provenance));
-    // A cache in front would never hear of a change. It may still keep the body, and ask by its ETag.
-    headers.insert(CACHE_CONTROL, const { HeaderValue::from_static("no-cache") });
-    if !unchanged {
-        headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
-    }
-    if request.method == Method::HEAD && !unchanged {
-        headers.insert(CONTENT_LENGTH, length.into());
-    }
-    let mut response = Response::new(if unchanged || request.method == Method::HEAD {
-        Full::default()
+pub fn json(request: &Parts, Json { bytes: body, provenance }: Json) -> Response {
+    let tag = entity_tag(&body);
+    let is_unchanged = request.method != Method::POST
+        && rare_header(request, IF_NONE_MATCH).is_some_and(|lists| names_tag(lists, &tag));
+    let mut headers = json_headers(header(Box::new(tag)), cache_status(provenance));
+    let (status, body) = if is_unchanged {
+        headers.remove(CONTENT_TYPE);
+        (StatusCode::NOT_MODIFIED, Full::default())
+    } else if request.method == Method::HEAD {
+        headers.insert(CONTENT_LENGTH, body.len().into());
+        (StatusCode::OK, Full::default())
     } else {
-        Full::new(body)
-    });
-    *response.status_mut() = if unchanged { StatusCode::NOT_MODIFIED } else { StatusCode::OK };
+        (StatusCode::OK, Full::new(body))
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
     *response.headers_mut() = headers;
     response
 }
 
+/// Copies a map and fills in its blanks, which costs much less than inserting each header.
 #[inline]
-fn header(value: Vec<u8>) -> HeaderValue {
+fn json_headers(tag: HeaderValue, cache_status: HeaderValue) -> HeaderMap {
+    static TEMPLATE: LazyLock<HeaderMap> = LazyLock::new(|| {
+        let headers = [
+            (ETAG, ""),
+            (CACHE_STATUS, ""),
+            // A cache in front would never hear of a change. It may still keep the body, and ask by
+            // its ETag.
+            (CACHE_CONTROL, "no-cache"),
+            (CONTENT_TYPE, "application/json"),
+        ];
+        headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect()
+    });
+    let mut headers = TEMPLATE.clone();
+    // They come in the order of insertion. `http` doesn't promise that, so a test holds it to it.
+    let mut values = headers.values_mut();
+    let mut fill = |value| *values.next().expect("the template has two blanks") = value;
+    fill(tag);
+    fill(cache_status);
+    headers
+}
+
+/// The body's hash in quotes, as hex digits from the lowest to the highest.
+#[inline]
+fn entity_tag(body: &[u8]) -> EntityTag {
+    const PAIRS: [[u8; 2]; 256] = {
+        let digits = b"0123456789abcdef";
+        let mut pairs = [[0; 2]; 256];
+        let mut byte = 0;
+        while byte < pairs.len() {
+            pairs[byte] = [digits[byte & 15], digits[byte >> 4]];
+            byte += 1;
+        }
+        pairs
+    };
+    let mut tag = [b'"'; _];
+    let (places, _) = tag[1..].as_chunks_mut();
+    for (place, byte) in places.iter_mut().zip(XxHash3_64::oneshot(body).to_le_bytes()) {
+        *place = PAIRS[usize::from(byte)];
+    }
+    tag
+}
+
+fn names_tag(lists: GetAll<'_, HeaderValue>, tag: &EntityTag) -> bool {
+    lists
+        .iter()
+        .any(|list| list == "*" || list.as_bytes().windows(tag.len()).any(|found| found == tag))
+}
+
+#[inline]
+fn header(value: Box<[u8]>) -> HeaderValue {
     HeaderValue::from_maybe_shared(Bytes::from(value)).expect("made of fixed text and digits")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_blank_of_the_template_gets_its_own_value() {
+        let [tag, status] = ["tag", "status"].map(HeaderValue::from_static);
+        let headers = json_headers(tag, status);
+        let names = [ETAG, CACHE_STATUS, CACHE_CONTROL, CONTENT_TYPE];
+        assert_eq!(
+            names.map(|name| &headers[name]),
+            ["tag", "status", "no-cache", "application/json"]
+        );
+    }
+
+    /// Clients keep tags across an upgrade. The hash of no bytes is `0x2d06800538d394c2`.
+    #[test]
+    fn a_tag_is_spelt_as_in_earlier_releases() {
+        assert_eq!(&entity_tag(b""), br#""2c493d83500860d2""#);
+    }
 }

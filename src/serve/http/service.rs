@@ -52,12 +52,13 @@ impl hyper::service::Service<Request<Incoming>> for Reads {
         BoxFuture<'static, Result<Response, Infallible>>,
     >;
 
+    #[inline]
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let (mut request, body) = request.into_parts();
+        let (request, body) = request.into_parts();
         let or_problem = |result: Result<Response, Problem>| {
             Ok(result.unwrap_or_else(|problem| problem.response()))
         };
-        match self.route(&mut request) {
+        match self.route(&request) {
             Ok(Routed::Answered(response)) => Either::Left(ready(Ok(response))),
             Err(problem) => Either::Left(ready(Ok(problem.response()))),
             Ok(Routed::Waits(options, begun)) => {
@@ -82,7 +83,7 @@ impl Reads {
     }
 
     #[inline]
-    fn route(&self, request: &mut Parts) -> Result<Routed, Problem> {
+    fn route(&self, request: &Parts) -> Result<Routed, Problem> {
         let is_get = request.method == Method::GET || request.method == Method::HEAD;
         let path = request.uri.path();
         if is_get
@@ -116,7 +117,7 @@ impl Reads {
     }
 
     #[inline(never)]
-    fn begin_batch(&self, request: &mut Parts) -> Result<Routed, Problem> {
+    fn begin_batch(&self, request: &Parts) -> Result<Routed, Problem> {
         let (name, asked) = target(&request.uri)?;
         let options = options::of(request, &["ids", "partial"])?;
         let begun = self.reader.begin(&ids::decode(name)?, &asked, options)?;
@@ -134,7 +135,7 @@ impl Reads {
 
     async fn wait(
         &self,
-        mut request: Parts,
+        request: Parts,
         options: ReadOptions,
         begun: Option<Box<Answers>>,
     ) -> Result<Response, Problem> {
@@ -145,12 +146,12 @@ impl Reads {
             .finish(&ids::decode(name)?, &asked, options, begun.map(|begun| *begun))
             .await;
         Ok(finished
-            .map_or_else(respond::error, |answers| respond::answers(&mut request, answers, form)))
+            .map_or_else(respond::error, |answers| respond::answers(&request, answers, form)))
     }
 
     async fn post(
         &self,
-        mut request: Parts,
+        request: Parts,
         body: Incoming,
         mut options: ReadOptions,
     ) -> Result<Response, Problem> {
@@ -172,13 +173,13 @@ impl Reads {
             Begun::Unfinished(begun) => reader.finish(&name, &asked, options, begun).await,
         };
         Ok(finished.map_or_else(respond::error, |answers| {
-            respond::answers(&mut request, answers, form(asked, options))
+            respond::answers(&request, answers, form(asked, options))
         }))
     }
 }
 
 /// The table's name, still encoded, and where the URL has its ids.
-#[inline]
+#[inline(always)]
 fn target(uri: &Uri) -> Result<(&str, Asked<'_>), Problem> {
     let rest = uri
         .path()
