@@ -59,7 +59,8 @@ pub struct Activity {
     overhead_bytes: AtomicUsize,
     /// Unsent answers, by the generation in which they last made progress.
     unsent: [AtomicUsize; 2],
-    generation: AtomicUsize,
+    /// Which of the two is the current one.
+    generation: AtomicBool,
     small_bytes: AtomicUsize,
     large_bytes: AtomicUsize,
     has_deferred: AtomicBool,
@@ -83,7 +84,7 @@ impl Activity {
             working: AtomicUsize::new(0),
             overhead_bytes: AtomicUsize::new(0),
             unsent: Default::default(),
-            generation: AtomicUsize::new(0),
+            generation: AtomicBool::new(false),
             small_bytes: AtomicUsize::new(0),
             large_bytes: AtomicUsize::new(0),
             has_deferred: AtomicBool::new(false),
@@ -123,6 +124,17 @@ impl Activity {
     }
 
     #[inline]
+    fn unsent_in(&self, generation: bool) -> &AtomicUsize {
+        &self.unsent[usize::from(generation)]
+    }
+
+    /// The total in which a body of this length is counted.
+    #[inline]
+    fn bytes_like(&self, body: usize) -> &AtomicUsize {
+        if body > SMALL_ANSWER { &self.large_bytes } else { &self.small_bytes }
+    }
+
+    #[inline]
     pub fn open_requests(&self) -> usize {
         self.working.load(Relaxed) + self.unsent()
     }
@@ -145,8 +157,8 @@ impl Activity {
     /// before is empty. So a single stalled answer makes the current generation grow old, however
     /// well the connection's other answers move.
     pub fn try_next_generation(&self) -> bool {
-        let other = 1 - self.generation.load(Relaxed);
-        let is_empty = self.unsent[other].load(Relaxed) == 0;
+        let other = !self.generation.load(Relaxed);
+        let is_empty = self.unsent_in(other).load(Relaxed) == 0;
         if is_empty {
             self.generation.store(other, Relaxed);
         }
@@ -201,42 +213,37 @@ impl Drop for Working {
     }
 }
 
-/// An answer that the socket has not wholly taken.
+/// An answer that the socket has not wholly taken. hyper moves it with each answer several times, so
+/// it is kept small.
 pub struct Unsent {
     activity: Arc<Activity>,
-    small_bytes: usize,
-    large_bytes: usize,
+    body: usize,
     overhead: usize,
-    generation: usize,
-    taken_this_stride: usize,
+    taken_this_stride: u32,
+    generation: bool,
 }
 
 impl Unsent {
     /// `overhead` is what the answer takes besides its body.
     #[inline]
     pub fn new(activity: Arc<Activity>, body: usize, overhead: usize) -> Unsent {
-        let large_bytes = if body > SMALL_ANSWER { body } else { 0 };
-        let small_bytes = body - large_bytes;
         let generation = activity.generation.load(Relaxed);
-        activity.unsent[generation].fetch_add(1, Relaxed);
-        activity.small_bytes.fetch_add(small_bytes, Relaxed);
-        if large_bytes > 0 {
-            activity.large_bytes.fetch_add(large_bytes, Relaxed);
-        }
+        activity.unsent_in(generation).fetch_add(1, Relaxed);
+        activity.bytes_like(body).fetch_add(body, Relaxed);
         if overhead > 0 {
             activity.overhead_bytes.fetch_add(overhead, Relaxed);
         }
-        Unsent { activity, small_bytes, large_bytes, overhead, generation, taken_this_stride: 0 }
+        Unsent { activity, body, overhead, taken_this_stride: 0, generation }
     }
 
     #[inline]
     pub fn advance(&mut self, taken: usize) {
-        self.taken_this_stride += taken;
-        if self.taken_this_stride >= STRIDE {
+        self.taken_this_stride += taken.min(STRIDE) as u32;
+        if self.taken_this_stride as usize >= STRIDE {
             self.taken_this_stride = 0;
             let current = self.activity.generation.load(Relaxed);
-            self.activity.unsent[current].fetch_add(1, Relaxed);
-            self.activity.unsent[self.generation].fetch_sub(1, Relaxed);
+            self.activity.unsent_in(current).fetch_add(1, Relaxed);
+            self.activity.unsent_in(self.generation).fetch_sub(1, Relaxed);
             self.generation = current;
         }
     }
@@ -246,11 +253,8 @@ impl Drop for Unsent {
     #[inline]
     fn drop(&mut self) {
         let activity = &self.activity;
-        activity.unsent[self.generation].fetch_sub(1, Relaxed);
-        activity.small_bytes.fetch_sub(self.small_bytes, SeqCst);
-        if self.large_bytes > 0 {
-            activity.large_bytes.fetch_sub(self.large_bytes, Relaxed);
-        }
+        activity.unsent_in(self.generation).fetch_sub(1, Relaxed);
+        activity.bytes_like(self.body).fetch_sub(self.body, SeqCst);
         if self.overhead > 0 {
             activity.overhead_bytes.fetch_sub(self.overhead, Relaxed);
         }

@@ -140,7 +140,7 @@ struct RequestInfo {
 }
 
 impl RequestInfo {
-    #[inline]
+    #[inline(always)]
     fn respond(
         self,
         mut response: Response,
