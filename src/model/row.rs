@@ -73,20 +73,41 @@ pub struct Field<'a> {
 
 pub fn fields(mut row: &[u8]) -> impl Iterator<Item = Field<'_>> {
     std::iter::from_fn(move || {
-        let (from, length, quoted) = next_field(&mut row)?;
-        Some(Field { bytes: &from[..length], quoted })
+        let (header, from) = next_field(&mut row)?;
+        let bytes = if header.is_null() { NULL } else { &from[..header.length()] };
+        Some(Field { bytes, quoted: header.is_quoted() })
     })
 }
 
 /// Values up to this long are copied as if they were this long, which needs no call or branch.
 pub const SLACK: usize = 64;
 const JOINT: usize = 32;
-const NULL: &[u8; SLACK] = b"null                                                            ";
+/// To copy a row this short, and so give it slack, costs less than to render it with none.
+const SHORT_ROW: usize = 192;
+const NULL: &[u8; 4] = b"null";
 
-/// Gives bytes that begin with the field's text, its length, and whether it is quoted.
+/// The varint that a field begins with.
+#[derive(Clone, Copy)]
+struct Header(usize);
+
+impl Header {
+    fn length(self) -> usize {
+        self.0 >> 1
+    }
+
+    fn is_quoted(self) -> bool {
+        self.0 & 1 == 1
+    }
+
+    fn is_null(self) -> bool {
+        self.0 == 0
+    }
+}
+
+/// Gives the field's header, and bytes that begin with its stored text.
 #[inline(always)]
-fn next_field<'a>(row: &mut &'a [u8]) -> Option<(&'a [u8], usize, bool)> {
-    let header = match *row.first()? {
+fn next_field<'a>(row: &mut &'a [u8]) -> Option<(Header, &'a [u8])> {
+    let header = Header(match *row.first()? {
         short @ ..0x80 => {
             *row = &row[1..];
             usize::from(short)
@@ -95,10 +116,8 @@ fn next_field<'a>(row: &mut &'a [u8]) -> Option<(&'a [u8], usize, bool)> {
             cold_path();
             usize::try_from(varint::take(row)?).ok()?
         }
-    };
-    let from = std::mem::replace(row, row.get(header >> 1..)?);
-    let (from, length) = select_unpredictable(header == 0, (&NULL[..], 4), (from, header >> 1));
-    Some((from, length, header & 1 == 1))
+    });
+    Some((header, std::mem::replace(row, row.get(header.length()..)?)))
 }
 
 /// Copies `length` bytes, and perhaps up to `N`, and gives what is left of `out` after them.
@@ -109,13 +128,17 @@ fn put<'a, const N: usize>(out: &'a mut [u8], from: &[u8], length: usize) -> &'a
             *to = *from;
             &mut out[length..]
         }
-        _ => {
-            cold_path();
-            let (to, rest) = out.split_at_mut(length);
-            to.copy_from_slice(&from[..length]);
-            rest
-        }
+        _ => put_exactly(out, from, length),
     }
+}
+
+/// Kept apart, or the compiler would fold the fixed-size copy into this call.
+#[cold]
+#[inline(never)]
+fn put_exactly<'a>(out: &'a mut [u8], from: &[u8], length: usize) -> &'a mut [u8] {
+    let (to, rest) = out.split_at_mut(length);
+    to.copy_from_slice(&from[..length]);
+    rest
 }
 
 /// Puts a table's rows together as JSON objects. Fields past its last column stay hidden.
@@ -146,7 +169,13 @@ impl Layout {
 
     #[inline]
     pub fn render(&self, row: &[u8], out: &mut Vec<u8>) {
-        self.render_first(row, row.len(), out);
+        if row.len() > SHORT_ROW {
+            return self.render_first(row, row.len(), out);
+        }
+        let mut padded = [0; SHORT_ROW + SLACK];
+        padded[..row.len()].copy_from_slice(row);
+        // With more than this to read, a damaged row could outgrow its room.
+        self.render_first(&padded[..row.len() + SLACK], row.len(), out);
     }
 
     /// The row is the first `length` of `bytes`. It is fastest with [`SLACK`] more after it.
@@ -155,11 +184,15 @@ impl Layout {
         json.resize(start + self.room(length), 0);
         let mut out = &mut json[start..];
         for (joint, joint_length) in &self.joints {
-            let Some((from, length, quoted)) = next_field(&mut bytes) else { break };
-            out = put::<JOINT>(out, joint, joint_length + usize::from(quoted));
-            out = put::<SLACK>(out, from, length);
-            out[0] = b'"';
-            out = &mut out[usize::from(quoted)..];
+            let Some((header, from)) = next_field(&mut bytes) else { break };
+            let quote = usize::from(header.is_quoted());
+            out = put::<JOINT>(out, joint, joint_length + quote);
+            out = put::<SLACK>(out, from, header.length());
+            // What follows the stored text is `null`, a closing quote or nothing.
+            let (end, end_length) =
+                select_unpredictable(header.is_null(), (*NULL, NULL.len()), ([b'"'; _], quote));
+            out[..end.len()].copy_from_slice(&end);
+            out = &mut out[end_length..];
         }
         out[0] = b'}';
         let unused = out.len() - 1;
@@ -207,6 +240,17 @@ mod tests {
             let expected = serde_json::to_string(&columns).unwrap();
             layout.render_first(&[&row[..], &[7; SLACK]].concat(), row.len(), &mut out);
             prop_assert_eq!(String::from_utf8(out).unwrap(), format!("before{expected}{expected}"));
+        }
+
+        #[test]
+        fn a_damaged_row_stays_within_its_room(
+            row in prop::collection::vec(any::<u8>(), 0..300),
+            columns in 1..12_usize,
+        ) {
+            let layout = Layout::new(&vec!["name".to_owned(); columns]);
+            let mut out = Vec::new();
+            layout.render(&row, &mut out);
+            prop_assert!(out.len() <= layout.room(row.len()));
         }
     }
 }

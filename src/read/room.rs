@@ -58,7 +58,8 @@ impl Room {
     pub fn cover(self, body: Vec<u8>) -> Bytes {
         match self.reservation {
             Some(reservation) => reservation.cover(body),
-            None => body.into(),
+            // This costs less than `Bytes::from` does for a buffer that isn't full.
+            None => Bytes::from_owner(body),
         }
     }
 }
