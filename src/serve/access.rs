@@ -3,11 +3,13 @@
 use std::net::IpAddr;
 
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
-use http::{HeaderMap, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use subtle::ConstantTimeEq;
 
 use super::{Kind, Problem};
 use crate::config::{Address, Listener};
+
+const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
 /// With a token, the token. Without one, being no web page: a foreign `Host` is DNS rebinding,
 /// and a foreign `Origin` is a page of another site.
@@ -35,7 +37,7 @@ pub fn check(listener: &Listener, uri: &Uri, headers: &HeaderMap) -> Result<(), 
             host = host.or(Some(value.as_bytes()));
         } else if name == ORIGIN {
             origin = Some(value);
-        } else if name.as_str() == "sec-fetch-site" {
+        } else if name == SEC_FETCH_SITE {
             // Images and scripts are fetched with no Origin. A link to the console is harmless.
             from_elsewhere = value != "same-origin" && value != "none" && uri.path() != "/";
         }
@@ -66,7 +68,8 @@ fn is_known(listener: &Listener, host: &[u8]) -> bool {
     let port = host.iter().rposition(|byte| !byte.is_ascii_digit()).filter(|at| host[*at] == b':');
     let name = &host[..port.unwrap_or(host.len())];
     // No browser reaches a Unix socket, and its clients make up a Host.
-    if matches!(name, b"127.0.0.1" | b"localhost")
+    if name == b"127.0.0.1"
+        || name == b"localhost"
         || name.eq_ignore_ascii_case(b"localhost")
         || matches!(listener.listen, Address::Unix(_))
     {

@@ -78,10 +78,14 @@ pub fn decode(segment: &str) -> Result<Cow<'_, str>, BadKey> {
 /// One path segment a column.
 #[inline]
 pub fn in_path(parser: KeyParser<'_>, path: &str) -> Result<Key, BadKey> {
-    if path.bytes().any(|byte| matches!(byte, b'/' | b'%')) {
-        return in_segments(parser, path);
+    // Text that parses as a number has no slash or escape, so it need not be searched for them.
+    let is_number = matches!(parser.kinds(), [KeyKind::Integer { .. }]);
+    if (is_number || !path.bytes().any(|byte| matches!(byte, b'/' | b'%')))
+        && let Ok(key) = parser.key(&[path])
+    {
+        return Ok(key);
     }
-    parser.key(&[path])
+    in_segments(parser, path)
 }
 
 #[inline(never)]

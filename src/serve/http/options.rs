@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use http::header::{CACHE_CONTROL, GetAll, HeaderName, HeaderValue};
-use http::request::Parts;
+use http::header::{CACHE_CONTROL, GetAll};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use crate::read::ReadOptions;
 use crate::serve::{Kind, Problem};
@@ -16,20 +16,20 @@ pub fn parameters(query: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 /// The values of a header that few requests have. A glance at each name costs less than a look-up.
-#[inline]
-pub fn rare_header(request: &Parts, name: HeaderName) -> Option<GetAll<'_, HeaderValue>> {
-    request.headers.keys().any(|given| *given == name).then(|| request.headers.get_all(name))
+#[inline(always)]
+pub fn rare_header(headers: &HeaderMap, name: HeaderName) -> Option<GetAll<'_, HeaderValue>> {
+    headers.keys().any(|given| *given == name).then(|| headers.get_all(name))
 }
 
 /// Refuses any parameter that is not `allowed`: a misspelt one would change the answer in silence.
-#[inline]
-pub fn of(request: &Parts, allowed: &[&str]) -> Result<ReadOptions, Problem> {
+#[inline(always)]
+pub fn of(uri: &Uri, headers: &HeaderMap, allowed: &[&str]) -> Result<ReadOptions, Problem> {
     let mut options = ReadOptions::default();
-    if let Some(query) = request.uri.query() {
+    if let Some(query) = uri.query() {
         apply_parameters(query, allowed, &mut options)?;
     }
-    if let Some(headers) = rare_header(request, CACHE_CONTROL) {
-        apply_cache_control(headers, &mut options);
+    if let Some(values) = rare_header(headers, CACHE_CONTROL) {
+        apply_cache_control(values, &mut options);
     }
     Ok(options)
 }
@@ -59,9 +59,9 @@ fn flag(value: &str) -> Option<bool> {
     }
 }
 
-fn apply_cache_control(headers: GetAll<'_, HeaderValue>, options: &mut ReadOptions) {
-    for header in headers {
-        for directive in header.to_str().unwrap_or_default().split(',') {
+fn apply_cache_control(values: GetAll<'_, HeaderValue>, options: &mut ReadOptions) {
+    for value in values {
+        for directive in value.to_str().unwrap_or_default().split(',') {
             apply_directive(directive, options);
         }
     }

@@ -4,8 +4,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, ETAG, GetAll, IF_NONE_MATCH};
-use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, response};
 use http_body_util::Full;
 use twox_hash::XxHash3_64;
 
@@ -36,7 +35,7 @@ struct WholeProblem {
     outcome: Outcome,
 }
 
-pub fn answers(request: &Parts, answers: Answers, form: Form) -> Response {
+pub fn answers(method: &Method, headers: &HeaderMap, answers: Answers, form: Form) -> Response {
     let write = |index, answer: Answer<'_>, body: &mut Vec<u8>| {
         if form != Form::Single {
             body.push(if index == 0 { b'[' } else { b',' });
@@ -80,7 +79,7 @@ pub fn answers(request: &Parts, answers: Answers, form: Form) -> Response {
         _ => body.push(b']'),
     };
     match answers.render(write, end) {
-        Ok(body) => json(request, body),
+        Ok(body) => json(method, headers, body),
         Err(refusal) => refusal.response(),
     }
 }
@@ -105,7 +104,7 @@ impl WholeProblem {
 }
 
 /// A hit's header differs only in its seconds, so each is made once and kept.
-#[inline]
+#[inline(always)]
 fn cache_status(provenance: Provenance) -> HeaderValue {
     static HITS: [OnceLock<HeaderValue>; KEPT_TTLS] = [const { OnceLock::new() }; KEPT_TTLS];
     let ttl = provenance.fresh_until.since(provenance.now).as_secs();
@@ -141,31 +140,32 @@ fn status_text(Provenance { outcome, fresh_until, now }: Provenance) -> String {
 }
 
 /// A 200 with this JSON, or a 304.
-#[inline]
-pub fn json(request: &Parts, Json { bytes: body, provenance }: Json) -> Response {
+#[inline(always)]
+pub fn json(
+    method: &Method,
+    headers: &HeaderMap,
+    Json { bytes: body, provenance }: Json,
+) -> Response {
+    let length = body.len();
     let tag = entity_tag(&body);
-    let is_unchanged = request.method != Method::POST
-        && rare_header(request, IF_NONE_MATCH).is_some_and(|lists| names_tag(lists, &tag));
-    let mut headers = json_headers(header(Box::new(tag)), cache_status(provenance));
-    let (status, body) = if is_unchanged {
-        headers.remove(CONTENT_TYPE);
-        (StatusCode::NOT_MODIFIED, Full::default())
-    } else if request.method == Method::HEAD {
-        headers.insert(CONTENT_LENGTH, body.len().into());
-        (StatusCode::OK, Full::default())
-    } else {
-        (StatusCode::OK, Full::new(body))
-    };
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    *response.headers_mut() = headers;
+    let is_unchanged = method != Method::POST
+        && rare_header(headers, IF_NONE_MATCH).is_some_and(|lists| names_tag(lists, &tag));
+    let mut response = with_head(body, header(Box::new(tag)), cache_status(provenance));
+    if is_unchanged {
+        *response.status_mut() = StatusCode::NOT_MODIFIED;
+        response.headers_mut().remove(CONTENT_TYPE);
+        *response.body_mut() = Full::default();
+    } else if method == Method::HEAD {
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+        *response.body_mut() = Full::default();
+    }
     response
 }
 
-/// Copies a map and fills in its blanks, which costs much less than inserting each header.
-#[inline]
-fn json_headers(tag: HeaderValue, cache_status: HeaderValue) -> HeaderMap {
-    static TEMPLATE: LazyLock<HeaderMap> = LazyLock::new(|| {
+/// Copies a head and fills in its blanks, which costs less than inserting each header.
+#[inline(always)]
+fn with_head(body: Bytes, tag: HeaderValue, cache_status: HeaderValue) -> Response {
+    static TEMPLATE: LazyLock<response::Parts> = LazyLock::new(|| {
         let headers = [
             (ETAG, ""),
             (CACHE_STATUS, ""),
@@ -174,19 +174,21 @@ fn json_headers(tag: HeaderValue, cache_status: HeaderValue) -> HeaderMap {
             (CACHE_CONTROL, "no-cache"),
             (CONTENT_TYPE, "application/json"),
         ];
-        headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect()
+        let (mut head, _) = Response::default().into_parts();
+        head.headers.extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        head
     });
-    let mut headers = TEMPLATE.clone();
+    let mut response = Response::from_parts(TEMPLATE.clone(), Full::new(body));
     // They come in the order of insertion. `http` doesn't promise that, so a test holds it to it.
-    let mut values = headers.values_mut();
+    let mut values = response.headers_mut().values_mut();
     let mut fill = |value| *values.next().expect("the template has two blanks") = value;
     fill(tag);
     fill(cache_status);
-    headers
+    response
 }
 
 /// The body's hash in quotes, as hex digits from the lowest to the highest.
-#[inline]
+#[inline(always)]
 fn entity_tag(body: &[u8]) -> EntityTag {
     const PAIRS: [[u8; 2]; 256] = {
         let digits = b"0123456789abcdef";
@@ -212,7 +214,7 @@ fn names_tag(lists: GetAll<'_, HeaderValue>, tag: &EntityTag) -> bool {
         .any(|list| list == "*" || list.as_bytes().windows(tag.len()).any(|found| found == tag))
 }
 
-#[inline]
+#[inline(always)]
 fn header(value: Box<[u8]>) -> HeaderValue {
     HeaderValue::from_maybe_shared(Bytes::from(value)).expect("made of fixed text and digits")
 }
@@ -224,10 +226,10 @@ mod tests {
     #[test]
     fn each_blank_of_the_template_gets_its_own_value() {
         let [tag, status] = ["tag", "status"].map(HeaderValue::from_static);
-        let headers = json_headers(tag, status);
+        let response = with_head(Bytes::new(), tag, status);
         let names = [ETAG, CACHE_STATUS, CACHE_CONTROL, CONTENT_TYPE];
         assert_eq!(
-            names.map(|name| &headers[name]),
+            names.map(|name| &response.headers()[name]),
             ["tag", "status", "no-cache", "application/json"]
         );
     }

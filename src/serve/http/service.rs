@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::ids::{self, Asked};
 use super::options;
 use super::respond::{self, Form};
-use crate::read::{Answers, Begun, ReadOptions, Reader};
+use crate::read::{Answers, Begun, Json, ReadOptions, Reader};
 use crate::serve::body::{self, BodyLimits};
 use crate::serve::{Kind, Problem, Response, access, health};
 
@@ -28,6 +28,7 @@ pub struct Reads {
 }
 
 enum Routed {
+    Hit(Json),
     Answered(Response),
     /// A GET that takes the waiting path, with what the hit path gathered for it.
     Waits(ReadOptions, Option<Box<Answers>>),
@@ -52,22 +53,26 @@ impl hyper::service::Service<Request<Incoming>> for Reads {
         BoxFuture<'static, Result<Response, Infallible>>,
     >;
 
-    #[inline]
+    #[inline(always)]
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let (request, body) = request.into_parts();
         let or_problem = |result: Result<Response, Problem>| {
             Ok(result.unwrap_or_else(|problem| problem.response()))
         };
         match self.route(&request) {
+            Ok(Routed::Hit(json)) => {
+                Either::Left(ready(Ok(respond::json(request.method(), request.headers(), json))))
+            }
             Ok(Routed::Answered(response)) => Either::Left(ready(Ok(response))),
             Err(problem) => Either::Left(ready(Ok(problem.response()))),
             Ok(Routed::Waits(options, begun)) => {
+                let (request, _) = request.into_parts();
                 let reads = self.clone();
                 Either::Right(Box::pin(async move {
                     or_problem(reads.wait(request, options, begun).await)
                 }))
             }
             Ok(Routed::Posted(options)) => {
+                let (request, body) = request.into_parts();
                 let reads = self.clone();
                 Either::Right(Box::pin(async move {
                     or_problem(reads.post(request, body, options).await)
@@ -82,33 +87,34 @@ impl Reads {
         Reads { reader, ready }
     }
 
-    #[inline]
-    fn route(&self, request: &Parts) -> Result<Routed, Problem> {
-        let is_get = request.method == Method::GET || request.method == Method::HEAD;
-        let path = request.uri.path();
+    #[inline(always)]
+    fn route(&self, request: &Request<Incoming>) -> Result<Routed, Problem> {
+        let (method, uri, headers) = (request.method(), request.uri(), request.headers());
+        let is_get = method == Method::GET || method == Method::HEAD;
+        let target = target(uri);
         if is_get
-            && !path.starts_with("/v1/")
-            && let Some(response) = health(path, &self.ready)
+            && target.is_none()
+            && let Some(response) = health(uri.path(), &self.ready)
         {
             return Ok(Routed::Answered(response));
         }
-        access::check(&self.reader.settings.now().reads, &request.uri, &request.headers)?;
-        let (name, asked) = target(&request.uri)?;
+        access::check(&self.reader.settings.now().reads, uri, headers)?;
+        let (name, asked) = target.ok_or_else(no_target)?;
         match asked {
             Asked::Path(id) if is_get => {
-                let options = options::of(request, &[])?;
+                let options = options::of(uri, headers, &[])?;
                 let hit = self.reader.hit(
                     &ids::decode(name)?,
                     |parser| ids::in_path(parser, id),
                     options,
                 )?;
                 Ok(match hit {
-                    Some(json) => Routed::Answered(respond::json(request, json)),
+                    Some(json) => Routed::Hit(json),
                     None => Routed::Waits(options, None),
                 })
             }
-            Asked::Path("batch") if request.method == Method::POST => {
-                Ok(Routed::Posted(options::of(request, &["partial"])?))
+            Asked::Path("batch") if method == Method::POST => {
+                Ok(Routed::Posted(options::of(uri, headers, &["partial"])?))
             }
             Asked::Path("batch") => Err(Problem::allow_only("GET, HEAD, POST")),
             _ if is_get => self.begin_batch(request),
@@ -117,18 +123,19 @@ impl Reads {
     }
 
     #[inline(never)]
-    fn begin_batch(&self, request: &Parts) -> Result<Routed, Problem> {
-        let (name, asked) = target(&request.uri)?;
-        let options = options::of(request, &["ids", "partial"])?;
+    fn begin_batch(&self, request: &Request<Incoming>) -> Result<Routed, Problem> {
+        let (method, uri, headers) = (request.method(), request.uri(), request.headers());
+        let (name, asked) = target(uri).ok_or_else(no_target)?;
+        let options = options::of(uri, headers, &["ids", "partial"])?;
         let begun = self.reader.begin(&ids::decode(name)?, &asked, options)?;
-        if !options::parameters(request.uri.query().unwrap_or_default())
-            .any(|(name, _)| name == "ids")
-        {
+        if !options::parameters(uri.query().unwrap_or_default()).any(|(name, _)| name == "ids") {
             return Err(Problem::new(Kind::BadRequest, "add /ID or ?ids=1,2,3"));
         }
         let form = form(asked, options);
         Ok(match begun {
-            Begun::Answered(answers) => Routed::Answered(respond::answers(request, answers, form)),
+            Begun::Answered(answers) => {
+                Routed::Answered(respond::answers(method, headers, answers, form))
+            }
             Begun::Unfinished(begun) => Routed::Waits(options, begun.map(Box::new)),
         })
     }
@@ -139,14 +146,15 @@ impl Reads {
         options: ReadOptions,
         begun: Option<Box<Answers>>,
     ) -> Result<Response, Problem> {
-        let (name, asked) = target(&request.uri)?;
+        let (name, asked) = target(&request.uri).ok_or_else(no_target)?;
         let form = form(asked, options);
         let finished = self
             .reader
             .finish(&ids::decode(name)?, &asked, options, begun.map(|begun| *begun))
             .await;
-        Ok(finished
-            .map_or_else(respond::error, |answers| respond::answers(&request, answers, form)))
+        Ok(finished.map_or_else(respond::error, |answers| {
+            respond::answers(&request.method, &request.headers, answers, form)
+        }))
     }
 
     async fn post(
@@ -167,28 +175,29 @@ impl Reads {
         let batch: PostedBatch<'_> = body.json()?;
         options.partial |= batch.partial;
         let asked = Asked::Body(batch.ids);
-        let name = ids::decode(target(&request.uri)?.0)?;
+        let name = ids::decode(target(&request.uri).ok_or_else(no_target)?.0)?;
         let finished = match reader.begin(&name, &asked, options)? {
             Begun::Answered(answers) => Ok(answers),
             Begun::Unfinished(begun) => reader.finish(&name, &asked, options, begun).await,
         };
         Ok(finished.map_or_else(respond::error, |answers| {
-            respond::answers(&request, answers, form(asked, options))
+            respond::answers(&request.method, &request.headers, answers, form(asked, options))
         }))
     }
 }
 
 /// The table's name, still encoded, and where the URL has its ids.
 #[inline(always)]
-fn target(uri: &Uri) -> Result<(&str, Asked<'_>), Problem> {
-    let rest = uri
-        .path()
-        .strip_prefix("/v1/")
-        .ok_or_else(|| Problem::new(Kind::NotFound, "rows are at /v1/TABLE/ID"))?;
-    Ok(match rest.bytes().position(|byte| byte == b'/') {
+fn target(uri: &Uri) -> Option<(&str, Asked<'_>)> {
+    let rest = uri.path().strip_prefix("/v1/")?;
+    Some(match rest.bytes().position(|byte| byte == b'/') {
         Some(slash) => (&rest[..slash], Asked::Path(&rest[slash + 1..])),
         None => (rest, Asked::Query(uri.query().unwrap_or_default())),
     })
+}
+
+fn no_target() -> Problem {
+    Problem::new(Kind::NotFound, "rows are at /v1/TABLE/ID")
 }
 
 fn form(asked: Asked<'_>, options: ReadOptions) -> Form {
