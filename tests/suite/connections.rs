@@ -76,14 +76,17 @@ async fn wait_for_a_closing(clients: &mut [Raw]) {
 
 sqlite!(
     async fn a_client_that_pipelines_and_does_not_read_holds_little(engine: Engine) {
-        let mut scene = Scene::start(engine).await;
-        let mut client = scene.connect().await;
-        _ = timeout(seconds(2), client.send(get(WIDE).repeat(50_000))).await;
-        sleep(seconds(1)).await;
-        scene.assert_others_are_served().await;
-        scene.assert_grew_less_than(8 * MIB);
-        for _ in 0..500 {
-            assert_eq!(client.answer().await.unwrap().0, 200);
+        // Enough answers are read to pass the point at which the socket took no more.
+        for (path, answers) in [(WIDE, 500), (SMALL, 40_000)] {
+            let mut scene = Scene::start(engine).await;
+            let mut client = scene.connect().await;
+            _ = timeout(seconds(2), client.send(get(path).repeat(100_000))).await;
+            sleep(seconds(1)).await;
+            scene.assert_others_are_served().await;
+            scene.assert_grew_less_than(8 * MIB);
+            for _ in 0..answers {
+                assert_eq!(client.answer().await.unwrap().0, 200);
+            }
         }
     }
 

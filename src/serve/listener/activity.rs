@@ -213,8 +213,7 @@ impl Drop for Working {
     }
 }
 
-/// An answer that the socket has not wholly taken. hyper moves it with each answer several times, so
-/// it is kept small.
+/// An answer that the socket has not wholly taken.
 pub struct Unsent {
     activity: Arc<Activity>,
     body: usize,

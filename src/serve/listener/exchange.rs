@@ -17,7 +17,7 @@ use hyper::service::Service;
 
 use super::activity::{Activity, Unsent, Working};
 use super::gauge::Gauge;
-use super::wire::Protocol;
+use super::wire::{Protocol, TINY_ANSWER};
 use crate::serve::Response;
 
 /// What a request takes while it waits, besides its head: its futures, and perhaps a task.
@@ -75,7 +75,11 @@ impl<H: Handler> Service<Request<Incoming>> for Exchanges<'_, H> {
     #[inline]
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         let activity = self.activity;
-        let mut info = RequestInfo { is_head: request.method() == Method::HEAD, overhead: 0 };
+        let mut info = RequestInfo {
+            is_head: request.method() == Method::HEAD,
+            ends_with_answer: self.protocol == Protocol::Http1 && request.body().is_end_stream(),
+            overhead: 0,
+        };
         activity.begun.add(1);
         match self.protocol {
             // The head stays in the read buffer, which the wire accounts for.
@@ -135,25 +139,28 @@ fn head_bytes(request: &Request<Incoming>) -> usize {
 #[derive(Clone, Copy)]
 struct RequestInfo {
     is_head: bool,
+    /// It came by HTTP/1.1 with no body, so any bytes that follow belong to the next request.
+    ends_with_answer: bool,
     /// The bytes that its HTTP/2 stream and head take. It is zero on HTTP/1.1.
     overhead: usize,
 }
 
 impl RequestInfo {
     #[inline(always)]
-    fn respond(
-        self,
-        mut response: Response,
-        activity: &Arc<Activity>,
-    ) -> http::Response<ResponseBody> {
-        let mut bytes = std::mem::take(response.body_mut()).into_inner().unwrap_or_default();
+    fn respond(self, response: Response, activity: &Arc<Activity>) -> http::Response<ResponseBody> {
+        let (mut head, body) = response.into_parts();
+        let mut bytes = body.into_inner().unwrap_or_default();
         // hyper leaves out the body of an answer to HEAD only on HTTP/1.1.
         if self.is_head && !bytes.is_empty() {
-            response.headers_mut().insert(CONTENT_LENGTH, bytes.len().into());
+            head.headers.insert(CONTENT_LENGTH, bytes.len().into());
             bytes = Bytes::new();
         }
-        let unsent = Unsent::new(activity.clone(), bytes.len(), self.overhead);
-        response.map(|_| ResponseBody(Some(Payload { bytes, unsent })))
+        // hyper offers an answer to the wire in the turn in which it gets it. The wire copies a tiny
+        // one at once, or else is blocked, and then stands for it with an `Unsent` of its own.
+        let is_left_to_wire = self.ends_with_answer && bytes.len() <= TINY_ANSWER;
+        let unsent = (!is_left_to_wire)
+            .then(|| Box::new(Unsent::new(activity.clone(), bytes.len(), self.overhead)));
+        http::Response::from_parts(head, ResponseBody(Some(Payload { bytes, unsent })))
     }
 }
 
@@ -193,7 +200,8 @@ impl Body for ResponseBody {
 /// hyper advances this as the socket takes it, and drops it when the socket has taken it all.
 pub struct Payload {
     bytes: Bytes,
-    unsent: Unsent,
+    /// Boxed, since hyper moves each answer several times, and most have none.
+    unsent: Option<Box<Unsent>>,
 }
 
 impl Buf for Payload {
@@ -210,6 +218,8 @@ impl Buf for Payload {
     #[inline]
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
-        self.unsent.advance(count);
+        if let Some(unsent) = &mut self.unsent {
+            unsent.advance(count);
+        }
     }
 }

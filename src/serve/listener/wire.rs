@@ -18,6 +18,8 @@ use crate::memory::SMALL_ANSWER;
 pub const MAX_HEAD_BYTES: usize = 128 << 10;
 /// How much of its requests' bodies an HTTP/2 client may send before they are read.
 pub const RECEIVE_WINDOW: usize = 256 << 10;
+/// An HTTP/1.1 answer with a body this small needs no [`Unsent`] of its own.
+pub const TINY_ANSWER: usize = GATHERED_AT_LEAST;
 
 /// The most that is read before the connection settles up. hyper doubles its buffer whenever a read
 /// fills it, which this stops at 16 KiB.
@@ -87,8 +89,9 @@ pub struct Wire<'a, T> {
     /// hyper's last read gave it nothing, so it has no further request to answer.
     is_starved: bool,
     has_gathered_since_flush: bool,
-    /// An empty answer that is held while the socket takes no more. It keeps the connection in
-    /// [`Phase::Sending`], so that the watchdog times the client.
+    /// It is held while the socket takes no more, and keeps the connection in [`Phase::Sending`], so
+    /// that the watchdog times the client. On HTTP/1.1 it also counts the one tiny answer that hyper
+    /// may be holding.
     blocked: Option<Unsent>,
 }
 
@@ -163,14 +166,15 @@ impl<'a, T: AsyncRead + AsyncWrite + Unpin> Wire<'a, T> {
                 }
             }
             Poll::Pending if self.blocked.is_none() => {
-                self.blocked = Some(Unsent::new(self.activity.clone(), 0, 0));
+                let held_by_hyper = if self.frames.is_none() { TINY_ANSWER } else { 0 };
+                self.blocked = Some(Unsent::new(self.activity.clone(), held_by_hyper, 0));
             }
             _ => {}
         }
         result
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_send_gathered(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.outbox.is_empty() {
             let result = self.outbox.poll_send(self.socket, cx);
@@ -181,6 +185,9 @@ impl<'a, T: AsyncRead + AsyncWrite + Unpin> Wire<'a, T> {
 
     #[inline]
     fn should_gather(&self, length: usize) -> bool {
+        if self.blocked.is_some() {
+            return false;
+        }
         let total = self.outbox.len() + length;
         if total <= GATHERED_AT_LEAST {
             return true;
@@ -246,10 +253,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Wire<'_, T> {
         let wire = self.get_mut();
         if wire.frames.is_none() {
             let length = parts.iter().map(|part| part.len()).sum();
-            if wire.blocked.is_some() || !wire.should_gather(length) {
+            let mut should_gather = wire.should_gather(length);
+            if !should_gather {
                 ready!(wire.poll_send_gathered(cx))?;
+                should_gather = wire.should_gather(length);
             }
-            if wire.blocked.is_none() && wire.should_gather(length) {
+            if should_gather {
                 wire.outbox.push(parts, length);
                 wire.state.outbound.set(wire.outbox.capacity());
                 wire.has_gathered_since_flush = true;
