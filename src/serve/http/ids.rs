@@ -67,7 +67,7 @@ impl Ids for Asked<'_> {
 
 #[inline]
 pub fn decode(segment: &str) -> Result<Cow<'_, str>, BadKey> {
-    if !segment.as_bytes().contains(&b'%') {
+    if !segment.bytes().any(|byte| byte == b'%') {
         return Ok(segment.into());
     }
     percent_decode_str(segment)
@@ -78,9 +78,18 @@ pub fn decode(segment: &str) -> Result<Cow<'_, str>, BadKey> {
 /// One path segment a column.
 #[inline]
 pub fn in_path(parser: KeyParser<'_>, path: &str) -> Result<Key, BadKey> {
-    if !path.bytes().any(|byte| byte == b'/') {
-        return parser.key(&[decode(path)?]);
+    // Text that parses as a number has no slash or escape, so it need not be searched for them.
+    let is_number = matches!(parser.kinds(), [KeyKind::Integer { .. }]);
+    if (is_number || !path.bytes().any(|byte| matches!(byte, b'/' | b'%')))
+        && let Ok(key) = parser.key(&[path])
+    {
+        return Ok(key);
     }
+    in_segments(parser, path)
+}
+
+#[inline(never)]
+fn in_segments(parser: KeyParser<'_>, path: &str) -> Result<Key, BadKey> {
     parser.key(&path.split('/').map(decode).collect::<Result<KeyParts<'_>, _>>()?)
 }
 
