@@ -205,6 +205,7 @@ pub fn main() -> ExitCode {
     let serves = matches!(command, Command::Serve(_) | Command::Demo(_));
     start_logging(log_format, if serves { "seawall=info" } else { "off" });
     crate::choose_tls_provider();
+    crate::db::sqlite::own_the_process();
     let result = runtime().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(run(command));
         runtime.shutdown_background();

@@ -190,6 +190,12 @@ impl Session {
         self.engine() != Engine::MySql && !error.fault.is_lost() && error.fault != Fault::TooLarge
     }
 
+    /// On SQLite, a number that differs after any commit.
+    pub async fn file_version(&mut self) -> Result<Option<u64>, DbError> {
+        let Driver::Sqlite(link) = &self.driver else { return Ok(None) };
+        within(self.timeout, link.version()).await.map(Some)
+    }
+
     pub fn dialect(&self) -> &'static dyn Dialect {
         super::dialect(self.engine())
     }

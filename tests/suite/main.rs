@@ -33,6 +33,7 @@ mod feed_mysql;
 mod feed_postgres;
 mod feed_postgres_log;
 mod feed_sqlite;
+mod feed_sqlite_files;
 mod proofs;
 mod races;
 mod schema;

@@ -3,8 +3,7 @@
 //! Rows cross back in chunks. sqlx sends each on its own, which made a warm-up several times slower.
 
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,10 +11,11 @@ use parking_lot::Mutex;
 use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
-use rusqlite::{Batch, ErrorCode, OpenFlags};
+use rusqlite::{Batch, ErrorCode};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+use super::runner::Runner;
 use crate::db::session::Access;
 use crate::db::{Cell, DbError, Fault};
 
@@ -23,9 +23,7 @@ const CHUNK_CELLS: usize = 8192;
 const CHUNK_BYTES: usize = 256 << 10;
 
 pub struct Connection {
-    link: Arc<Mutex<rusqlite::Connection>>,
-    path: PathBuf,
-    file: Option<(u64, u64)>,
+    runner: Arc<Mutex<Runner>>,
     timeout: Duration,
 }
 
@@ -56,28 +54,21 @@ impl Connection {
         timeout: Duration,
         access: Access,
     ) -> Result<Connection, DbError> {
-        let file = file_identity(&path);
-        if file.is_none() {
-            return Err(DbError::new(Fault::Login, format!("there is no file {}", path.display())));
-        }
-        let access = if access == Access::Write {
-            OpenFlags::SQLITE_OPEN_READ_WRITE
-        } else {
-            OpenFlags::SQLITE_OPEN_READ_ONLY
-        };
-        let target = path.clone();
-        // The pragma reads the schema, so it waits for a writer's lock as a statement does.
-        let opened = spawn_blocking(move || {
-            let flags = access | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-            let link = rusqlite::Connection::open_with_flags(target, flags)?;
-            link.busy_timeout(timeout)?;
-            // In KiB. Rows that matter are in the store, and their pages in the kernel's cache.
-            link.pragma_update(None, "cache_size", -512)?;
-            Ok::<_, rusqlite::Error>(link)
+        let deadline = Instant::now() + timeout;
+        let runner = off_thread(move || {
+            let mut runner = Runner::new(path, timeout, access)?;
+            // Setting up reads the schema, which shows whether this is a database at all.
+            runner.run(deadline, |_, _| Ok(()))?;
+            Ok(runner)
         });
-        let link =
-            opened.await.map_err(|error| DbError::new(Fault::Unreachable, error.to_string()))??;
-        Ok(Connection { link: Arc::new(Mutex::new(link)), path, file, timeout })
+        Ok(Connection { runner: Arc::new(Mutex::new(runner.await?)), timeout })
+    }
+
+    /// A number that differs after any commit.
+    pub async fn version(&self) -> Result<u64, DbError> {
+        let runner = self.runner.clone();
+        let deadline = Instant::now() + self.timeout;
+        off_thread(move || runner.lock().version(deadline)).await
     }
 
     pub async fn run(
@@ -86,16 +77,14 @@ impl Connection {
         longest_value: Option<usize>,
         mut each: impl FnMut(usize, SqliteRow<'_>) -> Result<(), DbError>,
     ) -> Result<(), DbError> {
-        // An open connection would go on reading the old file for ever.
-        if file_identity(&self.path) != self.file {
-            return Err(DbError::new(Fault::Unreachable, "the database file was replaced"));
-        }
-        let link = self.link.clone();
+        let runner = self.runner.clone();
         let deadline = Instant::now() + self.timeout;
         let (sender, mut chunks) = mpsc::channel(1);
         spawn_blocking(move || {
-            let last = execute(&mut link.lock(), &sql, deadline, longest_value, |chunk| {
-                sender.blocking_send((Ok(chunk), false)).is_ok()
+            let last = runner.lock().run(deadline, |connection, may_hand_on| {
+                execute(connection, &sql, deadline, longest_value, |chunk| {
+                    may_hand_on() && sender.blocking_send((Ok(chunk), false)).is_ok()
+                })
             });
             _ = sender.blocking_send((last, true));
         });
@@ -110,6 +99,14 @@ impl Connection {
         }
         Err(DbError::no_answer())
     }
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, DbError> + Send + 'static,
+) -> Result<T, DbError> {
+    spawn_blocking(work)
+        .await
+        .map_err(|error| DbError::new(Fault::Unreachable, error.to_string()))?
 }
 
 /// Hands full chunks to `send` for as long as it wants them, and returns the last.
@@ -177,10 +174,6 @@ impl SqliteRow<'_> {
             Some(Stored::Blob(blob)) => Cell::Blob(&self.bytes[blob.clone()]),
         }
     }
-}
-
-pub fn file_identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
 impl From<rusqlite::Error> for DbError {

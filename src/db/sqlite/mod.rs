@@ -1,10 +1,16 @@
 //! SQLite's dialect.
 
 mod connection;
+mod disk;
+mod link;
+mod runner;
+mod visits;
 
 use async_trait::async_trait;
 
-pub(super) use self::connection::{Connection, SqliteRow, file_identity};
+pub(super) use self::connection::{Connection, SqliteRow};
+pub(super) use self::disk::file_identity;
+pub use self::visits::own_the_process;
 use super::proof::syntax::PartialIndex;
 use super::{
     Column, DbError, Dialect, Name, Relation, Session, SourceName, Sql, TextRow, UniqueKey,

@@ -10,8 +10,8 @@ const FIRST_VALUE: usize = 4;
 
 #[derive(Default)]
 pub struct Poller {
-    /// SQLite changes this whenever another connection commits.
-    data_version: Option<String>,
+    /// As of the last poll. Any commit changes it.
+    version: Option<u64>,
 }
 
 impl Poller {
@@ -22,9 +22,8 @@ impl Poller {
         relations: &[Followed],
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
-        let data_version = session.row("PRAGMA data_version").await?.text(0).to_owned();
-        let previous = self.data_version.replace(data_version);
-        if previous == self.data_version {
+        let previous = std::mem::replace(&mut self.version, session.file_version().await?);
+        if previous == self.version {
             return Ok(Polled { position: from.cloned(), ..Polled::default() });
         }
         let polled = if relations.iter().any(|relation| !relation.columns.is_empty()) {
