@@ -6,6 +6,8 @@
 //! the store happen under one lock, as do noting a change and dropping its row. So a change is either
 //! seen by the check, or finds the row already there.
 
+mod renew;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 

@@ -19,6 +19,8 @@ pub struct Following {
     pub version: String,
     pub cascades: Vec<Cascade>,
     pub replica: bool,
+    /// What the operator should know or do, whatever the coverage.
+    pub warning: Option<String>,
 }
 
 impl Following {

@@ -8,12 +8,13 @@ use tokio::time::Instant;
 use super::apply::Flushed;
 use super::connection::STALLED;
 use super::routes::Routes;
-use super::{Applier, BatchEnd, Change, ChangeBatch, FeedConnection, FeedProgress};
+use super::{Applier, BatchEnd, Change, ChangeBatch, FeedConnection, FeedProgress, sqlite};
 use crate::cache::{Barrier, Invalidation};
 use crate::catalog::{self, Catalog};
 use crate::config::Settings;
 use crate::db::{DbError, Fault, Identity, Pool, identity};
 use crate::guard::{Guard, Rate};
+use crate::load::Renewer;
 use crate::model::clock::Clock;
 use crate::util::Live;
 
@@ -32,6 +33,7 @@ const TRIES_AT_A_BACKLOG: u32 = 3;
 pub struct Follower {
     pub catalog: Arc<Catalog>,
     pub applier: Arc<Applier>,
+    pub renewer: Renewer,
     pub progress: Arc<FeedProgress>,
     pub barrier: Arc<Barrier>,
     pub pool: Arc<Pool>,
@@ -257,7 +259,9 @@ impl FollowerTask {
             }
         };
         if !polled.gap || self.is_first_round {
-            apply(changes, BatchEnd::At(polled.position));
+            sqlite::keep_warm(&self.follower.renewer, &changes, routes, &mut flushed).await;
+            let end = BatchEnd::At(polled.position);
+            applier.apply(ChangeBatch { from, changes, end }, routes, &mut flushed);
         } else {
             if from.is_some() {
                 tracing::warn!(

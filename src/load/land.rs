@@ -29,6 +29,9 @@ pub fn answer(table: &Table, load: Load, results: impl IntoIterator<Item = (Key,
         for (key, found) in results {
             let Some(waiters) = flights.finish(&key, load) else { continue };
             let origin = if waiters.is_empty() { Origin::Refresh } else { Origin::Read };
+            if origin == Origin::Read && matches!(found, Found::Row { .. }) {
+                super::renew::note_miss(table, &key);
+            }
             replies.push((waiters, land(table, &mut fence, &key, found, load.began, origin)));
         }
     }

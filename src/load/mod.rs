@@ -12,6 +12,7 @@
 //! | `fetcher` | Sends one query through the guard, with room for its result |
 //! | `land` | Puts the rows through the fence, and answers those who wait |
 //! | `refresh`, `warm`, `audit` | The work that nobody is waiting for |
+//! | `renew`, `in_use` | Reads the rows in use again, after a commit that could have changed any |
 
 pub mod audit;
 mod batches;
@@ -20,11 +21,13 @@ mod failure;
 mod fetcher;
 mod flights;
 mod found;
+mod in_use;
 mod land;
 mod lanes;
 mod loader;
 mod pages;
 pub mod refresh;
+mod renew;
 mod table_loads;
 pub mod warm;
 
@@ -35,4 +38,5 @@ pub use self::flights::{Joined, Loaded, Waiter};
 pub use self::found::Found;
 pub use self::lanes::Lane;
 pub use self::loader::Loader;
+pub use self::renew::Renewer;
 pub use self::table_loads::TableLoads;

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::flights::Flights;
+use super::in_use::InUse;
 use crate::db::RowSize;
 
 #[derive(Default)]
@@ -17,6 +18,8 @@ pub struct TableLoads {
     pub(super) ended: Notify,
     /// Held by a warm-up, because two overlapping ones could store a key's versions out of order.
     pub(super) warming: tokio::sync::Mutex<()>,
+    /// Taken after the flights and the fence.
+    pub(super) in_use: Mutex<InUse>,
     row_size: Mutex<RowSize>,
 }
 

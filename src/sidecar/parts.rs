@@ -10,8 +10,8 @@ use crate::db::Pool;
 use crate::feed::{Applier, FeedProgress, Follower};
 use crate::fleet::{Membership, SharedRows, Tier};
 use crate::guard::{Guard, Switch};
-use crate::load::Loader;
 use crate::load::warm::Jobs;
+use crate::load::{Loader, Renewer};
 use crate::memory::InFlight;
 use crate::model::clock::Clock;
 use crate::model::stats::Histogram;
@@ -116,6 +116,7 @@ impl Parts {
         Follower {
             catalog: self.catalog.clone(),
             applier: self.applier.clone(),
+            renewer: Renewer::new(self.loader.clone()),
             progress: self.progress.clone(),
             barrier: self.barrier.clone(),
             pool: self.pool.clone(),

@@ -181,6 +181,11 @@ impl Store {
         Some(read(entry.value(&mut None), entry.header.life()))
     }
 
+    /// Whether an entry's value has been read since it was inserted. This is not a use.
+    pub fn was_read(&self, space: Space, key: &[u8], now: Time) -> bool {
+        self.find(space, key, now).is_some_and(|(shard, id)| shard.slab.header(id).read)
+    }
+
     pub fn insert(
         &self,
         space: Space,

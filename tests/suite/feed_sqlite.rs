@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 sqlite!(
-    async fn with_no_triggers_any_commit_drops_everything(engine: Engine) {
+    async fn with_no_triggers_any_commit_is_seen(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         let rig = Rig::start_without_feed(&db, "").await;
         assert_eq!(rig.status("tables/goods/feed/coverage").await, "table");
@@ -11,7 +11,7 @@ sqlite!(
 
         db.rename(1, "new").await;
         rig.wait_for_name("goods/1", Some("new")).await;
-        rig.goods(2).await.assert_row("item 2", Source::Miss);
+        rig.goods(2).await.assert_name("item 2");
         db.insert_goods("goods", 11..=11).await;
         rig.goods(11).await.assert_name("item 11");
     }

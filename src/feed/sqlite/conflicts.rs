@@ -12,15 +12,40 @@ use crate::db::proof::syntax::{PartialIndex, sqlite_pieces};
 use crate::db::sqlite::Sqlite;
 use crate::db::{Dialect, Sql, TextRow, sql};
 
-/// For each way that a new row can collide with one that has other logged values, the condition
-/// that finds it.
-pub fn conditions(table: &TableSchema, logged: &[String]) -> Result<Vec<Sql>, Unfollowable> {
+/// The two texts that a search has had.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Edition {
+    /// As sound, but it scans the table once its index is dropped.
+    First,
+    /// It runs only while the index that it needs is there.
+    Guarded,
+}
+
+/// Ends a search by a `LIMIT` of 0 if its index is gone, and of -1, which is none, if not. SQLite
+/// would test a term of the `WHERE` that has a subquery once for each row.
+pub const GUARD: &str = " LIMIT -EXISTS (SELECT 1 FROM sqlite_master WHERE ";
+
+/// For each way that a new row can collide with one that has other logged values, what follows the
+/// `WHERE` of the search that finds it.
+pub fn conditions(
+    table: &TableSchema,
+    logged: &[String],
+    edition: Edition,
+) -> Result<Vec<Sql>, Unfollowable> {
     let mut conditions = Vec::new();
     for index in table.indexes.chunk_by(|a, b| a.text(0) == b.text(0)) {
         let parts = index.iter().map(|part| (part.get(1), part.text(4)));
         // A row that this index displaces has the new row's logged values.
-        if !parts.eq(logged.iter().map(|name| (Some(name.as_str()), "BINARY"))) {
-            conditions.extend(through_index(table, index)?);
+        if parts.eq(logged.iter().map(|name| (Some(name.as_str()), "BINARY"))) {
+            continue;
+        }
+        // The index of a constraint has no SQL, and goes only with its table and our triggers.
+        let definition = index[0].get(5).filter(|_| edition == Edition::Guarded);
+        let guard =
+            definition.map(|sql| sql!("{GUARD}sql = {sql})", GUARD, sql = Sqlite.text(sql)));
+        for mut condition in through_index(table, index, edition)? {
+            condition.push(guard.clone().unwrap_or_default());
+            conditions.push(condition);
         }
     }
     conditions.extend(through_rowid(table, logged));
@@ -31,7 +56,11 @@ fn unseen(route: &str) -> Unfollowable {
     Unfollowable(format!("REPLACE can displace its rows unseen, through {route}"))
 }
 
-fn through_index(table: &TableSchema, index: &[TextRow]) -> Result<Vec<Sql>, Unfollowable> {
+fn through_index(
+    table: &TableSchema,
+    index: &[TextRow],
+    edition: Edition,
+) -> Result<Vec<Sql>, Unfollowable> {
     let name = index[0].text(0);
     let columns: Option<Vec<_>> = index.iter().map(|part| table.column(part.get(1)?)).collect();
     let columns = columns.ok_or_else(|| unseen("a unique index on an expression"))?;
@@ -69,9 +98,10 @@ fn through_index(table: &TableSchema, index: &[TextRow]) -> Result<Vec<Sql>, Unf
         }
         equal.push(test);
     }
-    // Without its own condition, a partial index can't be used for the search. Released triggers
-    // lack it where a comment stands before the WHERE, which is slower but as sound.
-    let partial = partial.filter(|partial| partial.head.ends_with(')'));
+    // Without its own condition, a partial index can't be used for the search. The first edition
+    // lacks it where a comment stands before the WHERE, which is slower but as sound.
+    let partial =
+        partial.filter(|partial| edition == Edition::Guarded || partial.head.ends_with(')'));
     equal.extend(
         partial
             .map(|partial| sql!("({condition}\n)", condition = Sql::verbatim(partial.condition))),

@@ -1,35 +1,52 @@
 //! The SQL that adds the log and the triggers, and the SQL that removes them.
 
-use super::triggers::{self, OURS};
+use super::log::{self, FOREIGN_LOG, Log, WIDTH};
+use super::triggers::{self, Needed, OURS};
 use crate::db::sqlite::Sqlite;
 use crate::db::{DbError, Dialect, Fault, Name, Session, Sql, TextRow, sql};
 use crate::feed::Step;
 use crate::feed::backend::Wanted;
 
-/// The log trims itself, but never deletes its newest entry, so ids only grow. Each entry has a
-/// random nonce, which tells this log from a copy that has since had other writes.
-const LOG: &str = include_str!("../../../migrations/feed/sqlite/1/log.sql");
-/// The most columns that can be logged for one table: the log has this many `value_` columns.
-const WIDTH: usize = 12;
+const ABOUT_THE_LOG: &str = "the table seawall_log. Writes fail if it is dropped, so hide it from \
+    tools that drop the tables they don't know. In Alembic's env.py, give context.configure \
+    `include_name=lambda name, type_, parents: name != 'seawall_log'`. In drizzle.config.ts, set \
+    `tablesFilter: ['!seawall_log']`";
 
 pub async fn install(session: &mut Session, wanted: &[Wanted]) -> Result<Vec<Step>, DbError> {
+    let refuse = |why: String| Err(DbError::new(Fault::Schema, why));
+    if Log::find(session).await? == Log::Foreign {
+        return refuse(format!(
+            "nothing was changed, since {FOREIGN_LOG}, and triggers that wrote to it would fail \
+             the application's writes: rename or drop it, or serve with nothing installed"
+        ));
+    }
     let wal = Step::new(
         "WAL mode, so that readers don't block writers",
         "PRAGMA journal_mode = WAL;\n".into(),
     );
-    let mut steps = vec![wal, step("the table seawall_log", &LOG.into())];
+    let mut steps = vec![wal, step(ABOUT_THE_LOG, &log::CREATE.into())];
     for Wanted { name, columns, done } in wanted {
         if columns.len() > WIDTH {
-            return Err(DbError::new(
-                Fault::Schema,
-                format!("the keys of {name} have over {WIDTH} columns"),
-            ));
+            return refuse(format!("the keys of {name} have over {WIDTH} columns"));
         }
-        let Ok(created) = triggers::needed(session, name, columns).await? else { continue };
+        let installed = triggers::installed(session, name).await?;
         let mut sql = drop_triggers(session, name).await?;
-        sql.push_joined(created, ";\n");
-        sql.push(";\n");
-        steps.push(Step { done: *done, ..step(format!("the triggers on {}", name.table), &sql) });
+        match triggers::needed(session, name, columns).await? {
+            Ok(Needed { current, .. }) => {
+                let done = *done
+                    && installed.len() == current.len()
+                    && triggers::are_among(&current, &installed);
+                sql.push_joined(current, ";\n");
+                sql.push(";\n");
+                steps.push(Step { done, ..step(format!("the triggers on {}", name.table), &sql) });
+            }
+            Err(_) if installed.is_empty() => {}
+            // They would cost its writers, and not be trusted.
+            Err(_) => steps.push(step(
+                format!("no triggers on {}, in place of its old ones", name.table),
+                &sql,
+            )),
+        }
     }
     Ok(steps)
 }
@@ -41,9 +58,10 @@ pub async fn uninstall(session: &mut Session, names: &[Name]) -> Result<Vec<Step
     }
     let followed =
         session.rows(sql!("SELECT tbl_name FROM sqlite_master WHERE {OURS}", OURS)).await?;
-    if followed
-        .iter()
-        .all(|row| names.iter().any(|name| name.table.eq_ignore_ascii_case(row.text(0))))
+    if Log::find(session).await? != Log::Foreign
+        && followed
+            .iter()
+            .all(|row| names.iter().any(|name| name.table.eq_ignore_ascii_case(row.text(0))))
     {
         sql.push("DROP TABLE IF EXISTS seawall_log;\n");
     }
@@ -59,14 +77,4 @@ async fn drop_triggers(session: &mut Session, name: &Name) -> Result<Sql, DbErro
 
 fn step(about: impl Into<String>, sql: &Sql) -> Step {
     Step::new(about, sql!("BEGIN IMMEDIATE;\n{sql}COMMIT;\n", sql))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_log_has_a_column_for_each_value() {
-        assert_eq!(LOG.matches(", value_").count(), WIDTH);
-    }
 }

@@ -1,9 +1,11 @@
-//! SQLite's feed: a trigger log, read when `data_version` moves. A table with no triggers is
-//! dropped whole by any commit.
+//! SQLite's feed. With nothing installed it sees that something was committed, and has the rows in
+//! use read again. With triggers it reads their log, and so knows the keys.
 
+mod commits;
 mod conflicts;
 mod inspect;
 mod install;
+mod log;
 mod poll;
 mod schema;
 mod triggers;
@@ -11,6 +13,7 @@ mod user_triggers;
 
 use async_trait::async_trait;
 
+pub(super) use self::commits::keep_warm;
 use super::backend::{Feed, Followed, Polled, Sink, Wanted};
 use super::{Position, Step};
 use crate::db::{DbError, Following, Name, Session};

@@ -1,7 +1,7 @@
 //! The text of our triggers. It is a released format: an installed trigger is trusted only if it
 //! matches what this module would write.
 
-use super::conflicts;
+use super::conflicts::{self, Edition};
 use super::schema::{TableSchema, Unfollowable};
 use super::user_triggers::Definitions;
 use crate::db::sqlite::Sqlite;
@@ -37,21 +37,36 @@ pub async fn installed(session: &mut Session, name: &Name) -> Result<Vec<TextRow
         .await
 }
 
+/// The triggers that log every change to a table, in each [`Edition`].
+pub struct Needed {
+    pub current: Vec<Sql>,
+    pub first: Vec<Sql>,
+}
+
+/// Whether each of `triggers` is among those that [`installed`] gave.
+pub fn are_among(triggers: &[Sql], installed: &[TextRow]) -> bool {
+    triggers.iter().all(|sql| installed.iter().any(|found| found.text(1) == sql.as_str()))
+}
+
 /// The triggers that the table needs as it is now, or why no triggers would do.
 pub async fn needed(
     session: &mut Session,
     name: &Name,
     columns: &[String],
-) -> Result<Result<Vec<Sql>, Unfollowable>, DbError> {
+) -> Result<Result<Needed, Unfollowable>, DbError> {
     let table = TableSchema::read(session, name).await?;
     let definitions = Definitions::read(session).await?;
-    Ok(conflicts::conditions(&table, columns).and_then(|conflicts| {
+    let written = |edition| {
+        let conflicts = conflicts::conditions(&table, columns, edition)?;
+        Ok(trigger_sql(name, columns, &conflicts))
+    };
+    Ok(written(Edition::Guarded).and_then(|current| {
         definitions.check_logging_is_reached(name)?;
         // With one column to an index, the trigger's own write is searched for as any other is.
         if table.has_compound_index() {
             definitions.check_new_row_is_final(name)?;
         }
-        Ok(trigger_sql(name, columns, &conflicts))
+        Ok(Needed { current, first: written(Edition::First)? })
     }))
 }
 
