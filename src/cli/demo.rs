@@ -41,6 +41,7 @@ pub async fn run(mut places: Places) -> anyhow::Result<()> {
     let database_url = Some(url.secret.expose().into());
     let sources =
         Given { config: Some(config.clone()), database_url, tables: Vec::new(), places }.sources();
+    // With triggers the whole shop stays warm through a write, and no migration tool runs here.
     feed::install(&sources.load()?).await?;
     serve::run(sources, |sidecar| invite(sidecar, &shop, &config)).await
 }
