@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Table;
 use crate::cache::{Barrier, Cache, Invalidation, Rules, TableCache};
-use crate::config::{Settings, TableSettings};
+use crate::config::{Engine, Settings, TableSettings};
 use crate::db::{Coverage, Plan, Shape, settings_digest};
 use crate::guard::{Gate, Guard};
 use crate::model::clock::{Clock, Time};
@@ -258,12 +258,21 @@ fn log_news(listing: &Listing, plan: &Plan) {
     let table = &*listing.name;
     let advice = &plan.following.advice;
     let before = listing.table.as_ref().ok().and_then(|table| table.plan());
+    let warning = &plan.following.warning;
+    let is_new = before.as_ref().is_none_or(|before| before.following.warning != *warning);
+    if let Some(warning) = warning.as_ref().filter(|_| is_new) {
+        tracing::warn!(table, "{warning}");
+    }
     match (before, plan.shape.coverage) {
         (Some(before), _) if before.shape == plan.shape => {}
         (Some(before), coverage) if before.shape.coverage == coverage => {
             tracing::info!(table, "the table's definition changed")
         }
         (_, Coverage::Keys) => tracing::info!(table, "following changes by key"),
+        // That is the usual way there, and the rows in use stay warm.
+        (_, Coverage::Table) if plan.engine == Engine::Sqlite => {
+            tracing::info!(table, "any commit drops the whole table: {advice}")
+        }
         (_, Coverage::Table) => tracing::warn!(table, "any change drops the whole table: {advice}"),
         (_, Coverage::None) => {
             tracing::warn!(table, "no change feed, so TTLs alone bound staleness: {advice}")

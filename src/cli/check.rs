@@ -99,7 +99,7 @@ fn describe(
         ("filter", filter),
         ("outage", outage),
     ];
-    if let Some(warning) = &plan.following.warning {
+    if let Some(warning) = plan.following.warning.as_ref().filter(|warning| *warning != advice) {
         lines.push(("warning", warning.clone()));
     }
     if shape.replica {

@@ -62,7 +62,8 @@ pub async fn run(settings: &Settings, request: Request) -> anyhow::Result<()> {
         if plan.shape.coverage != Coverage::Keys {
             say(format_args!("{name} is still not followed by key: {}", plan.following.advice))?;
         }
-        if let Some(warning) = &plan.following.warning {
+        let advice = &plan.following.advice;
+        if let Some(warning) = plan.following.warning.as_ref().filter(|it| *it != advice) {
             say(format_args!("{name}: {warning}"))?;
         }
     }

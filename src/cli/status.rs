@@ -42,7 +42,12 @@ fn row((name, table): (&String, &TableStatus)) -> Vec<String> {
     let lag = table.feed.lag_ms.map(|lag| format!(", {lag} ms")).unwrap_or_default();
     let failing =
         (table.breaker == BreakerState::Open).then_some("its queries keep failing; see the log");
-    let note = table.problem.as_deref().or(failing).or(table.feed.advice.as_deref());
+    let note = table
+        .problem
+        .as_deref()
+        .or(failing)
+        .or(table.feed.warning.as_deref())
+        .or(table.feed.advice.as_deref());
     vec![
         name.clone(),
         table.entries.to_string(),

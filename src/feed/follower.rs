@@ -9,13 +9,14 @@ use super::backend::{Feed, Reached};
 use super::pace::{self, Demand, NEWS_PACE, RETRY, ROUNDS_PER_SECOND};
 use super::relay::Leader;
 use super::routes::Routes;
-use super::{Applier, BatchEnd, Change, ChangeBatch, FeedConnection, FeedProgress};
+use super::{Applier, BatchEnd, Change, ChangeBatch, FeedConnection, FeedProgress, sqlite};
 use crate::cache::{Barrier, Invalidation};
 use crate::catalog::{self, Catalog};
 use crate::config::Settings;
 use crate::db::{DbError, Fault, Identity, Pool, identity};
 use crate::fleet::{Group, Relay, Role};
 use crate::guard::{Guard, Rate};
+use crate::load::Renewer;
 use crate::model::clock::{Clock, Time};
 use crate::util::Live;
 
@@ -27,6 +28,7 @@ const TRIES_AT_A_BACKLOG: u32 = 3;
 pub struct Follower {
     pub catalog: Arc<Catalog>,
     pub applier: Arc<Applier>,
+    pub renewer: Renewer,
     pub progress: Arc<FeedProgress>,
     pub barrier: Arc<Barrier>,
     pub pool: Arc<Pool>,
@@ -340,7 +342,7 @@ impl FollowerTask {
     }
 
     async fn poll(&mut self, connection: &mut FeedConnection) -> Result<Reached, DbError> {
-        let Follower { applier, progress, .. } = &self.follower;
+        let Follower { applier, progress, renewer, .. } = &self.follower;
         let routes = &self.routes;
         if routes.tables.is_empty() {
             connection.feed.let_go(&mut connection.session).await;
@@ -349,7 +351,7 @@ impl FollowerTask {
         }
         let from = progress.position().filter(|_| self.failed_polls < TRIES_AT_A_BACKLOG);
         let mut flushed = Flushed::new();
-        let mut apply = |changes, end| {
+        let mut apply = |changes, end, flushed: &mut Flushed| {
             let mut batch = ChangeBatch { from: from.clone(), changes, end };
             if let Some(leader) = &mut self.leader {
                 leader.pass_on(&batch, routes);
@@ -365,20 +367,20 @@ impl FollowerTask {
                 }
                 _ => {}
             }
-            applier.apply(batch, routes, &mut flushed)
+            applier.apply(batch, routes, flushed)
         };
         let mut changes = Vec::new();
         let mut gather = |change: Change| {
             changes.push(change);
             if changes.len() == CHANGES_A_BATCH {
-                apply(std::mem::take(&mut changes), BatchEnd::Unfinished);
+                apply(std::mem::take(&mut changes), BatchEnd::Unfinished, &mut flushed);
             }
         };
         let polled = match connection.poll(from.as_ref(), &routes.relations, &mut gather).await {
             Ok(polled) => polled,
             Err(error) => {
                 // These rows are known to have changed, whatever came after them.
-                apply(changes, BatchEnd::Unfinished);
+                apply(changes, BatchEnd::Unfinished, &mut flushed);
                 return Err(error);
             }
         };
@@ -387,7 +389,10 @@ impl FollowerTask {
             Reached::Now => BatchEnd::At(polled.position),
             _ => BatchEnd::Past(polled.position),
         };
-        apply(changes, end);
+        if !polled.gap {
+            sqlite::keep_warm(renewer, &changes, routes, &mut flushed).await;
+        }
+        apply(changes, end, &mut flushed);
         Ok(polled.reached)
     }
 

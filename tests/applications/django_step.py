@@ -41,6 +41,7 @@ def main(url: str, folder: Path, step: int) -> None:
         "USER": place.username,
         "HOST": place.hostname,
         "PORT": place.port,
+        "OPTIONS": {"options": "-c DateStyle=ISO"},
     }
     settings.configure(INSTALLED_APPS=["shop"], DATABASES={"default": database})
     django.setup()

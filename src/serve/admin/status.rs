@@ -123,6 +123,8 @@ pub struct FeedStatus {
     pub flushes: u64,
     /// How to get changes followed by key, where they aren't.
     pub advice: Option<String>,
+    /// Something about the feed that needs mending, whatever its coverage.
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
@@ -247,7 +249,7 @@ fn table(admin: &Admin, listing: &Listing) -> TableStatus {
         }
         _ => FeedState::Live,
     };
-    let plan = table.and_then(|table| table.plan()).filter(|_| coverage != Coverage::Keys);
+    let plan = table.and_then(|table| table.plan());
     TableStatus {
         problem: listing.table.as_ref().err().map(ToString::to_string),
         key: table.map(|table| table.shape.key_columns.clone()).unwrap_or_default(),
@@ -271,7 +273,10 @@ fn table(admin: &Admin, listing: &Listing) -> TableStatus {
             dozing: table.is_some_and(|table| table.cache.needs_rousing()),
             changes: count(&stats.changes),
             flushes: count(&stats.flushes),
-            advice: plan.map(|plan| plan.following.advice.clone()),
+            warning: plan.as_ref().and_then(|plan| plan.following.warning.clone()),
+            advice: plan
+                .filter(|_| coverage != Coverage::Keys)
+                .map(|plan| plan.following.advice.clone()),
         },
         filter: table.map_or(FilterStatus { state: FilterState::Off, keys: 0, bytes: 0 }, filter),
         audit: AuditStatus { checked: count(&stats.audited), mismatches: count(&stats.mismatches) },

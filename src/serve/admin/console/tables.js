@@ -73,6 +73,7 @@ function notes([name, { problem, feed, audit }]) {
   if (audit.mismatches) {
     lines.push([`${name}: ${count(audit.mismatches)} of ${count(audit.checked)} audited hits were wrong`, "bad"]);
   }
+  if (feed.warning && feed.warning !== feed.advice) lines.push([`${name}: ${feed.warning}`, "warn"]);
   if (feed.advice) lines.push([`${name} is not followed by key: ${feed.advice}`, "warn"]);
   return lines;
 }

@@ -52,7 +52,7 @@ export interface Table {
     coverage: "none" | "table" | "keys";
     state: "live" | "silent" | "off";
     lag_ms: number | null;
-    advice: string | null;
+    warning: string | null; advice: string | null;
   };
   filter: { state: "ready" | "building" | "aside" | "off"; keys: number };
   audit: { checked: number; mismatches: number };
