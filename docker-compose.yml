@@ -32,7 +32,7 @@ x-sidecar: &sidecar
   command: [serve]
   environment: *environment
   depends_on:
-    feed: { condition: service_completed_successfully }
+    postgres: { condition: service_healthy }
   healthcheck:
     test: [CMD, seawall, status, --admin-listen, "127.0.0.1:7481"]
     interval: 5s
@@ -47,12 +47,14 @@ x-member: &member
     <<: *environment
     SEAWALL_SHARED__URL: redis://valkey
   depends_on:
-    feed: { condition: service_completed_successfully }
+    postgres: { condition: service_healthy }
     valkey: { condition: service_healthy }
 
 services:
   postgres:
     image: postgres:17
+    # With a bound on what a slot holds, the sidecars' caches stay warm across their restarts.
+    command: [postgres, -c, wal_level=logical, -c, max_slot_wal_keep_size=1GB]
     environment:
       POSTGRES_USER: shop
       POSTGRES_PASSWORD: shop
@@ -65,16 +67,6 @@ services:
       test: [CMD, pg_isready, --host, 127.0.0.1, --username, shop]
       interval: 2s
       retries: 30
-
-  # Runs once, as the tables' owner. The sidecars never hold that role's password.
-  feed:
-    <<: *seawall
-    command: [feed, install]
-    environment:
-      <<: *environment
-      SEAWALL_DATABASE__URL: postgres://shop:shop@postgres/shop
-    depends_on:
-      postgres: { condition: service_healthy }
 
   sidecar:
     <<: *sidecar

@@ -1,5 +1,5 @@
 # Seawall as a native sidecar (Kubernetes 1.29 or later): it is warm before the application
-# starts, and stops after it. Put in your own two images, run `seawall feed install` once, and:
+# starts, and stops after it. Put in your own two images, set up a feed as docs/dba.md says, and:
 #
 #   kubectl create secret generic shop-database --from-file=url=FILE_WITH_THE_READERS_URL
 #   kubectl apply -f config/kubernetes.yaml

@@ -1,3 +1,3 @@
--- The sidecars' role. The feed needs no grant of its own.
-CREATE ROLE shop_reader LOGIN PASSWORD 'shop_reader';
+-- The sidecars' role. REPLICATION lets it follow changes by logical decoding.
+CREATE ROLE shop_reader LOGIN REPLICATION PASSWORD 'shop_reader';
 GRANT SELECT ON goods TO shop_reader;

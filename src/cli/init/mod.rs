@@ -15,7 +15,7 @@ use crate::db::{self, Name, Relation, Session};
 
 const PREAMBLE: &str = "\
 # Seawall's settings. Lines that are commented out show defaults or examples.
-# Next: `seawall feed install`, `seawall check` and `seawall serve`, each with --config and this file.
+# Next: `seawall check` and `seawall serve`, each with --config and this file.
 
 # listen = \"127.0.0.1:7480\"      # off loopback, a token is required
 # token_file = \"/run/secrets/seawall-token\"
@@ -77,7 +77,7 @@ pub async fn run(url: &str, tables: Vec<String>, output: Option<PathBuf>) -> any
         std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
     file.with_context(|| format!("can't create {}", path.display()))?;
     super::say(format_args!(
-        "Wrote {0}. Delete what callers mustn't see, then: seawall feed install --config {0}",
+        "Wrote {0}. Delete what callers mustn't see, then: seawall check --config {0}",
         path.display()
     ))
 }
