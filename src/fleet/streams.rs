@@ -15,8 +15,10 @@ use crate::guard::Breaker;
 /// A stream keeps about this many messages, and goes once nobody has written to it for a while.
 const MOST_KEPT: usize = 2000;
 const EXPIRY_SECONDS: u64 = 120;
-/// The most that waits to be sent, and the most that is read of a stream's past.
-const MOST_BYTES: usize = 16 << 20;
+/// The most that waits to be sent.
+const MOST_BYTES: usize = 8 << 20;
+/// The most that is read of a stream's past. It takes several times that once it is decoded.
+const MOST_PAST_BYTES: usize = 1 << 20;
 const MESSAGES_A_CALL: usize = 32;
 const BLOCK: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(100);
@@ -24,6 +26,8 @@ const RETRY: Duration = Duration::from_millis(100);
 pub type StreamId = String;
 /// A message's id, and its one field's name and value.
 type Stored = (StreamId, (String, bytes::Bytes));
+/// A stream's name, and what was read of it.
+type Read = (String, Vec<Stored>);
 
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -91,7 +95,7 @@ pub(super) async fn recent(
 ) -> Option<(Vec<Vec<u8>>, Option<StreamId>)> {
     let mut found = Vec::<Stored>::new();
     let mut bytes = 0;
-    while bytes < MOST_BYTES {
+    while bytes < MOST_PAST_BYTES {
         let before = found.last().map_or("+".into(), |(id, _)| format!("({id}"));
         let mut commands = redis::pipe();
         commands
@@ -100,7 +104,7 @@ pub(super) async fn recent(
             .arg(before)
             .arg("-")
             .arg("COUNT")
-            .arg(4 * MESSAGES_A_CALL);
+            .arg(2 * MESSAGES_A_CALL);
         let (page,): (Vec<Stored>,) = tier.call(breaker, &commands).await?;
         if page.is_empty() {
             break;
@@ -159,7 +163,7 @@ async fn follow(
             .arg(BLOCK.as_millis() as u64);
         commands.arg("STREAMS").arg(stream).arg(&*last);
         let reply = tokio::time::timeout(3 * BLOCK, connection.clone().run(&commands)).await??;
-        let (streams,): (Option<Vec<(String, Vec<Stored>)>>,) = reply;
+        let (streams,): (Option<Vec<Read>>,) = reply;
         for (id, (_, message)) in streams.into_iter().flatten().flat_map(|(_, stored)| stored) {
             *last = id;
             sender.send(message.into()).await?;

@@ -54,7 +54,11 @@ impl Wire {
     pub async fn is_direct(url: &DatabaseUrl) -> Result<bool, DbError> {
         let mut wire = Wire::open(url.server(), None).await?;
         let backend: u32 = wire.row("SELECT pg_backend_pid()").await?.number(0);
-        wire.send(|out| Ok(frontend::terminate(out))).await?;
+        let goodbye = |out: &mut BytesMut| {
+            frontend::terminate(out);
+            Ok(())
+        };
+        wire.send(goodbye).await?;
         Ok(backend == wire.backend)
     }
 

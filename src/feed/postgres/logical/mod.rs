@@ -32,13 +32,13 @@ use super::look::Look;
 use super::snapshot::Snapshot;
 use super::watch::Relations;
 use crate::config::DatabaseUrl;
-use crate::db::{DbError, Session};
+use crate::db::{DbError, Fault, Session};
 use crate::feed::Position;
 use crate::feed::backend::{Followed, Polled, Reached, Sink};
 
 /// Most slots are ready within this. For one that isn't, the feed is silent meanwhile.
 const CREATION_PATIENCE: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_secs(1);
 const WAITING: &str = "the replication slot is waiting for long transactions to end";
 
 pub struct Decoding {
@@ -144,7 +144,12 @@ impl Decoding {
                     }
                     Err(error) => {
                         self.let_go(session).await;
-                        stalled(format!("{WAITING}, or can't be made: {error}"))
+                        let why = match error.fault {
+                            Fault::Slow | Fault::NoAnswer => WAITING.into(),
+                            _ => format!("can't make a replication slot: {error}"),
+                        };
+                        self.state = State::Refused(why.clone(), Instant::now() + RETRY);
+                        stalled(why)
                     }
                 }
             }

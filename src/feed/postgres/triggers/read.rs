@@ -1,13 +1,14 @@
 //! Reads the entries of the transactions that have ended since a cursor.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Schema, Tag, entry};
 use crate::db::postgres::Postgres;
-use crate::db::{DbError, Dialect, Session, Sql, TextRow, sql};
+use crate::db::{Cell, DbError, Dialect, Session, Sql, TextRow, sql};
 use crate::feed::backend::{Followed, Polled, Reached, Sink};
 use crate::feed::postgres::cursor::Cursor;
 use crate::feed::postgres::family::BY_INDEX;
@@ -151,16 +152,23 @@ impl LogReader {
         let mut state = TextRow::default();
         let mut bytes = 0;
         let read = session.run(reading.sql(), |_, row| {
-            let row = row.to_text();
             // Only the row about the log itself has no transaction.
-            let Ok(xid) = row.text(0).parse() else { return state = row };
-            bytes += ENTRY_BYTES + row.text(3).len() / 2;
-            let tag = Tag { schema: reading.schema, number: row.number(1) };
-            if let Some(table) = self.tables.get(&tag).filter(|_| reading.until.has_ended(xid)) {
-                table.report(&row, relations, sink);
+            let Some(xid) = number(row.cell(0)) else { return state = row.to_text() };
+            let mut keys = binary(row.cell(3));
+            bytes += ENTRY_BYTES + keys.as_ref().map_or(0, Vec::len);
+            let tag = number(row.cell(1)).map(|number| Tag { schema: reading.schema, number });
+            if let Some(table) = tag.and_then(|tag| self.tables.get(&tag))
+                && reading.until.has_ended(xid)
+            {
+                let nonce = binary(row.cell(2)).unwrap_or_default();
+                keys.iter_mut().for_each(|keys| entry::decrypt(&table.secret, &nonce, keys));
+                table.report(keys.as_deref(), relations, sink);
             }
         });
         read.await?;
+        if bytes > UPKEEP_BYTES {
+            session.shrink_buffers();
+        }
         self.logs.entry(reading.schema).or_default().bytes += bytes;
 
         let skipped_before = match state.number(2) {
@@ -204,17 +212,24 @@ impl LogReader {
 }
 
 impl Logged {
-    fn report(&self, entry: &TextRow, relations: &[Followed], sink: Sink<'_>) {
-        let nonce = hex::decode(entry.text(2)).unwrap_or_default();
-        let mut keys = entry.get(3).and_then(|keys| hex::decode(keys).ok());
-        keys.iter_mut().for_each(|keys| entry::decrypt(&self.secret, &nonce, keys));
+    fn report(&self, keys: Option<&[u8]>, relations: &[Followed], sink: Sink<'_>) {
         for relation in self.relations.iter().map(|place| &relations[*place]) {
-            match &keys {
+            match keys {
                 Some(keys) if !relation.columns.is_empty() => entry::report(keys, relation, sink),
                 _ => sink(relation.change(Event::AnyRows)),
             }
         }
     }
+}
+
+fn number<T: FromStr>(cell: Cell<'_>) -> Option<T> {
+    let Cell::Text(digits) = cell else { return None };
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+fn binary(cell: Cell<'_>) -> Option<Vec<u8>> {
+    let Cell::Text(digits) = cell else { return None };
+    hex::decode(digits).ok()
 }
 
 #[derive(Clone, Copy)]

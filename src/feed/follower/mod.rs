@@ -1,29 +1,26 @@
-//! The task that polls the feed. It alone decides which server the sidecar follows.
+//! The task that polls the feed, in rounds, or in a fleet listens to the member that does.
+
+mod connect;
+mod poll;
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::apply::Flushed;
 use super::backend::{Feed, Reached};
 use super::pace::{self, Demand, NEWS_PACE, RETRY, ROUNDS_PER_SECOND};
 use super::relay::Leader;
 use super::routes::Routes;
-use super::{Applier, BatchEnd, Change, ChangeBatch, FeedConnection, FeedProgress, sqlite};
-use crate::cache::{Barrier, Invalidation};
+use super::{Applier, FeedConnection, FeedProgress};
+use crate::cache::Barrier;
 use crate::catalog::{self, Catalog};
 use crate::config::Settings;
-use crate::db::{DbError, Fault, Identity, Pool, identity};
+use crate::db::{DbError, Identity, Pool};
 use crate::fleet::{Group, Relay, Role};
 use crate::guard::{Guard, Rate};
 use crate::load::Renewer;
 use crate::model::clock::{Clock, Time};
 use crate::util::Live;
-
-/// A backlog is applied this many changes at a time, so that it is never held whole.
-const CHANGES_A_BATCH: usize = 512;
-/// After so many polls that couldn't read the backlog, or not in time, it is given up as a gap.
-const TRIES_AT_A_BACKLOG: u32 = 3;
 
 pub struct Follower {
     pub catalog: Arc<Catalog>,
@@ -84,40 +81,8 @@ impl Follower {
         following
     }
 
-    /// Opens a connection to whichever server the address leads to, and follows that one from now on.
-    async fn connect(&self, settings: &Settings) -> Result<FeedConnection, DbError> {
-        let mut connection = FeedConnection::open(settings).await?;
-        let server = Identity::of(&mut connection.session).await?;
-        if self.pool.server().is_some_and(|followed| *followed == server) {
-            return Ok(connection);
-        }
-        // This comes first, so that no query on the old server can store a row after what follows.
-        self.pool.follow(None);
-        if self.progress.server().is_some() {
-            tracing::warn!("the database restarted, or is another server or role than before");
-            for table in self.catalog.tables() {
-                if table.shape.is_followed() && table.is_self_contained() {
-                    // The next poll either shows that nothing was lost, or reports a gap.
-                    table.cache.distrust_rows_before(self.clock.now());
-                } else {
-                    table.cache.lock().invalidate(Invalidation::Everything);
-                }
-            }
-        }
-        // The tables may differ there, and no query may run on it by the old server's definitions.
-        catalog::describe_all(&self.catalog, &mut connection).await?;
-        self.follow(server);
-        Ok(connection)
-    }
-
     fn group(&self) -> Option<Group> {
         self.relay.as_ref()?.group()
-    }
-
-    fn follow(&self, server: Identity) {
-        let server = Arc::new(server);
-        self.progress.set_server(server.clone());
-        self.pool.follow(Some(server));
     }
 }
 
@@ -294,117 +259,9 @@ impl FollowerTask {
         }
     }
 
-    /// Whether a new connection has to find out which server the address leads to, and as whom.
-    pub(super) fn must_connect(&self) -> bool {
-        let Follower { settings, pool, .. } = &self.follower;
-        !Arc::ptr_eq(&settings.get(), &self.settings) || pool.has_moved() || pool.server().is_none()
-    }
-
-    pub(super) async fn current_connection(&mut self) -> Result<FeedConnection, DbError> {
-        let follower = &self.follower;
-        follower.pool.reach().await?;
-        let settings = follower.settings.get();
-        let was_reloaded = !Arc::ptr_eq(&settings, &self.settings);
-        let is_same_kind = settings.feed.kind == self.settings.feed.kind;
-        let has_moved = follower.pool.take_move();
-        self.settings = settings;
-        let mut connection = match self.connection.take() {
-            Some(connection) if !was_reloaded && !has_moved => connection,
-            old => {
-                let feed = old.map(|connection| connection.feed).or(self.spare_feed.take());
-                let server = follower.pool.server();
-                let mut connection = follower.connect(&self.settings).await?;
-                // A stream that is kept has no gap.
-                if let Some(mut feed) = feed.filter(|_| is_same_kind)
-                    && server.is_some_and(|server| follower.pool.follows(&server))
-                    && feed.move_to_new_session(&self.settings.database.url)
-                {
-                    connection.feed = feed;
-                }
-                connection
-            }
-        };
-        // New connections fail, as when the password is wrong on a server that was switched to. If the
-        // server that is followed takes no writes, they may be going elsewhere.
-        if follower.pool.take_failed_checks()
-            && identity::is_read_only(&mut connection.session).await?
-        {
-            follower.pool.follow(None);
-            connection = follower.connect(&self.settings).await?;
-        }
-        Ok(connection)
-    }
-
     pub(super) fn update_routes(&mut self) {
         if self.routes.catalog_version != self.follower.catalog.version() {
             self.routes = Routes::of(&self.follower.catalog);
-        }
-    }
-
-    async fn poll(&mut self, connection: &mut FeedConnection) -> Result<Reached, DbError> {
-        let Follower { applier, progress, renewer, .. } = &self.follower;
-        let routes = &self.routes;
-        if routes.tables.is_empty() {
-            connection.feed.let_go(&mut connection.session).await;
-            progress.set_position(None);
-            return Ok(Reached::Now);
-        }
-        let from = progress.position().filter(|_| self.failed_polls < TRIES_AT_A_BACKLOG);
-        let mut flushed = Flushed::new();
-        let mut apply = |changes, end, flushed: &mut Flushed| {
-            let mut batch = ChangeBatch { from: from.clone(), changes, end };
-            if let Some(leader) = &mut self.leader {
-                leader.pass_on(&batch, routes);
-            }
-            match &mut batch.end {
-                BatchEnd::Gap(position) if self.is_first_round => {
-                    batch.end = BatchEnd::At(position.take())
-                }
-                BatchEnd::Gap(_) if from.is_some() => {
-                    tracing::warn!(
-                        "the change feed has a gap; dropping the entries of followed tables"
-                    )
-                }
-                _ => {}
-            }
-            applier.apply(batch, routes, flushed)
-        };
-        let mut changes = Vec::new();
-        let mut gather = |change: Change| {
-            changes.push(change);
-            if changes.len() == CHANGES_A_BATCH {
-                apply(std::mem::take(&mut changes), BatchEnd::Unfinished, &mut flushed);
-            }
-        };
-        let polled = match connection.poll(from.as_ref(), &routes.relations, &mut gather).await {
-            Ok(polled) => polled,
-            Err(error) => {
-                // These rows are known to have changed, whatever came after them.
-                apply(changes, BatchEnd::Unfinished, &mut flushed);
-                return Err(error);
-            }
-        };
-        let end = match polled.reached {
-            _ if polled.gap => BatchEnd::Gap(polled.position),
-            Reached::Now => BatchEnd::At(polled.position),
-            _ => BatchEnd::Past(polled.position),
-        };
-        if !polled.gap {
-            sqlite::keep_warm(renewer, &changes, routes, &mut flushed).await;
-        }
-        apply(changes, end, &mut flushed);
-        Ok(polled.reached)
-    }
-
-    fn note_failure(&mut self, error: &DbError) {
-        match error.fault {
-            Fault::Slow | Fault::NoAnswer | Fault::Input | Fault::Data => self.failed_polls += 1,
-            // The feed may have been removed, and a description will then say so.
-            Fault::Schema | Fault::Denied => {
-                self.routes.tables.iter().for_each(|table| table.mark_for_description());
-                self.follower.catalog.descriptions.ask(self.follower.clock.now());
-            }
-            _ => {}
         }
     }
 }
