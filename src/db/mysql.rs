@@ -217,6 +217,7 @@ impl Dialect for MySql {
             is_view: table.flag(0),
             is_plain: table.flag(2),
             has_heirs: false,
+            partitions: 0,
             columns: columns.iter().map(|row| self.column(row, &definition)).collect(),
             unique: UniqueKey::group(&session.rows(&unique).await?, with_prefixes),
             reader: table.text(1).into(),

@@ -179,7 +179,8 @@ impl Dialect for Postgres {
              SELECT relkind IN ('v', 'f'), concat_ws(' ', current_database(), current_user),
                     relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {oid}),
                     (SELECT bool_and(relkind IN ('r', 'p') AND NOT relrowsecurity)
-                     FROM family JOIN pg_class USING (oid))
+                     FROM family JOIN pg_class USING (oid)),
+                    CASE relkind WHEN 'p' THEN (SELECT count(*) - 1 FROM family) END
              FROM pg_class WHERE oid = {oid}",
             oid
         );
@@ -193,6 +194,7 @@ impl Dialect for Postgres {
             is_view: about.flag(0),
             is_plain: about.flag(3) && !about.flag(2),
             has_heirs: about.flag(2),
+            partitions: about.number(4),
             columns: session.rows(&columns).await?.iter().map(|row| self.column(row)).collect(),
             unique: UniqueKey::group(&session.rows(&unique).await?, with_condition),
             reader: about.text(1).into(),

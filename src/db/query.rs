@@ -8,6 +8,7 @@ use crate::model::row::Value;
 
 /// About how long an integer key is in a list, with its comma.
 const USUAL_LITERAL_BYTES: usize = 8;
+const FEW_PARTITIONS: usize = 16;
 
 /// Named in a comment on each query, for whoever reads the database's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,36 +103,46 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     pub fn by_keys(plan: &'a Plan, purpose: Purpose, keys: &[Key], size: RowSize) -> Query<'a> {
         let (mut query, mut columns) = Query::start(plan, purpose, keys.len(), size);
-        let table = query.table.clone();
-        if let [column] = plan.key.as_slice()
-            && !matches!(column.key, Some(KeyKind::Text(_)))
-        {
-            let mut list = Sql::with_capacity(keys.len() * USUAL_LITERAL_BYTES);
-            list.push_joined(keys.iter().flat_map(|key| literals(plan, key)), ",");
-            let matching = sql!("{column} IN ({list})", column = column.order, list);
-            return query.finish(&columns, &table, vec![matching], &Sql::default());
-        }
-
-        // Other keys are joined as a table. Its first column numbers them, and the rest hold their parts.
-        let names: Vec<_> = (0..=plan.key.len()).map(|n| sql!("seawall_{n}", n)).collect();
-        let row = |(index, key): (usize, &Key)| {
-            [sql!("{index}", index)].into_iter().chain(literals(plan, key)).collect()
-        };
-        let rows: Vec<_> = keys.iter().enumerate().map(row).collect();
-        let asked = query.dialect().join_asked(&names, &rows);
-        let lookups = plan.key.iter().zip(&names[1..]);
-        let lookups = lookups.map(|(column, name)| column.lookup.replace(Column::ASKED, name));
-        let matching = Sql::join(lookups, " AND ");
         if !plan.shape.key.is_exact() {
             query.asked_at = Some(columns.len());
             columns.push("seawall_0".into());
         }
-        query.finish(
-            &columns,
-            &sql!("{asked} {table}", asked, table),
-            vec![matching],
-            &Sql::default(),
-        )
+        let listed = match plan.key.as_slice() {
+            [column] if !matches!(column.key, Some(KeyKind::Text(_))) => Some(column),
+            _ => None,
+        };
+        // PostgreSQL looks for every key of a list in each partition that any of them is in, and plans
+        // a join for all the partitions. So a table with many gets a branch for every few keys.
+        let partitions = plan.relation.partitions;
+        let per_branch = match listed {
+            Some(_) if partitions > FEW_PARTITIONS => FEW_PARTITIONS,
+            None if partitions > FEW_PARTITIONS.max(keys.len()) => 1,
+            _ => keys.len().max(1),
+        };
+        let branch = |(number, keys): (usize, &[Key])| {
+            let (from, matching) = match listed {
+                Some(column) => (query.table.clone(), listed_keys(plan, column, keys)),
+                None => query.joined_keys(keys, number * per_branch),
+            };
+            query.select_from(&columns, &from, vec![matching], &Sql::default())
+        };
+        let select = Sql::join(keys.chunks(per_branch).enumerate().map(branch), " UNION ALL ");
+        Query { select, ..query }
+    }
+
+    /// Joins keys as a table. Its first column numbers them from `first`, and the rest hold their parts.
+    /// Gives what to select from, and the condition.
+    fn joined_keys(&self, keys: &[Key], first: usize) -> (Sql, Sql) {
+        let plan = self.plan;
+        let names: Vec<_> = (0..=plan.key.len()).map(|n| sql!("seawall_{n}", n)).collect();
+        let row = |(index, key): (usize, &Key)| {
+            [sql!("{index}", index)].into_iter().chain(literals(plan, key)).collect()
+        };
+        let rows: Vec<_> = (first..).zip(keys).map(row).collect();
+        let asked = self.dialect().join_asked(&names, &rows);
+        let lookups = plan.key.iter().zip(&names[1..]);
+        let lookups = lookups.map(|(column, name)| column.lookup.replace(Column::ASKED, name));
+        (sql!("{asked} {table}", asked, table = self.table), Sql::join(lookups, " AND "))
     }
 
     /// The next `limit` rows in key order.
@@ -150,10 +161,8 @@ impl<'a> Query<'a> {
             conditions.push(query.dialect().after(&order, literals));
         }
         query.limit = Some(limit);
-        let table = query.table.clone();
         query.finish(
             &columns,
-            &table,
             conditions,
             &sql!(" ORDER BY {order} LIMIT {limit}", order = Sql::join(&order, ", "), limit),
         )
@@ -174,8 +183,7 @@ impl<'a> Query<'a> {
             .as_deref()
             .map(|order| sql!(" ORDER BY {order}\n", order = Sql::verbatim(order)))
             .unwrap_or_default();
-        let table = query.table.clone();
-        query.finish(&columns, &table, conditions, &sql!("{order} LIMIT {limit}", order, limit))
+        query.finish(&columns, conditions, &sql!("{order} LIMIT {limit}", order, limit))
     }
 
     fn start(
@@ -230,13 +238,23 @@ impl<'a> Query<'a> {
         (query, columns)
     }
 
-    fn finish(mut self, columns: &[Sql], from: &Sql, mut conditions: Vec<Sql>, tail: &Sql) -> Self {
+    fn finish(self, columns: &[Sql], conditions: Vec<Sql>, tail: &Sql) -> Self {
+        Query { select: self.select_from(columns, &self.table, conditions, tail), ..self }
+    }
+
+    fn select_from(
+        &self,
+        columns: &[Sql],
+        from: &Sql,
+        mut conditions: Vec<Sql>,
+        tail: &Sql,
+    ) -> Sql {
         conditions.extend(self.plan.condition.as_deref().map(enclosed));
         let filter = if conditions.is_empty() { "" } else { " WHERE " };
         let purpose = self.purpose.label();
         let columns = Sql::join(columns, ", ");
         let conditions = Sql::join(conditions, " AND ");
-        self.select = sql!(
+        sql!(
             "SELECT /* seawall:{purpose} */ {columns} FROM {from}{filter}{conditions}{tail}",
             purpose,
             columns,
@@ -244,13 +262,18 @@ impl<'a> Query<'a> {
             filter,
             conditions,
             tail
-        );
-        self
+        )
     }
 
     fn dialect(&self) -> &'static dyn Dialect {
         dialect(self.plan.engine)
     }
+}
+
+fn listed_keys(plan: &Plan, column: &Column, keys: &[Key]) -> Sql {
+    let mut list = Sql::with_capacity(keys.len() * USUAL_LITERAL_BYTES);
+    list.push_joined(keys.iter().flat_map(|key| literals(plan, key)), ",");
+    sql!("{column} IN ({list})", column = column.order, list)
 }
 
 fn literals<'a>(plan: &'a Plan, key: &'a Key) -> impl Iterator<Item = Sql> {

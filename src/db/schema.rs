@@ -12,6 +12,8 @@ pub struct Relation {
     pub is_plain: bool,
     /// Other tables inherit from it, and its indexes don't cover their rows.
     pub has_heirs: bool,
+    /// How many partitions hold its rows, where planning a query takes time for each.
+    pub partitions: usize,
     pub columns: Vec<Column>,
     /// The primary key comes first, if there is one.
     pub unique: Vec<UniqueKey>,

@@ -31,6 +31,56 @@ both_postgres_feeds!(
         rig.goods(3).await.assert_row("item 3", Source::Hit);
     }
 
+    async fn batches_over_many_partitions_find_each_row(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run("create extension citext").await;
+        for (table, key) in [("numbers", "integer"), ("words", "citext")] {
+            let partition = |n| {
+                format!(
+                    "create table {table}_{n} partition of {table} for values with (modulus 50, remainder {n});"
+                )
+            };
+            db.run(&format!(
+                "create table {table} (id {key} primary key, name text) partition by hash (id); {}
+                 insert into {table} select n::{key}, 'item ' || n from generate_series(1, 200) n",
+                (0..50).map(partition).collect::<String>()
+            ))
+            .await;
+        }
+        let rig = Rig::start(&db, "[tables.numbers]\n[tables.words]").await;
+
+        // Fewer keys than partitions, and more.
+        for (table, ids) in
+            [("numbers", 1..41), ("words", 1..41), ("numbers", 101..300), ("words", 101..300)]
+        {
+            let rows = rig.batch(table, ids.clone().map(|id| id.to_string())).await.ok();
+            let names: Vec<_> =
+                rows.as_array().unwrap().iter().map(|row| row["name"].clone()).collect();
+            let expected: Vec<_> =
+                ids.map(|id| json!((id <= 200).then(|| format!("item {id}")))).collect();
+            assert_eq!(names, expected, "{table}");
+        }
+    }
+
+    async fn commits_that_change_no_definition_have_no_catalog_read(engine: Engine) {
+        let (db, rig) = partitioned(engine).await;
+        db.run("create table unrelated (n integer)").await;
+        let mut writer = db.connect().await;
+        let before = rig.proxy().count(Traffic::Definitions);
+        for _ in 0..50 {
+            writer
+                .run("insert into unrelated values (1); update goods set name = 'new' where id = 1")
+                .await;
+            rig.goods(2).strict().await.assert_name("item 2");
+        }
+        // They are read every ten seconds in any case.
+        assert!(rig.proxy().count(Traffic::Definitions) - before <= 3);
+
+        writer.run("alter table high rename to higher; truncate higher").await;
+        rig.assert_current("goods/10", None).await;
+        assert!(rig.proxy().count(Traffic::Definitions) > before);
+    }
+
     async fn truncate_of_one_partition_is_followed(engine: Engine) {
         let (db, rig) = partitioned(engine).await;
         db.run("truncate low").await;
@@ -145,6 +195,23 @@ both_postgres_feeds!(
         rig.get("remote/1").await.assert_name("item 1");
         db.rename(1, "new").await;
         rig.assert_current("remote/1", Some("new")).await;
+    }
+
+    async fn row_level_security_is_no_obstacle_while_the_reader_bypasses_it(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        db.run(&format!(
+            "alter table goods enable row level security; alter role {READER} bypassrls"
+        ))
+        .await;
+        let rig = Rig::start(&db, "").await;
+        rig.cache("goods", 1..=2).await;
+        db.rename(1, "new").await;
+        rig.assert_current("goods/1", Some("new")).await;
+        rig.goods(2).strict().await.assert_row("item 2", Source::Hit);
+
+        db.run(&format!("alter role {READER} nobypassrls")).await;
+        rig.assert_current("goods/2", None).await;
+        rig.wait_for("tables/goods/feed/coverage", "none").await;
     }
 
     async fn table_under_row_level_security_has_no_feed(engine: Engine) {

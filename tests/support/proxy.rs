@@ -27,6 +27,8 @@ pub enum Traffic {
     Scan,
     /// Polls, and the streams of MySQL's binlog and of logical decoding.
     Feed,
+    /// The versions of PostgreSQL's tables.
+    Definitions,
     Probe,
     Other,
 }
@@ -37,12 +39,19 @@ impl Traffic {
 
     fn of(sql: &[u8]) -> Traffic {
         use Traffic::*;
-        [("rows", Rows), ("warm", Warm), ("scan", Scan), ("feed", Feed), ("probe", Probe)]
-            .into_iter()
-            .find(|(tag, _)| {
-                memchr::memmem::find(sql, format!("/* seawall:{tag} */").as_bytes()).is_some()
-            })
-            .map_or(Other, |(_, traffic)| traffic)
+        [
+            ("rows", Rows),
+            ("warm", Warm),
+            ("scan", Scan),
+            ("feed", Feed),
+            ("definitions", Definitions),
+            ("probe", Probe),
+        ]
+        .into_iter()
+        .find(|(tag, _)| {
+            memchr::memmem::find(sql, format!("/* seawall:{tag} */").as_bytes()).is_some()
+        })
+        .map_or(Other, |(_, traffic)| traffic)
     }
 }
 

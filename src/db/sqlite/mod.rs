@@ -181,6 +181,7 @@ impl Dialect for Sqlite {
             is_view,
             is_plain: !is_view,
             has_heirs: false,
+            partitions: 0,
             columns: columns.iter().map(|row| self.column(row, None)).collect(),
             unique,
             reader: String::new(),

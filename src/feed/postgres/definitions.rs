@@ -39,7 +39,7 @@ pub async fn read<'a>(
     let names = Sql::join(names.map(|name| Postgres.text(Postgres.table(name).as_str())), ",");
     let of_feed = if method == Method::Logical { LOGICAL } else { TRIGGERS };
     let sql = sql!(
-        "{BY_INDEX} SELECT /* seawall:feed */
+        "{BY_INDEX} SELECT /* seawall:definitions */
              CASE WHEN root.oid IS NOT NULL THEN concat_ws(' ', tables.digest, types.digest, pg_is_in_recovery(),
                   row_security_active(root.oid), has_any_column_privilege(root.oid, 'SELECT')) END,
              concat_ws(',', tables.relations, types.relations), types.enums
