@@ -20,6 +20,18 @@ async fn unbounded(engine: Engine, options: &[&str]) -> Database {
     db
 }
 
+/// Commits `write`, which then waits unseen for a standby until `synchronous_standby_names` is emptied.
+async fn commit_unseen(db: &Database, write: &'static str) -> tokio::task::JoinHandle<()> {
+    set(db, "synchronous_standby_names", "nobody").await;
+    // The setting reaches commits by way of the checkpointer.
+    db.run("checkpoint").await;
+    let mut writer = db.connect().await;
+    let commit = tokio::spawn(async move { _ = writer.run(write).await });
+    let waiting = "select count(*) from pg_stat_activity where wait_event = 'SyncRep'";
+    eventually("the commit to wait", async || db.number(waiting).await == 1).await;
+    commit
+}
+
 async fn users(engine: Engine) -> (Database, Rig) {
     let db = Database::start(engine).await;
     db.run(
@@ -77,15 +89,9 @@ logical!(
         let db = Database::with_goods(engine, 10).await;
         let rig = Rig::start(&db, "").await;
         rig.cache("goods", 1..=3).await;
-        set(&db, "synchronous_standby_names", "nobody").await;
-        // The setting reaches commits by way of the checkpointer.
-        let mut waiter = db.connect().await;
-        db.run("checkpoint").await;
         let write =
             "update goods set name = 'new' where id = 1; insert into goods values (11, 'new')";
-        let commit = tokio::spawn(async move { waiter.run(write).await });
-        let waiting = "select count(*) from pg_stat_activity where wait_event = 'SyncRep'";
-        eventually("the commit to wait", async || db.number(waiting).await == 1).await;
+        let commit = commit_unseen(&db, write).await;
 
         // A later commit overtakes it, so the stream has been read past it.
         db.run("set synchronous_commit = local; update goods set name = 'later' where id = 2")
@@ -100,6 +106,61 @@ logical!(
         commit.await.unwrap();
         rig.goods(11).await.assert_name("new");
         rig.assert_current("goods/1", Some("new")).await;
+    }
+
+    async fn a_held_commit_counts_for_a_table_that_is_followed_only_later(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        db.create_goods("later", 10).await;
+        let mut rig = Rig::start(&db, "").await;
+        let commit = commit_unseen(
+            &db,
+            "update later set name = 'new'; insert into later values (11, 'new')",
+        )
+        .await;
+        db.run("set synchronous_commit = local; update goods set name = 'new'").await;
+        rig.assert_current("goods/1", Some("new")).await;
+
+        rig.configure("[tables.later]");
+        rig.reload().await;
+        eventually("a hit", async || rig.get("later/1").await.source() == Source::Hit).await;
+        rig.assert_current("later/11", None).await;
+        set(&db, "synchronous_standby_names", "").await;
+        commit.await.unwrap();
+        rig.assert_current("later/1", Some("new")).await;
+        rig.get("later/11").await.assert_name("new");
+    }
+
+    async fn a_change_that_the_server_cannot_decode_is_a_gap(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        // Printing a value of this type fails, as printing one of over a gigabyte does.
+        db.run(
+            "create type poison;
+             create function poison_in(cstring) returns poison language internal strict as 'int4in';
+             create function poison_out(poison) returns cstring language internal strict as 'shell_out';
+             create type poison (input = poison_in, output = poison_out, like = integer);
+             create table unserved (value poison)",
+        )
+        .await;
+        let rig = Rig::start(&db, "").await;
+        rig.cache("goods", [1]).await;
+
+        db.run("insert into unserved values ('1'); update goods set name = 'new'").await;
+        rig.wait_for("tables/goods/feed/flushes", 1).await;
+        rig.goods(1).await.assert_name("new");
+        eventually("a strict hit", async || rig.goods(1).strict().await.source() == Source::Hit)
+            .await;
+    }
+
+    async fn a_secondary_key_is_served_though_the_primary_key_may_not_be_read(engine: Engine) {
+        let (db, rig) = users(engine).await;
+        db.run(&format!(
+            "revoke select on users from {READER}; grant select (email, name) on users to {READER}"
+        ))
+        .await;
+        rig.wait_for("tables/users/feed/coverage", "table").await;
+        rig.assert_current("users/u1", Some("user 1")).await;
+        db.run("delete from users").await;
+        rig.assert_current("users/u1", None).await;
     }
 
     async fn an_asynchronous_commit_shows_before_it_is_flushed(engine: Engine) {

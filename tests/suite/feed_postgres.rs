@@ -81,6 +81,36 @@ both_postgres_feeds!(
         assert!(rig.proxy().count(Traffic::Definitions) > before);
     }
 
+    async fn a_row_that_is_turned_away_on_its_way_to_another_partition_is_gone(engine: Engine) {
+        let (db, rig) = partitioned(engine).await;
+        db.run(
+            "create function refuse() returns trigger language plpgsql as 'begin return null; end';
+             create trigger refuse before insert on high for each row execute function refuse()",
+        )
+        .await;
+        rig.assert_current("goods/1", Some("item 1")).await;
+        rig.cache("goods", 1..=3).await;
+
+        db.run("update goods set id = 15 where id = 1; update goods set id = id + 12 where id in (4, 5)").await;
+        for id in [1, 4, 5, 15] {
+            rig.assert_current(&format!("goods/{id}"), None).await;
+        }
+    }
+
+    async fn a_definition_that_is_changed_and_changed_back_unseen_leaves_no_wrong_entry(
+        engine: Engine,
+    ) {
+        let db = Database::with_goods(engine, 10).await;
+        let rig = Rig::start(&db, "").await;
+        let polls = rig.proxy().hold_requests(Traffic::Feed);
+        polls.reached().await;
+        db.run("alter table goods enable row level security").await;
+        assert_eq!(rig.goods(1).await.name(), None);
+        db.run("alter table goods disable row level security").await;
+        polls.open();
+        rig.assert_current("goods/1", Some("item 1")).await;
+    }
+
     async fn truncate_of_one_partition_is_followed(engine: Engine) {
         let (db, rig) = partitioned(engine).await;
         db.run("truncate low").await;

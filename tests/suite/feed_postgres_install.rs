@@ -249,6 +249,48 @@ postgres!(
         }
     }
 
+    async fn a_write_needs_no_temporary_file_where_those_are_limited(engine: Engine) {
+        let db = Database::with_goods(engine, 20_000).await;
+        db.run("alter database postgres set temp_file_limit = '64kB'").await;
+        let rig = Rig::start(&db, "").await;
+        rig.cache("goods", [1]).await;
+        db.run("set work_mem = '64kB'; update goods set name = 'new'").await;
+        rig.assert_current("goods/1", Some("new")).await;
+    }
+
+    async fn sub_partitions_are_followed_and_leave_a_restore_no_trigger_to_alter(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run(
+            "create table goods (id integer primary key, name text) partition by range (id);
+             create table middle partition of goods default partition by range (id);
+             create table leaf partition of middle default",
+        )
+        .await;
+        let rig = Rig::start(&db, "").await;
+        assert_eq!(db.run("select distinct tgenabled::text from pg_trigger").await.concat(), ["A"]);
+        for (id, target) in (1..).zip(["goods", "middle", "leaf"]) {
+            db.run(&format!("insert into {target} values ({id}, 'new')")).await;
+            rig.goods(id).await.assert_name("new");
+        }
+    }
+
+    async fn keys_are_read_for_a_role_that_the_url_sets_and_from_an_older_transaction(
+        engine: Engine,
+    ) {
+        let db = Database::with_goods(engine, 10).await;
+        db.run(&format!("create role login login noinherit in role {READER}")).await;
+        let mut older = db.connect().await;
+        older.run("begin isolation level repeatable read; select 1").await;
+        let mut rig = Rig::with_feed(&db, "").await;
+        rig.use_url(&format!("{}&options=-c%20role%3D{READER}", db.url("login")));
+        rig.serve().await;
+        rig.cache("goods", 1..=2).await;
+
+        older.run("update goods set name = 'new' where id = 1; commit").await;
+        rig.assert_current("goods/1", Some("new")).await;
+        rig.goods(2).await.assert_row("item 2", Source::Hit);
+    }
+
     async fn a_followed_table_can_become_a_partition(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         db.run("create table whole (like goods including all) partition by range (id)").await;

@@ -1,5 +1,7 @@
 //! A table's version: a digest of all that can change its rows, or how they are logged, with no change
 //! being logged. Neither feed is told of DDL, so both look for it in the catalog.
+//!
+//! It is made of the `xmin` of catalog rows, so that a change counts even if it was undone again.
 
 use super::family::BY_INDEX;
 use crate::db::postgres::Postgres;
@@ -13,10 +15,9 @@ pub struct Definition {
     pub enums: Vec<u32>,
 }
 
-/// Logical decoding names tables as they were named at the time, and what it says of an old row depends
-/// on the replica identity. So either counts even if it was changed and then changed back.
+/// What the log says of an old row depends on the replica identity.
 const LOGICAL: &str = "
-    SELECT concat_ws(' ', c.xmin, n.xmin, (SELECT sum(xmin::text::bigint) FROM pg_index
+    SELECT concat_ws(' ', (SELECT sum(xmin::text::bigint) FROM pg_index
                                            WHERE indrelid = c.oid AND (indisprimary OR indisreplident))),
            '{}'::oid[]";
 
@@ -49,7 +50,7 @@ pub async fn read<'a>(
              WITH RECURSIVE family (oid) AS (
                  SELECT root.oid UNION ALL
                  SELECT child FROM family, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = family.oid OFFSET 0) i (child))
-             SELECT sum(hashtextextended(concat_ws(' ', n.nspname, c.relname, c.relfilenode, feed.digest, indexes.oids,
+             SELECT sum(hashtextextended(concat_ws(' ', n.nspname, c.relname, n.xmin, c.xmin, c.relfilenode, feed.digest, indexes.oids,
                         (SELECT sum(xmin::text::bigint) FROM pg_inherits WHERE inhrelid = c.oid),
                         (SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0)), 0)),
                     string_agg(array_to_string(c.oid || indexes.oids || feed.relations, ','), ',')

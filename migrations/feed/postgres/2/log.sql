@@ -32,8 +32,9 @@ CREATE {persistence}TABLE IF NOT EXISTS {schema}.feed_state (
 CREATE SEQUENCE IF NOT EXISTS {schema}.feed_pause MINVALUE 0;
 
 -- pg_dump reads no materialized view, so this alone can be kept from a backup's role.
+-- It is filled by REFRESH, whose row even a transaction that began earlier can see.
 CREATE MATERIALIZED VIEW IF NOT EXISTS {schema}.feed_seed WITH (vacuum_truncate = off)
-AS SELECT uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) AS seed;
+AS SELECT uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) AS seed WITH NO DATA;
 
 -- These take locks, so each runs only if it is needed.
 DO $install$
@@ -71,12 +72,13 @@ CREATE OR REPLACE FUNCTION {schema}.feed_secrets() RETURNS TABLE (tag int, secre
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
   SELECT tag, {schema}.feed_secret(tag, '{schema}.feed_seed')
   FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid JOIN pg_class c ON c.oid = t.tgrelid,
-       CAST(substring(p.proname FROM '^feed_record_([0-9]+)$') AS int) tag
+       CAST(substring(p.proname FROM '^feed_record_([0-9]+)$') AS int) tag,
+       coalesce(nullif(current_setting('role'), 'none')::name, session_user) caller
   WHERE p.pronamespace = '{schema}'::regnamespace AND t.tgnargs = 1 AND t.tgparentid = 0
-    AND has_any_column_privilege(session_user, c.oid, 'SELECT')
+    AND has_any_column_privilege(caller, c.oid, 'SELECT') AND has_schema_privilege(caller, c.relnamespace, 'USAGE')
     AND (NOT c.relrowsecurity
-         OR (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = session_user)
-         OR (pg_has_role(session_user, c.relowner, 'USAGE') AND NOT c.relforcerowsecurity))
+         OR (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = caller)
+         OR (pg_has_role(caller, c.relowner, 'USAGE') AND NOT c.relforcerowsecurity))
 $$;
 
 -- The bytes that an entry is XORed with: SHA-512 in counter mode.
@@ -120,17 +122,18 @@ BEGIN
     RETURN;
   END IF;
 
+  -- Some hosts load an extension that refuses an UPDATE or a DELETE with no WHERE.
   IF state IS NULL THEN
-    DELETE FROM {schema}.feed_state;
+    DELETE FROM {schema}.feed_state WHERE true;
     INSERT INTO {schema}.feed_state VALUES (0, oldest, clock_timestamp(), now_size, bytes, '-infinity') RETURNING * INTO state;
   ELSIF state.written >= 8 * 1024 * 1024 AND oldest > state.next_horizon
         AND clock_timestamp() NOT BETWEEN state.chosen_at AND state.chosen_at + interval '10 s' THEN
     UPDATE {schema}.feed_state SET horizon = state.next_horizon, next_horizon = oldest,
-           chosen_at = clock_timestamp(), size = now_size, written = bytes;
+           chosen_at = clock_timestamp(), size = now_size, written = bytes WHERE true;
     state.horizon := state.next_horizon;
   ELSE
     UPDATE {schema}.feed_state SET written = written + bytes,
-           trimmed_at = CASE WHEN by_writer THEN clock_timestamp() ELSE trimmed_at END;
+           trimmed_at = CASE WHEN by_writer THEN clock_timestamp() ELSE trimmed_at END WHERE true;
   END IF;
   DELETE FROM {schema}.feed_log WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM {schema}.feed_log WHERE xid < state.horizon LIMIT most));
@@ -163,7 +166,7 @@ BEGIN
     ELSIF pause = 1 AND pg_try_advisory_xact_lock(1936024951, log::oid::int)
           -- While the transaction that held up the trimming runs, the log would only fill again.
           AND NOT EXISTS (SELECT FROM {schema}.feed_state WHERE next_horizon BETWEEN oldest AND newest) THEN
-      DELETE FROM {schema}.feed_state;
+      DELETE FROM {schema}.feed_state WHERE true;
       INSERT INTO {schema}.feed_state VALUES (oldest, oldest, clock_timestamp(), pg_table_size(log), 0, '-infinity');
       PERFORM setval('{schema}.feed_pause', 2);
     END IF;

@@ -21,12 +21,13 @@ BEGIN
         EXECUTE {again} INTO seawall_keys USING OLD, NEW;
       END;
     ELSIF TG_OP = 'UPDATE' THEN
-      SELECT CASE WHEN count <= {most_written} THEN convert_to(
-               '[' || CASE WHEN before = after THEN 'true' ELSE before END || ',' || after || ']', 'UTF8') END
+      -- There are more old rows than new if one that moved to another partition was turned away there.
+      SELECT CASE WHEN greatest(o.count, n.count) <= {most_written} THEN convert_to(
+               '[' || CASE WHEN o.keys = n.keys THEN 'true' ELSE o.keys END || ',' || CASE WHEN n.count = 0 THEN 'null' ELSE n.keys END || ']', 'UTF8') END
         INTO seawall_keys
-        FROM (SELECT count(*), {arrays}::text FROM (SELECT {columns} FROM new_rows LIMIT {most_written} + 1) r) n (count, after),
-             (SELECT {arrays}::text FROM (SELECT {columns} FROM old_rows LIMIT {most_written} + 1) r) o (before)
-        WHERE count > 0;
+        FROM (SELECT count(*), {arrays}::text FROM (SELECT {columns} FROM old_rows LIMIT {most_written} + 1) r) o (count, keys),
+             (SELECT count(*), {arrays}::text FROM (SELECT {columns} FROM new_rows LIMIT {most_written} + 1) r) n (count, keys)
+        WHERE o.count + n.count > 0;
       IF NOT FOUND THEN RETURN NULL; END IF;
     ELSIF TG_OP = 'INSERT' THEN
       SELECT CASE WHEN count(*) <= {most_written} THEN convert_to('[null,' || {arrays} || ']', 'UTF8') END

@@ -1,11 +1,11 @@
 //! What a decoded message means for the followed relations.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::message::{self, Message, Operation, Tuple, Value};
 use crate::db::{Column, DbError, Name, Session, sql};
 use crate::feed::backend::{Followed, Sink};
-use crate::feed::{Datum, Event};
+use crate::feed::{Change, Datum, Event};
 
 /// A SQL_ASCII database is read as if it held UTF-8.
 pub const IS_UTF8: &str = "getdatabaseencoding() IN ('UTF8', 'SQL_ASCII')";
@@ -16,6 +16,7 @@ pub struct Tables {
     places: HashMap<Name, Vec<usize>>,
     /// The stream is in the database's encoding, whatever the connection asks for.
     is_utf8: bool,
+    fingerprints: HashSet<u32>,
 }
 
 impl Tables {
@@ -27,7 +28,14 @@ impl Tables {
             }
         }
         let is_utf8 = session.row(sql!("SELECT {IS_UTF8}", IS_UTF8)).await?.flag(0);
-        Ok(Tables { places, is_utf8 })
+        let fingerprints = relations.iter().map(Followed::fingerprint).collect();
+        Ok(Tables { places, is_utf8, fingerprints })
+    }
+
+    /// A flush of each relation whose changes these tables would have passed over, or misread.
+    pub fn missed(&self, relations: &[Followed]) -> Vec<Change> {
+        let is_new = |relation: &&Followed| !self.fingerprints.contains(&relation.fingerprint());
+        relations.iter().filter(is_new).map(|relation| relation.change(Event::AnyRows)).collect()
     }
 
     pub fn report(

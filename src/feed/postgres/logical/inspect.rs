@@ -7,7 +7,7 @@ use crate::config::{DatabaseUrl, FeedKind};
 use crate::db::connect::APPLICATION_NAME;
 use crate::db::identity::PostgresRun;
 use crate::db::postgres::Postgres;
-use crate::db::{Coverage, DbError, Following, Method, Name, Session, sql};
+use crate::db::{Coverage, DbError, Following, Method, Name, Session, TextRow, sql};
 use crate::feed::backend::{INSTALL_ADVICE, Reached};
 use crate::feed::postgres::definitions;
 use crate::feed::postgres::family::{self, Kind, Member};
@@ -52,24 +52,33 @@ pub async fn following(
     }
 
     let stored = sql!(
-        "SELECT attname FROM pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped
+        "SELECT attname, has_column_privilege(attrelid, attnum, 'SELECT') FROM pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped
          AND attgenerated <> 'v' ORDER BY attnum",
         table = Postgres.oid(name)
     );
-    let columns = session.rows(stored).await?.into_iter().map(|row| row.text(0).to_owned());
+    let stored = session.rows(stored).await?;
+    let columns = stored.iter().map(|row| row.text(0).to_owned());
     let holders: Vec<_> = members.iter().filter(|member| member.kind == Kind::Table).collect();
     let identity = |member: &&Member| -> Vec<String> {
         serde_json::from_str(member.extra.text(0)).unwrap_or_default()
     };
     let identities: Vec<_> = holders.iter().map(identity).collect();
-    let (logged, logged_when_new) =
+    let (logged, mut logged_when_new): (Vec<_>, Vec<_>) =
         columns.partition(|column| identities.iter().all(|identity| identity.contains(column)));
+    let mut advice = format!(
+        "the log doesn't say which row changed: give {name} a primary key, or run \
+         `ALTER TABLE … REPLICA IDENTITY FULL` on it and on any partitions"
+    );
+    // To follow another key, each row has to be read with its identity.
+    let is_withheld = |row: &&TextRow| !row.flag(1) && logged.iter().any(|it| it == row.text(0));
+    if let Some(column) = stored.iter().find(is_withheld) {
+        logged_when_new.clear();
+        advice =
+            format!("changes name a row by its column {}: grant SELECT on that", column.text(0));
+    }
     Ok(Following {
         coverage: Coverage::Keys,
-        advice: format!(
-            "the log doesn't say which row changed: give {name} a primary key, or run \
-             `ALTER TABLE … REPLICA IDENTITY FULL` on it and on any partitions"
-        ),
+        advice,
         logged,
         logged_when_new,
         members: holders.iter().map(|member| member.name.clone()).collect(),

@@ -103,7 +103,10 @@ impl Decoding {
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
         if which == Relations::Other {
-            self.tables = Tables::of(session, relations).await?;
+            let before = std::mem::replace(&mut self.tables, Tables::of(session, relations).await?);
+            if let State::Open(_, reader) = &mut self.state {
+                reader.add_to_held(&before.missed(relations));
+            }
         }
         if let Some(harm) = self.harm(session, look).await? {
             self.let_go(session).await;
@@ -153,7 +156,7 @@ impl Decoding {
                     }
                 }
             }
-            State::Open(_, reader) => {
+            State::Open(slot, reader) => {
                 let read = reader.poll(session, look, (&self.tables, relations), sink).await;
                 match read {
                     Ok(Reached::NoFurther) => Ok(Polled {
@@ -165,6 +168,11 @@ impl Decoding {
                         Ok(Polled { position: Some(reader.position(look)), gap: false, reached })
                     }
                     Err(error) => {
+                        // It would fail at the same place again, as on a row too long to be printed.
+                        if reader.was_refused() {
+                            tracing::warn!(%error, "the server can't decode its log, so a part is skipped");
+                            self.keeper.distrust(slot);
+                        }
                         self.close();
                         Err(error)
                     }

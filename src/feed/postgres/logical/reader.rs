@@ -125,6 +125,18 @@ impl Reader {
         Cursor { run: look.run.clone(), lsn, snapshot: self.proved.clone(), own }.position()
     }
 
+    pub fn was_refused(&self) -> bool {
+        self.stream.was_refused
+    }
+
+    /// Has `changes` reported with each transaction that has been read and is not visible yet.
+    pub fn add_to_held(&mut self, changes: &[Change]) {
+        for transaction in self.held.iter_mut().chain(&mut self.current) {
+            transaction.changes.extend_from_slice(changes);
+            self.held_changes += changes.len();
+        }
+    }
+
     /// Resolves when a poll is likely to find changes.
     pub async fn news(&mut self) {
         // Such a commit is usually visible a moment later.

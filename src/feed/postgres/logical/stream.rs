@@ -33,6 +33,8 @@ pub struct Stream {
     /// A message that [`Stream::wait_for_data`] came upon.
     early: Option<Result<Data, DbError>>,
     pub heard_at: Instant,
+    /// The server ended it with an error of the stream's own, and not because the connection was lost.
+    pub was_refused: bool,
 }
 
 /// What the plug-in printed for one change, or for a transaction's beginning or end.
@@ -78,7 +80,13 @@ impl Stream {
         );
         let started = tokio::time::timeout(LOGIN_PATIENCE, wire.start_stream(&command)).await;
         started.map_err(|_| DbError::no_answer())??;
-        Ok(Stream { wire, received: lsn, early: None, heard_at: Instant::now() })
+        Ok(Stream {
+            wire,
+            received: lsn,
+            early: None,
+            heard_at: Instant::now(),
+            was_refused: false,
+        })
     }
 
     /// `None` if all that came is how far the server has read. Nothing is lost if the wait is given up.
@@ -86,9 +94,10 @@ impl Stream {
         if let Some(early) = self.early.take() {
             return early.map(Some);
         }
-        // The server ends a stream with an error, such as that its slot was given up. The next one tells.
-        let ended = |error| DbError::new(Fault::Unreachable, format!("the stream ended: {error}"));
-        let mut message = self.wire.receive().await.map_err(ended)?;
+        let mut message = self.wire.receive().await.map_err(|error| {
+            self.was_refused = !error.fault.is_lost();
+            DbError::new(Fault::Unreachable, format!("the stream ended: {error}"))
+        })?;
         self.heard_at = Instant::now();
         let data = &mut message.data;
         match (data.try_get_u8(), data.try_get_u64()) {

@@ -74,7 +74,9 @@ pub async fn following(session: &mut Session, name: &Name) -> Result<Following, 
             "its triggers were enabled anew, and so miss a session whose session_replication_role is replica",
         )
     } else if !root.flag(3) {
-        Some("its triggers run a function of another role than its owner")
+        Some(
+            "its triggers run a function of its former owner, so the present one can't add partitions",
+        )
     } else {
         None
     };

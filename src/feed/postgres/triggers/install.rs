@@ -66,7 +66,7 @@ pub async fn install(
             steps.push(log_step(session, schema, owner, &server, options).await?);
             schemas.insert(owner, schema);
         }
-        steps.push(table_step(session, target, schemas[owner]).await?);
+        steps.push(table_step(session, target, schemas[owner], &server).await?);
     }
     if steps.iter().any(|step| !step.done) {
         server.check_writable()?;
@@ -132,18 +132,22 @@ struct Server {
     /// One that takes every table, present and future.
     publication: Option<String>,
     can_publish: bool,
+    limits_temporary_files: bool,
 }
 
 impl Server {
     async fn inspect(session: &mut Session) -> Result<Server, DbError> {
         let sql = "SELECT current_setting('transaction_read_only') = 'on', has_database_privilege(current_database(), 'CREATE'),
-                          (SELECT min(pubname::text) FROM pg_publication WHERE puballtables), current_setting('wal_level') = 'logical'";
+                          (SELECT min(pubname::text) FROM pg_publication WHERE puballtables), current_setting('wal_level') = 'logical',
+                          current_setting('temp_file_limit') <> '-1' OR EXISTS (
+                              SELECT FROM pg_db_role_setting, unnest(setconfig) setting WHERE setting ~ '^temp_file_limit=[^-]')";
         let server = session.row(sql).await?;
         Ok(Server {
             is_read_only: server.flag(0),
             may_create_schemas: server.flag(1),
             publication: server.get(2).map(String::from),
             can_publish: server.flag(3),
+            limits_temporary_files: server.flag(4),
         })
     }
 
@@ -254,6 +258,7 @@ async fn table_step(
     session: &mut Session,
     target: &Target,
     schema: Schema,
+    server: &Server,
 ) -> Result<Step, DbError> {
     let Target { members, columns, done } = target;
     let root = target.root();
@@ -284,14 +289,22 @@ async fn table_step(
     }
     let mut sql = transaction(&first);
 
-    // A statement on a table outside the family would fire none of them.
-    let oids: BTreeSet<_> = members.iter().map(|member| member.oid).collect();
-    if members.iter().flat_map(|member| &member.parents).all(|parent| oids.contains(parent)) {
+    if suits_statement_triggers(members, server) {
         for member in members {
             sql.push(transaction(&statement_triggers(member, tag)));
         }
     }
     Ok(Step { done: *done, ..Step::new(format!("the triggers on {}", root.name), sql) })
+}
+
+fn suits_statement_triggers(members: &[Member], server: &Server) -> bool {
+    // A statement on a table outside the family would fire none of them.
+    let oids: BTreeSet<_> = members.iter().map(|member| member.oid).collect();
+    let is_whole = members.iter().flat_map(|it| &it.parents).all(|parent| oids.contains(parent));
+    // A parallel restore fails on a sub-partition whose row trigger is not enabled as its parent's is.
+    let has_levels = members.iter().skip(1).any(|member| member.kind == Kind::Partitioned);
+    // They keep a statement's rows in a temporary file, and a write must not fail for its size.
+    is_whole && !has_levels && !server.limits_temporary_files
 }
 
 fn statement_triggers(member: &Member, tag: Tag) -> Sql {
