@@ -17,6 +17,8 @@ pub struct Session {
     driver: Driver,
     /// Goes before each query, and lasts for that message only.
     prelude: Sql,
+    /// The same settings, for the whole session.
+    lasting: Sql,
     /// When the PostgreSQL server that first answered was started. Behind a pooler, a later message
     /// can reach another server, so the prelude ends by asking again.
     server_started: Option<Vec<u8>>,
@@ -138,13 +140,15 @@ impl Session {
             let mut session = Session {
                 driver,
                 prelude: Sql::default(),
+                lasting: Sql::default(),
                 server_started: None,
                 timeout,
                 url_digest: url.digest(),
             };
             match url.engine {
                 Engine::Postgres => {
-                    session.prelude = set_up::postgres_prelude(&mut session, url, limit).await?
+                    (session.prelude, session.lasting) =
+                        set_up::postgres(&mut session, url, limit).await?
                 }
                 Engine::MySql => set_up::mysql(&mut session, limit).await?,
                 Engine::Sqlite => {}
@@ -153,6 +157,13 @@ impl Session {
         })
         .await
         .map_err(DbError::while_connecting)
+    }
+
+    /// Makes the prelude's settings once, and sends it no more. It is only for a session that is known
+    /// to be the server's own, and so can't outlive the server or be handed to another client.
+    pub async fn keep_settings(&mut self) -> Result<(), DbError> {
+        self.prelude = Sql::default();
+        self.run(self.lasting.clone(), |_, _| {}).await
     }
 
     /// Says goodbye, so that the server doesn't log an aborted connection.

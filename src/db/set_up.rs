@@ -6,17 +6,17 @@ use super::postgres::Postgres;
 use super::{DbError, Dialect, Session, Sql, sql};
 use crate::config::DatabaseUrl;
 
-/// The settings that our queries rely on, where this server's defaults differ. All are local to
-/// the message's transaction, so none stays on a pooler's connection. The prelude gives one row,
-/// which says when the server started.
+/// The settings that our queries rely on, where this server's defaults differ, in two forms. The first
+/// is a prelude. Its settings are local to the message's transaction, so none stays on a pooler's
+/// connection, and it gives one row, which says when the server started. The second is for a whole session.
 ///
 /// A SQL_ASCII database holds any bytes, and would fail a whole statement for one value that isn't
 /// UTF-8. So it is asked to check nothing, and each value is checked here, where it fails alone.
-pub(super) async fn postgres_prelude(
+pub(super) async fn postgres(
     session: &mut Session,
     url: &DatabaseUrl,
     timeout: Duration,
-) -> Result<Sql, DbError> {
+) -> Result<(Sql, Sql), DbError> {
     let differing = "SELECT fix FROM (VALUES
         (current_setting('default_transaction_isolation') = 'read committed',
             'SET TRANSACTION ISOLATION LEVEL READ COMMITTED'),
@@ -31,18 +31,24 @@ pub(super) async fn postgres_prelude(
     let fixes: String =
         session.rows(differing).await?.iter().flat_map(|row| [row.text(0), ";"]).collect();
     // Each fix is one of the statements above, as the server sent it back.
-    let fixes = Sql::verbatim(fixes);
+    let lasting = fixes
+        .replace("SET LOCAL", "SET")
+        .replace("SET TRANSACTION", "SET SESSION CHARACTERISTICS AS TRANSACTION");
     let timeout = timeout.as_millis();
+    let lasting =
+        sql!("{fixes}SET statement_timeout = {timeout}", fixes = Sql::verbatim(lasting), timeout);
+    let fixes = Sql::verbatim(fixes);
     // Another of a pooler's clients may have left its own search path on the connection.
     let schemas = url.server().session.schemas.as_deref().map(|schemas| Postgres.text(schemas));
     let path = schemas.map(|schemas| sql!(", set_config('search_path', {schemas}, true)", schemas));
     let path = path.unwrap_or_default();
-    Ok(sql!(
+    let prelude = sql!(
         "{fixes}SET LOCAL statement_timeout = {timeout};SELECT pg_postmaster_start_time(){path};",
         fixes,
         timeout,
         path
-    ))
+    );
+    Ok((prelude, lasting))
 }
 
 pub(super) async fn mysql(session: &mut Session, timeout: Duration) -> Result<(), DbError> {

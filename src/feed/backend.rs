@@ -45,6 +45,11 @@ pub(super) trait Feed: Send {
         std::future::pending().await
     }
 
+    /// Whether [`Feed::news`] tells of every commit, so that polls on a timer can be few.
+    fn brings_news(&self) -> bool {
+        false
+    }
+
     /// Whether it can go on with another session on the same server. If not, a new one is made.
     fn move_to_new_session(&mut self, _: &DatabaseUrl) -> bool {
         false
@@ -101,6 +106,8 @@ pub(super) enum Reached {
     NoFurther,
     /// For this reason, "no change" means nothing.
     Stalled(String),
+    /// The same, where the cause may lie with this sidecar alone.
+    ShutOut(String),
 }
 
 impl Reached {

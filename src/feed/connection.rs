@@ -103,7 +103,7 @@ impl FeedConnection {
             return Ok(());
         }
         match self.feed.try_out(&mut self.session, &routes::followed(&dependencies)).await {
-            Ok(Reached::Stalled(why)) => Err(why),
+            Ok(Reached::Stalled(why) | Reached::ShutOut(why)) => Err(why),
             Ok(_) => Ok(()),
             Err(error) => Err(error.to_string()),
         }

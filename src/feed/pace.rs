@@ -10,6 +10,8 @@ use crate::catalog::Catalog;
 pub(super) const ROUNDS_PER_SECOND: f64 = 950.0;
 /// The least time between two polls that the database's own news sets off.
 pub(super) const NEWS_PACE: Duration = Duration::from_millis(4);
+/// Where the database sends news, polls on a timer only show that the feed is alive.
+pub(super) const BESIDE_NEWS: Duration = Duration::from_millis(100);
 pub(super) const RETRY: Duration = Duration::from_millis(200);
 /// With no read for this long, the feed polls seldom, until one rouses it.
 const DOZE_AFTER: Duration = Duration::from_secs(3);

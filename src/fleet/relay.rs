@@ -18,8 +18,9 @@ const FORMAT: u64 = 1;
 const RENEW_EVERY: Duration = Duration::from_millis(250);
 const LEASE: Duration = Duration::from_millis(1500);
 const CALL_PATIENCE: Duration = Duration::from_millis(750);
-/// A leader whose polls have failed for this long lets another try.
-const FAILING_PATIENCE: Duration = Duration::from_secs(1);
+/// A member whose polls have hung or failed for this long lets another lead, for a while.
+const FAILING_PATIENCE: Duration = Duration::from_millis(1500);
+const STAND_ASIDE: Duration = Duration::from_secs(5);
 /// In a fleet of up to this many, each member polls for itself while the tier is gone.
 const MOST_ALONE: usize = 10;
 
@@ -32,7 +33,7 @@ pub enum Role {
     Alone {
         members: u32,
     },
-    /// The tier is gone, and the fleet is too large for each to poll. The feed is silent.
+    /// It has no leader, and the fleet is too large for each to poll. The feed is silent.
     #[strum(serialize = "cut off")]
     CutOff,
 }
@@ -125,21 +126,31 @@ impl Relay {
     }
 
     pub fn last_role(&self) -> Role {
-        let members = self.membership.members.load(Relaxed).max(1);
         let state = self.state.lock();
         match state.outcome {
             _ if state.voted_in.is_none() => Role::Alone { members: 1 },
             Some((role, at)) if at.elapsed() < LEASE => role,
-            _ if members <= MOST_ALONE => Role::Alone { members: members as u32 },
-            Some((Role::Leader, _)) => Role::Alone { members: 1 },
+            Some((Role::Leader, _)) if self.role_with_no_leader() == Role::CutOff => {
+                Role::Alone { members: 1 }
+            }
+            _ => self.role_with_no_leader(),
+        }
+    }
+
+    fn role_with_no_leader(&self) -> Role {
+        match self.membership.members.load(Relaxed).max(1) {
+            members @ ..=MOST_ALONE => Role::Alone { members: members as u32 },
             _ => Role::CutOff,
         }
     }
 
     async fn elect(&self) {
         let group = self.group();
-        let is_failing =
-            self.state.lock().failing_since.is_some_and(|at| at.elapsed() > FAILING_PATIENCE);
+        let is_failing = {
+            let since = &mut self.state.lock().failing_since;
+            since.take_if(|since| since.elapsed() > FAILING_PATIENCE + STAND_ASIDE);
+            since.is_some_and(|since| since.elapsed() > FAILING_PATIENCE)
+        };
         let asked = Instant::now();
         let leader = self.lead(group, if is_failing { Duration::ZERO } else { LEASE }).await;
         if group != self.group() {
@@ -151,13 +162,10 @@ impl Relay {
         }
         let role = match leader {
             None => return,
-            Some(None) => Role::Alone { members: 1 },
+            Some(None) => self.role_with_no_leader(),
             Some(Some(leader)) if leader == self.id => Role::Leader,
             Some(Some(_)) => Role::Listener,
         };
-        if role == Role::Listener {
-            state.failing_since = None;
-        }
         state.outcome = Some((role, asked));
     }
 
@@ -175,10 +183,13 @@ impl Relay {
         self.lead(self.group(), Duration::ZERO).await;
     }
 
-    /// Says whether this sidecar's last poll worked.
-    pub fn note_health(&self, is_well: bool) {
-        let since = &mut self.state.lock().failing_since;
-        *since = if is_well { None } else { since.or(Some(Instant::now())) };
+    /// A poll counts as failing from its start, so that one which hangs counts too.
+    pub fn note_poll(&self) {
+        self.state.lock().failing_since.get_or_insert_with(Instant::now);
+    }
+
+    pub fn note_success(&self) {
+        self.state.lock().failing_since = None;
     }
 
     pub fn url(&self) -> u64 {

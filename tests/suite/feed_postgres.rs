@@ -73,7 +73,7 @@ both_postgres_feeds!(
                 .await;
             rig.goods(2).strict().await.assert_name("item 2");
         }
-        // They are read every ten seconds in any case.
+        // A vacuum or an analysis has them read too.
         assert!(rig.proxy().count(Traffic::Definitions) - before <= 3);
 
         writer.run("alter table high rename to higher; truncate higher").await;

@@ -97,6 +97,19 @@ sqlite!(
         move_a_new_database_in(&db).await;
     }
 
+    async fn a_file_of_the_same_history_can_be_copied_over_it(engine: Engine) {
+        let (db, new) =
+            (Database::with_goods(engine, 10).await, Database::with_goods(engine, 10).await);
+        db.rename(1, "old").await;
+        new.rename(1, "new").await;
+        let mut rig = Rig::without_feed(&db, "").await;
+        rig.serve_binary().await;
+        rig.goods(1).await.assert_name("old");
+
+        fs::copy(file(&new), file(&db)).unwrap();
+        rig.assert_current("goods/1", Some("new")).await;
+    }
+
     async fn the_application_can_change_its_journal_mode(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         let mut rig = Rig::without_feed(&db, "").await;

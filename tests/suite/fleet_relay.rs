@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::prelude::*;
-use crate::support::fleet::{Fleet, ask};
+use crate::support::fleet::{Fleet, ask, wait_for_rows};
 use crate::support::services::Service;
 
 async fn fleet_of(engine: Engine, size: usize) -> (Database, Service, Fleet) {
@@ -129,6 +129,46 @@ every_server_feed!(
         fleet.leader().await;
         assert_exact(&db, &fleet, 21).await;
         wait_for_strict_hits(&fleet).await;
+    }
+);
+
+logical!(
+    async fn shared_rows_from_before_a_lost_slot_are_not_taken(engine: Engine) {
+        let (mut db, redis) = (Database::with_goods(engine, 10).await, Service::redis("").await);
+        db.options = vec!["--max_slot_wal_keep_size=-1".into()];
+        db.restart().await;
+        let mut fleet = Fleet::on(&db, &redis, "", 1).await;
+        fleet.members[0].cache("goods", 1..=10).await;
+        wait_for_rows(&redis, 10).await;
+        fleet.members[0].binary().signal(rustix::process::Signal::TERM);
+        fleet.members[0].binary().exit().await;
+
+        db.rename(1, "new").await;
+        fleet.join(&db, "").await.assert_current("goods/1", Some("new")).await;
+    }
+
+    async fn a_clean_restart_of_the_database_is_no_gap_for_any_member(engine: Engine) {
+        let (mut db, _redis, fleet) = fleet_of(engine, 3).await;
+        db.run("create table unrelated ()").await;
+        db.restart().await;
+        db.rename(2, "new").await;
+        for member in &fleet.members {
+            member.wait_for_name("goods/2", Some("new")).await;
+        }
+        wait_for_strict_hits(&fleet).await;
+        assert_eq!(fleet.total("tables/goods/feed/flushes").await, 0);
+    }
+);
+
+both_postgres_feeds!(
+    async fn a_leader_whose_polls_hang_gives_up_the_lead(engine: Engine) {
+        let (db, _redis, mut fleet) = fleet_of(engine, 1).await;
+        let other = fleet.join(&db, &format!("database.url = {:?}", db.url(READER))).await;
+        assert_eq!(fleet.leader().await, 0);
+        let _polls = fleet.proxy.hold_feed();
+        other.wait_for("shared/feed_role", "leader").await;
+        db.rename(1, "new").await;
+        fleet.members[1].assert_current("goods/1", Some("new")).await;
     }
 );
 

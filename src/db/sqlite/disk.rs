@@ -14,6 +14,9 @@ use rustix::process::{Flock, FlockType, fcntl_getlk, geteuid};
 
 /// The byte of the database's header that is 2 in WAL mode.
 const READ_VERSION: usize = 19;
+const HEADER_SIZE: u64 = 100;
+/// Outside WAL mode, a writer locks this byte while it waits for the readers to leave.
+const PENDING: u64 = 0x4000_0000;
 /// A connection in WAL mode holds a read lock on these bytes for as long as it is open.
 const SHARED_FIRST: u64 = 0x4000_0002;
 const SHARED_SIZE: u64 = 510;
@@ -46,7 +49,7 @@ pub struct Disk {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum State {
     /// It is not in WAL mode.
-    Rollback,
+    Rollback(Stamp),
     /// Another process has it to itself, as the last connection does while it closes.
     Exclusive,
     /// There is no WAL, or an empty one, so the database's own file holds every commit.
@@ -123,7 +126,13 @@ impl Disk {
         let is_exclusive = self.would_block(FlockType::ReadLock)?;
         let wal = if_found(self.beside("-wal").metadata())?.filter(|wal| wal.len() > 0);
         Ok(match wal {
-            None if !is_wal_mode => State::Rollback,
+            // It is being copied over, and its header may yet say anything.
+            None if stamp.size < HEADER_SIZE
+                && (now - NANOS..now + NANOS).contains(&stamp.nanos) =>
+            {
+                State::JustWritten
+            }
+            None if !is_wal_mode => State::Rollback(stamp),
             _ if is_exclusive => State::Exclusive,
             // A stamp far ahead is from before the clock was set back.
             None if (now..now + NANOS).contains(&stamp.nanos) => State::JustWritten,
@@ -148,6 +157,27 @@ impl Disk {
     /// Also lets go of the lock that SQLite took for this process's connections.
     pub fn unlock(&self) {
         _ = fcntl_lock(&self.database, FlockOperation::NonBlockingUnlock);
+    }
+
+    /// Keeps the database from going over to a WAL, as any reader's lock does. False if a writer is at
+    /// work or waiting. SQLite's own unlocking leaves this lock alone.
+    pub fn pin_mode(&self) -> io::Result<bool> {
+        let pending = Flock { start: PENDING, length: 1, ..FlockType::ReadLock.into() };
+        Ok(fcntl_getlk(&self.database, &pending)?.is_none() && self.set_pin(FlockType::ReadLock))
+    }
+
+    pub fn unpin_mode(&self) {
+        self.set_pin(FlockType::Unlocked);
+    }
+
+    fn set_pin(&self, lock: FlockType) -> bool {
+        let lock = range(lock, SHARED_FIRST, SHARED_SIZE);
+        // Elsewhere a lock can't belong to one descriptor, and another statement's end may drop it.
+        #[cfg(target_os = "linux")]
+        let command = FcntlArg::F_OFD_SETLK(&lock);
+        #[cfg(not(target_os = "linux"))]
+        let command = FcntlArg::F_SETLK(&lock);
+        fcntl(&self.database, command).is_ok()
     }
 
     /// Keeps other processes from rebuilding the WAL's index, which would cut short the memory that
@@ -191,14 +221,17 @@ impl Disk {
 
 /// rustix locks only whole files, and the bytes before this one are the writers'.
 fn set_index_lock(index: &File, lock: FlockType) -> bool {
-    let lock = libc::flock {
+    fcntl(index, FcntlArg::F_SETLK(&range(lock, INDEX_IN_USE.into(), 1))).is_ok()
+}
+
+fn range(lock: FlockType, start: u64, length: u64) -> libc::flock {
+    libc::flock {
         l_type: lock as _,
         l_whence: libc::SEEK_SET as _,
-        l_start: INDEX_IN_USE.into(),
-        l_len: 1,
+        l_start: start as _,
+        l_len: length as _,
         l_pid: 0,
-    };
-    fcntl(index, FcntlArg::F_SETLK(&lock)).is_ok()
+    }
 }
 
 /// Whether its file system's times can tell one write from the next.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::OpenFlags;
 
-use super::disk::{FileId, file_identity};
+use super::disk::{FileId, Stamp, file_identity};
 use super::link::{Link, Setback};
 use super::visits::SharedFile;
 use crate::db::session::Access;
@@ -27,6 +27,8 @@ pub struct Runner {
     shared: Option<Arc<SharedFile>>,
     /// The session's ordinary connection.
     own: Option<Link>,
+    /// The file as that connection last found it.
+    stamp: Option<Stamp>,
 }
 
 /// Is asked before rows are handed on, and says whether they may be.
@@ -44,7 +46,7 @@ impl Runner {
         if let (Some(shared), Access::Write) = (&shared, access) {
             shared.add_writer();
         }
-        Ok(Runner { path, id, access, timeout, shared, own: None })
+        Ok(Runner { path, id, access, timeout, shared, own: None, stamp: None })
     }
 
     /// A number that differs after another connection's commit.
@@ -107,6 +109,11 @@ impl Runner {
         let Some(shared) = self.shared.clone() else { return self.attempt_on_own(work) };
         let mut visit = shared.visit()?;
         let Some(mut link) = visit.link.take() else {
+            // SQLite knows a change by a counter, which a file that is copied over this one may share.
+            let stamp = visit.rollback_stamp();
+            if self.access == Access::Read && std::mem::replace(&mut self.stamp, stamp) != stamp {
+                shared.close(self.own.take(), false);
+            }
             let result = self.attempt_on_own(work);
             if self.access == Access::Read && !visit.leaves_nothing_held() {
                 shared.close(self.own.take(), false);

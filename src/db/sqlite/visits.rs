@@ -146,7 +146,7 @@ impl SharedFile {
     pub fn hold(&self) -> Option<Hold<'_>> {
         let mut inner = self.inner.lock();
         let may_be_in_the_way = match inner.disk.state().ok()? {
-            State::Rollback => return None,
+            State::Rollback(_) => return None,
             State::Logged(wal) => !wal.is_abandoned,
             _ => true,
         };
@@ -157,11 +157,19 @@ impl SharedFile {
         // Declared first, so that on an early return it is dropped after the mutex is released.
         let mut hold = None;
         let mut inner = self.inner.lock();
-        let began = self.survey(&mut inner)?;
+        let mut began = self.survey(&mut inner)?;
         let way = inner.way;
         let link = match (way, began) {
             (Way::Ordinary, _) => {
                 hold = Some(self.add_hold(&mut inner, false));
+                // An ordinary connection that found the database in WAL mode would create its files.
+                if inner.writers == 0 {
+                    let is_pinned = inner.disk.pin_mode()?;
+                    began = inner.disk.state()?;
+                    if !is_pinned || !matches!(began, State::Rollback(_)) {
+                        return Err(Setback::Busy);
+                    }
+                }
                 None
             }
             (Way::Immutable(_), _) => {
@@ -237,7 +245,7 @@ impl SharedFile {
         }
         let way = match state {
             _ if inner.writers > 0 => Way::Ordinary,
-            State::Rollback => Way::Ordinary,
+            State::Rollback(_) => Way::Ordinary,
             State::Whole(stamp) => Way::Immutable(stamp),
             State::Logged(wal) => Way::Guest(wal.files),
             State::Exclusive | State::JustWritten => Way::Wait,
@@ -305,9 +313,14 @@ impl Visit<'_> {
         }
     }
 
+    /// The file's stamp, if it is not in WAL mode.
+    pub fn rollback_stamp(&self) -> Option<Stamp> {
+        if let State::Rollback(stamp) = self.began { Some(stamp) } else { None }
+    }
+
     /// Whether an ordinary connection may stay open: the database may just have gone over to a WAL.
     pub fn leaves_nothing_held(&self) -> bool {
-        matches!(self.file.inner.lock().disk.state(), Ok(State::Rollback))
+        matches!(self.file.inner.lock().disk.state(), Ok(State::Rollback(_)))
     }
 
     /// Closes the connection, whose cache may hold pages of two states.
@@ -341,6 +354,9 @@ impl Drop for Hold<'_> {
         inner.holds -= 1;
         if self.may_be_in_the_way {
             inner.note_being_in_the_way();
+        }
+        if inner.holds == 0 {
+            inner.disk.unpin_mode();
         }
         if inner.holds + inner.writers == 0 {
             inner.disk.unlock();

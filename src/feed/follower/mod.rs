@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::backend::{Feed, Reached};
-use super::pace::{self, Demand, NEWS_PACE, RETRY, ROUNDS_PER_SECOND};
+use super::pace::{self, BESIDE_NEWS, Demand, NEWS_PACE, RETRY, ROUNDS_PER_SECOND};
 use super::relay::Leader;
 use super::routes::Routes;
 use super::{Applier, FeedConnection, FeedProgress};
@@ -124,16 +124,21 @@ impl FollowerTask {
     async fn take_role(&mut self) -> Role {
         let Some(relay) = self.follower.relay.clone() else { return Role::Alone { members: 1 } };
         let role = relay.role().await;
-        if role != Role::Leader || self.leader.as_ref().is_some_and(Leader::has_left_its_group) {
-            self.leader = None;
-        }
-        if role == Role::Leader && self.leader.is_none() {
-            self.take_up_history(&relay).await;
-            // A stream that is open won't bring those changes again.
-            let has_stream = self.connection.is_some() || self.spare_feed.is_some();
-            let start = self.follower.progress.mark().filter(|_| !(self.is_ahead && has_stream));
-            self.leader = Some(Leader::new(relay, start));
-        }
+        let last = self.leader.take().filter(|_| role == Role::Leader);
+        self.leader = match last {
+            Some(leader) if !leader.has_left_its_group() => Some(leader),
+            // The listeners come along to the new group, from where its last entry left them.
+            Some(leader) => Some(Leader::new(relay, leader.start())),
+            None if role == Role::Leader => {
+                self.take_up_history(&relay).await;
+                // A stream that is open won't bring those changes again.
+                let has_stream = self.connection.is_some() || self.spare_feed.is_some();
+                let start =
+                    self.follower.progress.mark().filter(|_| !(self.is_ahead && has_stream));
+                Some(Leader::new(relay, start))
+            }
+            None => None,
+        };
         role
     }
 
@@ -143,7 +148,10 @@ impl FollowerTask {
         let is_healthy = self.trouble.is_none();
         let is_dozing = is_healthy && self.demand.is_idle(catalog);
         barrier.set_dozing(is_dozing);
-        let interval = self.settings.feed.poll_interval * sharers;
+        let mut interval = self.settings.feed.poll_interval * sharers;
+        if !self.is_ahead && self.connection.as_ref().is_some_and(|it| it.feed.brings_news()) {
+            interval = interval.max(BESIDE_NEWS);
+        }
         let period =
             pace::period(interval, is_dozing || self.routes.tables.is_empty(), began.elapsed());
         if !is_healthy {
@@ -180,6 +188,7 @@ impl FollowerTask {
         }
         let began = clock.now();
         barrier.rounds.begin(began);
+        self.follower.relay.iter().for_each(|relay| relay.note_poll());
         let mut result = self.catch_up().await;
         // A connection that was cut says nothing yet about the server.
         let was_cut = |error: &DbError| error.fault.needs_new_connection();
@@ -189,8 +198,8 @@ impl FollowerTask {
         if result.as_ref().is_err_and(|error| error.fault.is_lost()) {
             self.follower.guard.suspect();
         }
-        if let Some(relay) = &self.follower.relay {
-            relay.note_health(result.is_ok());
+        if !matches!(result, Err(_) | Ok(Reached::ShutOut(_))) {
+            self.follower.relay.iter().for_each(|relay| relay.note_success());
         }
 
         self.is_ahead = !matches!(result, Ok(Reached::Now));
@@ -198,7 +207,7 @@ impl FollowerTask {
             Ok(Reached::Now) => (Some(began), None),
             Ok(Reached::Earlier(ago)) => (Some(began - ago), None),
             Ok(Reached::NoFurther) => (None, None),
-            Ok(Reached::Stalled(why)) => (None, Some(why)),
+            Ok(Reached::Stalled(why) | Reached::ShutOut(why)) => (None, Some(why)),
             Err(error) => (None, Some(error.to_string())),
         };
         if let Some(leader) = &mut self.leader {

@@ -31,7 +31,8 @@ impl FollowerTask {
                 leader.pass_on(&batch, routes);
             }
             match &mut batch.end {
-                BatchEnd::Gap(position) if self.is_first_round => {
+                // A position that was taken from the fleet vouches for shared rows, so its gap counts.
+                BatchEnd::Gap(position) if self.is_first_round && from.is_none() => {
                     batch.end = BatchEnd::At(position.take())
                 }
                 BatchEnd::Gap(_) if from.is_some() => {

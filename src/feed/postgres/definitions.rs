@@ -13,6 +13,8 @@ pub struct Definition {
     /// The relations whose own definitions go into it: tables, unique indexes, composite types, logs.
     pub relations: Vec<u32>,
     pub enums: Vec<u32>,
+    /// The table itself, if it has row-level security.
+    pub secured: Option<u32>,
 }
 
 /// What the log says of an old row depends on the replica identity.
@@ -43,7 +45,8 @@ pub async fn read<'a>(
         "{BY_INDEX} SELECT /* seawall:definitions */
              CASE WHEN root.oid IS NOT NULL THEN concat_ws(' ', tables.digest, types.digest, pg_is_in_recovery(),
                   row_security_active(root.oid), has_any_column_privilege(root.oid, 'SELECT')) END,
-             concat_ws(',', tables.relations, types.relations), types.enums
+             concat_ws(',', tables.relations, types.relations), types.enums,
+             (SELECT oid FROM pg_class WHERE oid = root.oid AND relrowsecurity)
          FROM unnest(ARRAY[{names}]::text[]) WITH ORDINALITY asked (name, place),
          LATERAL (SELECT to_regclass(asked.name)::oid OFFSET 0) root (oid),
          LATERAL (
@@ -85,6 +88,7 @@ pub async fn read<'a>(
         version: row.text(0).into(),
         relations: oids(row.text(1)),
         enums: oids(row.text(2)),
+        secured: row.text(3).parse().ok(),
     });
     Ok(definitions.collect())
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::snapshot::Snapshot;
+use super::statements::Statements;
 use crate::db::identity::PostgresRun;
 use crate::db::{DbError, Session, Sql, TextRow, sql};
 
@@ -44,7 +45,12 @@ pub struct Looker {
 
 impl Looker {
     /// `extra` is a statement that goes in the same message, or nothing.
-    pub async fn look(&mut self, session: &mut Session, extra: &Sql) -> Result<Look, DbError> {
+    pub async fn look(
+        &mut self,
+        session: &mut Session,
+        statements: &mut Statements,
+        extra: &Sql,
+    ) -> Result<Look, DbError> {
         let run = match &self.run {
             Some(run) => run.clone(),
             None => self.run.insert(PostgresRun::of(session).await?).clone(),
@@ -54,12 +60,14 @@ impl Looker {
             Some(_) => "pg_current_wal_insert_lsn() - '0/0', pg_current_wal_flush_lsn() - '0/0'",
             None => "NULL, NULL",
         };
-        let sql = sql!(
-            "SELECT /* seawall:feed */ pg_current_snapshot(), pg_backend_pid(), pg_is_in_recovery(),
-                    current_setting('synchronous_standby_names'), {positions}; {extra}",
-            positions,
-            extra
-        );
+        let own = statements.call(&"seawall_look".into(), [], |[]| {
+            sql!(
+                "SELECT /* seawall:feed */ pg_current_snapshot(), pg_backend_pid(), pg_is_in_recovery(),
+                        current_setting('synchronous_standby_names'), {positions}",
+                positions
+            )
+        });
+        let sql = sql!("{own}; {extra}", own, extra);
         let at = Instant::now();
         let mut rows = session.rows(sql).await?.into_iter();
         let server = rows.next().unwrap_or_default();

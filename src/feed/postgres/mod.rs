@@ -7,6 +7,7 @@
 //! | `first_triggers` | Reads version 1 of that log, until `feed install` has migrated it |
 //! | `look`, `snapshot`, `cursor` | Which transactions have ended, and a place to go on from |
 //! | `definitions`, `watch` | Tables' versions, and a cheap way to learn that one may have changed |
+//! | `statements` | Prepares what runs at every poll, where no pooler is in the way |
 //! | `family` | A table's partitions and heirs |
 
 mod cursor;
@@ -16,6 +17,7 @@ mod first_triggers;
 mod logical;
 mod look;
 mod snapshot;
+mod statements;
 mod triggers;
 mod watch;
 
@@ -25,6 +27,7 @@ use async_trait::async_trait;
 
 use self::logical::Decoding;
 use self::look::Looker;
+use self::statements::Statements;
 use self::triggers::LogReader;
 use self::watch::{Relations, Watch};
 use super::backend::{Feed, Followed, Polled, Reached, Sink, Wanted};
@@ -41,7 +44,9 @@ pub(super) struct PostgresFeed {
 }
 
 /// What the polls on one session have learned.
+#[derive(Default)]
 struct Polling {
+    statements: Statements,
     looker: Looker,
     watch: Watch,
     log: LogReader,
@@ -49,17 +54,10 @@ struct Polling {
     last: Option<(u64, Method)>,
 }
 
-impl Polling {
-    fn new(url: &DatabaseUrl) -> Polling {
-        let watch = Watch::new(url.clone());
-        Polling { looker: Looker::default(), watch, log: LogReader::default(), last: None }
-    }
-}
-
 impl PostgresFeed {
     pub fn new(url: DatabaseUrl, kind: FeedKind) -> PostgresFeed {
         let decoding = Decoding::new(url.clone());
-        PostgresFeed { polling: Polling::new(&url), url, kind, decoding }
+        PostgresFeed { polling: Polling::default(), url, kind, decoding }
     }
 
     /// All the tables of a database are followed in one way, so that the feed has one position.
@@ -86,10 +84,12 @@ impl PostgresFeed {
         if method != Method::Logical {
             self.decoding.let_go(session).await;
         }
-        let Polling { looker, watch, log, .. } = &mut self.polling;
-        let look = looker.look(session, &watch.statement()).await?;
+        let Polling { statements, looker, watch, log, .. } = &mut self.polling;
+        statements.set_up(session, &self.url).await?;
+        let stamp = watch.statement(statements);
+        let look = looker.look(session, statements, &stamp).await?;
         if method != Method::FirstTriggers {
-            watch.check(session, &look, (method, relations), which, sink).await?;
+            watch.check(session, statements, &look, (method, relations, which), sink).await?;
         }
         let mut polled = match method {
             Method::Logical => {
@@ -98,7 +98,7 @@ impl PostgresFeed {
             Method::FirstTriggers => {
                 first_triggers::poll(session, &look, from, relations, sink).await
             }
-            _ => log.poll(session, &look, from, relations, which, sink).await,
+            _ => log.poll(session, statements, &look, from, (relations, which), sink).await,
         }?;
         if look.is_stalled {
             polled.reached = Reached::stalled_replica();
@@ -148,9 +148,13 @@ impl Feed for PostgresFeed {
         self.decoding.news().await;
     }
 
+    fn brings_news(&self) -> bool {
+        self.decoding.is_open()
+    }
+
     fn move_to_new_session(&mut self, url: &DatabaseUrl) -> bool {
         self.url = url.clone();
-        self.polling = Polling::new(url);
+        self.polling = Polling::default();
         self.decoding.set_url(url.clone());
         true
     }

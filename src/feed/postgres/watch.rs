@@ -14,29 +14,36 @@ use std::time::{Duration, Instant};
 use super::definitions::{self, Definition};
 use super::family::BY_INDEX;
 use super::look::Look;
-use crate::config::DatabaseUrl;
-use crate::db::connect::Wire;
+use super::statements::Statements;
 use crate::db::{DbError, Method, Session, Sql, TextRow, sql};
 use crate::feed::Event;
 use crate::feed::backend::{Followed, Sink};
 
 /// A stamp misses our own functions being edited by hand, so the versions are read this often anyway.
-const FULL_CHECK: Duration = Duration::from_secs(10);
-const LOGIN_PATIENCE: Duration = Duration::from_secs(1);
+const FULL_CHECK: Duration = Duration::from_secs(60);
+/// Losing a role's rights changes no row, so it need not be noticed at once.
+const RIGHTS_CHECK: Duration = Duration::from_secs(1);
+const RIGHTS: &str = "
+    SELECT (SELECT (rolsuper, rolinherit) FROM pg_roles WHERE rolname = current_user),
+           (SELECT sum(xmin::text::bigint) FROM pg_auth_members)";
 
+#[derive(Default)]
 pub struct Watch {
-    url: DatabaseUrl,
-    is_direct: Option<bool>,
     watched: Option<Watched>,
-    /// What was read just before the versions last were.
+    /// What was read just before the versions last were, and when.
     stamp: TextRow,
-    checked_at: Instant,
+    checked_at: Option<Instant>,
+    rights: TextRow,
+    rights_checked_at: Option<Instant>,
+    /// Whether any transaction has ended since then.
+    has_moved: bool,
 }
 
 #[derive(PartialEq)]
 struct Watched {
     relations: BTreeSet<u32>,
-    enums: BTreeSet<u32>,
+    /// Expressions for what goes into a version, and changes with no news of any relation.
+    besides: Sql,
 }
 
 /// Whether the followed relations are those of the last poll.
@@ -47,14 +54,9 @@ pub enum Relations {
 }
 
 impl Watch {
-    pub fn new(url: DatabaseUrl) -> Watch {
-        let (stamp, checked_at) = (TextRow::default(), Instant::now());
-        Watch { url, is_direct: None, watched: None, stamp, checked_at }
-    }
-
     /// The statement that goes with each look.
-    pub fn statement(&self) -> Sql {
-        let is_prepared = self.watched.is_some() && self.is_direct == Some(true);
+    pub fn statement(&self, statements: &Statements) -> Sql {
+        let is_prepared = self.watched.is_some() && statements.is_direct();
         if is_prepared { "EXECUTE seawall_stamp".into() } else { Sql::default() }
     }
 
@@ -62,29 +64,35 @@ impl Watch {
     pub async fn check(
         &mut self,
         session: &mut Session,
+        statements: &mut Statements,
         look: &Look,
-        (method, relations): (Method, &[Followed]),
-        which: Relations,
+        (method, relations, which): (Method, &[Followed], Relations),
         sink: Sink<'_>,
     ) -> Result<(), DbError> {
         let mut stamp = match &self.watched {
-            Some(_) if self.is_direct == Some(true) => look.extra.clone(),
+            Some(_) if statements.is_direct() => look.extra.clone(),
             Some(watched) if look.has_moved => session.row(watched.sums()).await?,
             _ => self.stamp.clone(),
         };
-        let is_due = look.has_moved && self.checked_at.elapsed() > FULL_CHECK;
-        if which == Relations::Same && stamp.0 == self.stamp.0 && !is_due {
+        let is_due = look.has_moved && self.checked_at.is_none_or(|at| at.elapsed() > FULL_CHECK);
+        let has_new_rights = self.have_rights_changed(session, statements, look).await?;
+        if which == Relations::Same && stamp.0 == self.stamp.0 && !is_due && !has_new_rights {
             return Ok(());
         }
         // The versions count only if they were read after a stamp that covers all that they rest on.
         let definitions = loop {
             let names = relations.iter().map(|relation| &*relation.name);
             let definitions = definitions::read(session, method, names).await?;
-            let watched = Watched::of(&definitions);
+            let watched = Watched::of(&definitions, relations);
             if self.watched.as_ref() == Some(&watched) {
                 break definitions;
             }
-            stamp = self.begin_watching(session, watched).await?;
+            let first = match statements.is_direct() {
+                true => statements.call(&"seawall_stamp".into(), [], |[]| watched.stamp()),
+                false => watched.sums(),
+            };
+            stamp = session.row(first).await?;
+            self.watched = Some(watched);
         };
         for (relation, definition) in relations.iter().zip(definitions) {
             let following = &relation.following;
@@ -93,45 +101,54 @@ impl Watch {
             }
         }
         self.stamp = stamp;
-        self.checked_at = Instant::now();
+        self.checked_at = Some(Instant::now());
         Ok(())
     }
 
-    /// Gives the first stamp.
-    async fn begin_watching(
+    async fn have_rights_changed(
         &mut self,
         session: &mut Session,
-        watched: Watched,
-    ) -> Result<TextRow, DbError> {
-        if self.is_direct.is_none() {
-            let asked = tokio::time::timeout(LOGIN_PATIENCE, Wire::is_direct(&self.url)).await;
-            self.is_direct = Some(matches!(asked, Ok(Ok(true))));
+        statements: &mut Statements,
+        look: &Look,
+    ) -> Result<bool, DbError> {
+        self.has_moved |= look.has_moved;
+        if !self.has_moved || self.rights_checked_at.is_some_and(|at| at.elapsed() < RIGHTS_CHECK) {
+            return Ok(false);
         }
-        let stamp = if self.is_direct == Some(true) {
-            // A pooler that passed for a server would fail this, or the next poll, and never be silent.
-            sql!("DEALLOCATE ALL; {prepare}; EXECUTE seawall_stamp", prepare = watched.prepare())
-        } else {
-            watched.sums()
-        };
-        self.watched = Some(watched);
-        session.row(stamp).await
+        (self.has_moved, self.rights_checked_at) = (false, Some(Instant::now()));
+        let rights =
+            session.row(statements.call(&"seawall_rights".into(), [], |[]| RIGHTS.into())).await?;
+        Ok(std::mem::replace(&mut self.rights, rights).0 != self.rights.0)
     }
 }
 
 impl Watched {
-    fn of(definitions: &[Definition]) -> Watched {
-        Watched {
-            relations: definitions.iter().flat_map(|it| &it.relations).copied().collect(),
-            enums: definitions.iter().flat_map(|it| &it.enums).copied().collect(),
+    fn of(definitions: &[Definition], relations: &[Followed]) -> Watched {
+        let mut besides = Sql::from("pg_is_in_recovery()");
+        for table in definitions.iter().filter_map(|definition| definition.secured) {
+            besides.push(sql!(", row_security_active({table}::oid)", table));
         }
+        let enums: BTreeSet<_> = definitions.iter().flat_map(|it| &it.enums).collect();
+        if !enums.is_empty() {
+            besides.push(sql!(
+                ", (SELECT sum(xmin::text::bigint) FROM pg_enum WHERE enumtypid = ANY ('{{{enums}}}'))",
+                enums = Sql::join(enums, ",")
+            ));
+        }
+        // Only triggers that there is a warning about could miss a subscription's writes.
+        if relations.iter().any(|relation| relation.following.warning.is_some()) {
+            besides.push(", (SELECT sum(srrelid::bigint) FROM pg_subscription_rel)");
+        }
+        let relations = definitions.iter().flat_map(|it| &it.relations).copied().collect();
+        Watched { relations, besides }
     }
 
-    fn prepare(&self) -> Sql {
+    fn stamp(&self) -> Sql {
         let names = self.relations.iter().map(|oid| sql!("'{oid}'::regclass", oid));
         sql!(
-            "PREPARE seawall_stamp AS SELECT 'now'::timestamptz, cardinality(ARRAY[{names}]::regclass[]), {rest}",
+            "SELECT 'now'::timestamptz, cardinality(ARRAY[{names}]::regclass[]), {besides}",
             names = Sql::join(names, ","),
-            rest = self.beyond_relations()
+            besides = self.besides
         )
     }
 
@@ -157,21 +174,8 @@ impl Watched {
              FROM (SELECT '{{{relations}}}'::oid[] OFFSET 0) watched (oids)",
             BY_INDEX,
             sums = Sql::join(catalogs.map(sum), ", "),
-            rest = self.beyond_relations(),
+            rest = self.besides,
             relations
-        )
-    }
-
-    /// What goes into a version and is no part of a relation: labels, rights and subscriptions.
-    fn beyond_relations(&self) -> Sql {
-        let labels = sql!(
-            ", (SELECT sum(xmin::text::bigint) FROM pg_enum WHERE enumtypid = ANY ('{{{enums}}}'))",
-            enums = Sql::join(&self.enums, ",")
-        );
-        sql!(
-            "pg_is_in_recovery(), (SELECT (rolsuper, rolinherit, rolbypassrls) FROM pg_roles WHERE rolname = current_user),
-             (SELECT sum(xmin::text::bigint) FROM pg_auth_members), (SELECT sum(srrelid::bigint) FROM pg_subscription_rel){labels}",
-            labels = if self.enums.is_empty() { Sql::default() } else { labels }
         )
     }
 }

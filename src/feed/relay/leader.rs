@@ -51,6 +51,11 @@ impl Leader {
         }
     }
 
+    /// Where a chain that follows this one can start, if all that was found has been sent.
+    pub fn start(&self) -> Option<Mark> {
+        self.start.filter(|_| self.changes.is_empty() && !matches!(self.end, BatchEnd::Gap(_)))
+    }
+
     pub fn has_left_its_group(&self) -> bool {
         self.relay.group() != self.group
     }

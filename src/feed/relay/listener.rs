@@ -9,7 +9,7 @@ use super::{Ask, Entry, Link, Need, encode};
 use crate::feed::apply::Flushed;
 use crate::feed::follower::{Follower, FollowerTask};
 use crate::feed::pace::RETRY;
-use crate::feed::{BatchEnd, ChangeBatch, Event};
+use crate::feed::{BatchEnd, ChangeBatch, Event, FeedConnection};
 use crate::fleet::{Channel, Group, Relay, Role};
 use crate::model::clock::Time;
 
@@ -94,7 +94,7 @@ impl FollowerTask {
 
     /// For a member of a fleet too large to poll the database when it has lost its tier.
     pub(in crate::feed) async fn stay_silent(&mut self) {
-        self.give_up_round("the shared tier, which relays them, can't be reached");
+        self.give_up_round("the fleet has no leader to relay them, or its tier can't be reached");
         self.follower.barrier.set_dozing(false);
         if self.must_connect() {
             self.find_server().await;
@@ -139,6 +139,10 @@ impl FollowerTask {
             return listener.note_leader(&entry, self);
         }
         listener.expected = Some(entry.link.next());
+        // The leader has its stream by now, so it has no use for a slot of ours.
+        if let Some(FeedConnection { session, feed }) = &mut self.connection {
+            feed.let_go(session).await;
+        }
         self.hang_up().await;
 
         // The leader says nothing reliable of a relation that it has described differently.
@@ -154,7 +158,9 @@ impl FollowerTask {
         let is_behind_us = own.zip(end).is_some_and(|(own, end)| own.covers(end) && own != end);
         let end = match std::mem::replace(&mut entry.end, BatchEnd::Unfinished) {
             _ if is_behind_us => BatchEnd::Unfinished,
-            BatchEnd::Gap(position) if self.is_first_round || (own.is_some() && own == end) => {
+            BatchEnd::Gap(position)
+                if (own.is_some() && own == end) || (own.is_none() && self.is_first_round) =>
+            {
                 BatchEnd::At(position)
             }
             end => end,

@@ -51,7 +51,7 @@ pub struct Decoding {
 enum State {
     Closed,
     /// It could not be opened, for this reason, and is not tried again before this time.
-    Refused(String, Instant),
+    Refused(Reached, Instant),
     Creating(Slot, AbortOnDropHandle<Result<(Stream, Snapshot), DbError>>),
     Open(Slot, Box<Reader>),
 }
@@ -86,6 +86,10 @@ impl Decoding {
         }
     }
 
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Open(..))
+    }
+
     pub async fn news(&mut self) {
         match &mut self.state {
             State::Open(_, reader) => reader.news().await,
@@ -110,7 +114,7 @@ impl Decoding {
         }
         if let Some(harm) = self.harm(session, look).await? {
             self.let_go(session).await;
-            self.state = State::Refused(harm, Instant::now() + RETRY);
+            self.state = State::Refused(Reached::Stalled(harm), Instant::now() + RETRY);
         }
         // With no position, the follower has given up on what the stream still holds.
         if from.is_none() && matches!(self.state, State::Open(..)) {
@@ -125,16 +129,14 @@ impl Decoding {
             self.state = self.open(session, look, cursor.as_ref()).await?;
         }
 
-        let stalled = |why: String| {
-            Ok(Polled { position: from.cloned(), gap: false, reached: Reached::Stalled(why) })
-        };
+        let in_place = |reached| Ok(Polled { position: from.cloned(), gap: false, reached });
         match &mut self.state {
             State::Closed => unreachable!("it was opened above"),
-            State::Refused(why, _) => stalled(why.clone()),
+            State::Refused(why, _) => in_place(why.clone()),
             State::Creating(slot, creation) => {
                 let slot = slot.clone();
                 let Ok(created) = tokio::time::timeout(patience, creation).await else {
-                    return stalled(WAITING.into());
+                    return in_place(Reached::Stalled(WAITING.into()));
                 };
                 match created.unwrap_or_else(|_| Err(DbError::no_answer())) {
                     Ok((stream, snapshot)) => {
@@ -151,19 +153,16 @@ impl Decoding {
                             Fault::Slow | Fault::NoAnswer => WAITING.into(),
                             _ => format!("can't make a replication slot: {error}"),
                         };
-                        self.state = State::Refused(why.clone(), Instant::now() + RETRY);
-                        stalled(why)
+                        self.state =
+                            State::Refused(Reached::Stalled(why.clone()), Instant::now() + RETRY);
+                        in_place(Reached::Stalled(why))
                     }
                 }
             }
             State::Open(slot, reader) => {
                 let read = reader.poll(session, look, (&self.tables, relations), sink).await;
                 match read {
-                    Ok(Reached::NoFurther) => Ok(Polled {
-                        position: from.cloned(),
-                        gap: false,
-                        reached: Reached::NoFurther,
-                    }),
+                    Ok(Reached::NoFurther) => in_place(Reached::NoFurther),
                     Ok(reached) => {
                         Ok(Polled { position: Some(reader.position(look)), gap: false, reached })
                     }
@@ -205,15 +204,15 @@ impl Decoding {
         look: &Look,
         cursor: Option<&Cursor<Resume>>,
     ) -> Result<State, DbError> {
-        let refused = |why: String| Ok(State::Refused(why, Instant::now() + RETRY));
+        let refused = |why| Ok(State::Refused(why, Instant::now() + RETRY));
         let resume = cursor.map(|cursor| &cursor.own);
         let choice = match self.keeper.choose(session, resume).await? {
-            Choice::Refused(why) => return refused(why),
+            Choice::Refused(why) => return refused(Reached::Stalled(why)),
             Choice::Slot(choice) => choice,
         };
         let login = match stream::log_in(&self.url, &look.run).await {
             Ok(wire) => wire,
-            Err(error) => return refused(inspect::login_advice(&error)),
+            Err(error) => return refused(Reached::ShutOut(inspect::login_advice(&error))),
         };
         let slot = Slot { sender: login.backend, ..choice };
         if let Some(cursor) = cursor.filter(|_| slot.exists) {
@@ -227,7 +226,7 @@ impl Decoding {
                 _ => {
                     self.keeper.distrust(&slot);
                     Ok(State::Refused(
-                        "the replication slot can't be resumed".into(),
+                        Reached::Stalled("the replication slot can't be resumed".into()),
                         Instant::now(),
                     ))
                 }

@@ -139,11 +139,13 @@ impl Reader {
 
     /// Resolves when a poll is likely to find changes.
     pub async fn news(&mut self) {
-        // Such a commit is usually visible a moment later.
-        let has_just_come = |held: &Transaction| held.came_at.elapsed() < 20 * QUIET;
-        if !self.held.last().is_some_and(has_just_come) {
-            self.stream.wait_for_data().await;
-        }
+        // Nothing tells when a held commit becomes visible, which is usually a moment after it came.
+        let Some(held) = self.held.last() else { return self.stream.wait_for_data().await };
+        _ = tokio::time::timeout(
+            held.came_at.elapsed().min(5 * QUIET),
+            self.stream.wait_for_data(),
+        )
+        .await;
     }
 
     pub async fn poll(

@@ -14,6 +14,7 @@ use crate::feed::postgres::cursor::Cursor;
 use crate::feed::postgres::family::BY_INDEX;
 use crate::feed::postgres::look::Look;
 use crate::feed::postgres::snapshot::Snapshot;
+use crate::feed::postgres::statements::Statements;
 use crate::feed::postgres::watch::Relations;
 use crate::feed::{Event, Position};
 
@@ -58,17 +59,16 @@ struct LogState {
     /// Entries of transactions before this one may be missing, or never have been written.
     whole_from: u64,
     newest: Option<(u64, String)>,
-    has_witness: bool,
 }
 
 impl LogReader {
     pub async fn poll(
         &mut self,
         session: &mut Session,
+        statements: &mut Statements,
         look: &Look,
         from: Option<&Position>,
-        relations: &[Followed],
-        which: Relations,
+        (relations, which): (&[Followed], Relations),
         sink: Sink<'_>,
     ) -> Result<Polled, DbError> {
         if which == Relations::Other {
@@ -88,13 +88,14 @@ impl LogReader {
             let mut since = cursor.as_ref().map_or(&look.snapshot, |it| &it.snapshot).clone();
             let witness = cursor.as_ref().filter(|_| !is_same_run);
             let witness = witness.and_then(|cursor| cursor.own.newest.get(&schema.0));
-            if let Some((xid, _)) = witness {
+            if let Some((xid, nonce)) = witness {
+                gap |= !has_entry(session, schema, *xid, nonce).await?;
                 since.next = since.next.min(xid + 1);
                 since.running.retain(|running| running < xid);
             }
-            let reading = Reading { schema, since: &since, until: &look.snapshot, witness };
-            let state = self.read(session, reading, relations, sink).await?;
-            gap |= !state.has_witness || state.whole_from > since.oldest();
+            let reading = Reading { schema, since: &since, until: &look.snapshot };
+            let state = self.read(session, statements, reading, relations, sink).await?;
+            gap |= state.whole_from > since.oldest();
             let is_paused = state.whole_from > look.snapshot.oldest();
             self.is_paused |= is_paused;
             witnesses.newest.extend(state.newest.map(|newest| (schema.0, newest)));
@@ -145,13 +146,14 @@ impl LogReader {
     async fn read(
         &mut self,
         session: &mut Session,
+        statements: &mut Statements,
         reading: Reading<'_>,
         relations: &[Followed],
         sink: Sink<'_>,
     ) -> Result<LogState, DbError> {
         let mut state = TextRow::default();
         let mut bytes = 0;
-        let read = session.run(reading.sql(), |_, row| {
+        let read = session.run(reading.sql(statements), |_, row| {
             // Only the row about the log itself has no transaction.
             let Some(xid) = number(row.cell(0)) else { return state = row.to_text() };
             let mut keys = binary(row.cell(3));
@@ -179,7 +181,6 @@ impl LogReader {
         Ok(LogState {
             whole_from: skipped_before.max(state.number(1)),
             newest: newest.and_then(|(xid, nonce)| Some((xid.parse().ok()?, nonce.into()))),
-            has_witness: state.flag(4),
         })
     }
 
@@ -237,42 +238,54 @@ struct Reading<'a> {
     schema: Schema,
     since: &'a Snapshot,
     until: &'a Snapshot,
-    /// An entry that the log must still hold.
-    witness: Option<&'a (u64, String)>,
 }
 
 impl Reading<'_> {
-    /// The horizon is read after the entries. If any was trimmed before they were read, it shows that.
-    fn sql(&self) -> Sql {
-        let Reading { schema, since, until, witness } = *self;
-        let log = sql!("{schema}.feed_log", schema = schema.sql());
+    /// One statement, so that the horizon shows any trimming that the entries do.
+    fn sql(&self, statements: &mut Statements) -> Sql {
+        let Reading { schema, since, until } = *self;
+        let schema = schema.sql();
         let late = Sql::join(since.running.iter().filter(|xid| until.has_ended(**xid)), ",");
-        let late = if late.is_empty() { late } else { sql!(" OR xid IN ({late})", late) };
-        let has_witness = witness.map_or("true".into(), |(xid, nonce)| {
-            let nonce = Postgres.text(nonce);
-            sql!(
-                "EXISTS (SELECT FROM {log} WHERE xid = {xid} AND {NONCE} = {nonce})",
-                log,
-                xid,
+        let [low, high] = [since.next, until.next].map(|xid| sql!("{xid}", xid));
+        let text = |[low, high, late]: [Sql; 3]| {
+            let entries = sql!(
+                "SELECT /* seawall:feed */ xid, tag::bigint, {NONCE}, encode(substr(varbit_send(keys), 5), 'hex') FROM {schema}.feed_log",
                 NONCE,
-                nonce
+                schema
+            );
+            sql!(
+                "{entries} WHERE xid >= {low}::bigint AND xid < {high}::bigint
+                 UNION ALL {entries} WHERE xid = ANY ({late}::bigint[])
+                 UNION ALL SELECT NULL,
+                     (SELECT max(horizon) FROM {schema}.feed_state WHERE next_horizon <= txid_snapshot_xmax(txid_current_snapshot())),
+                     pg_sequence_last_value('{schema}.feed_pause')::text,
+                     (SELECT xid || ' ' || {NONCE} FROM {schema}.feed_log WHERE xid < {high}::bigint ORDER BY xid DESC LIMIT 1)",
+                entries,
+                low,
+                high,
+                late,
+                NONCE,
+                schema
             )
-        });
-        sql!(
-            "{BY_INDEX} SET LOCAL lock_timeout = 500;
-             SELECT /* seawall:feed */ xid, tag, {NONCE}, encode(substr(varbit_send(keys), 5), 'hex')
-             FROM {log} WHERE xid >= {low} AND xid < {high}{late};
-             SELECT NULL, (SELECT max(horizon) FROM {schema}.feed_state WHERE next_horizon <= pg_snapshot_xmax(pg_current_snapshot())::text::bigint),
-                    pg_sequence_last_value('{schema}.feed_pause'),
-                    (SELECT xid || ' ' || {NONCE} FROM {log} WHERE xid < {high} ORDER BY xid DESC LIMIT 1), {has_witness}",
-            BY_INDEX,
-            NONCE,
-            log,
-            low = since.next,
-            high = until.next,
-            late,
-            schema = schema.sql(),
-            has_witness
-        )
+        };
+        let arguments = [low, high, sql!("'{{{late}}}'", late)];
+        let call = statements.call(&sql!("{schema}_read", schema), arguments, text);
+        sql!("{BY_INDEX} {call}", BY_INDEX, call)
     }
+}
+
+async fn has_entry(
+    session: &mut Session,
+    schema: Schema,
+    xid: u64,
+    nonce: &str,
+) -> Result<bool, DbError> {
+    let sql = sql!(
+        "SELECT true FROM {schema}.feed_log WHERE xid = {xid} AND {NONCE} = {nonce}",
+        schema = schema.sql(),
+        xid,
+        NONCE,
+        nonce = Postgres.text(nonce)
+    );
+    Ok(session.row(sql).await?.flag(0))
 }
