@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::data::{self, ROWS};
 use crate::freshness::commit_to_fresh;
 use crate::load::cpu_share;
-use crate::report::{heading, in_turn, ms, percentile, row};
+use crate::report::{heading, ms, percentile, rounds, row};
 use crate::servers::{Seawall, keep_awake, redis_url};
 use crate::support::database::{ADMIN, Database, Engine, IS_LOGICAL, postgres_program};
 use crate::support::process::run;
@@ -139,7 +139,14 @@ pub async fn writers() {
     for feed in [None, Some(false), Some(true)] {
         contenders.push(Contender::start(feed).await);
     }
-    let medians = in_turn(&contenders, async |contender| contender.write().await).await;
+    // Other work on the machine only ever adds to a process's CPU time, so each figure is the least.
+    let mut least = [[f64::MAX; 8]; 3];
+    for _ in 0..2 * rounds() {
+        for (contender, least) in contenders.iter().zip(&mut least) {
+            let figures = contender.write().await;
+            *least = std::array::from_fn(|place| least[place].min(figures[place]));
+        }
+    }
     heading(
         "What PostgreSQL's feeds cost a writer's backend, in CPU",
         &[
@@ -157,8 +164,8 @@ pub async fn writers() {
         ("DELETE of them, ms", 1e3),
     ];
     for (job, (name, unit)) in jobs.into_iter().enumerate() {
-        let [none, triggers, logical] = [0, 1, 2].map(|feed| medians[feed][2 * job]);
-        row(name, &[none / unit, triggers / none, logical / none, medians[2][2 * job + 1] / none]);
+        let [none, triggers, logical] = [0, 1, 2].map(|feed| least[feed][2 * job]);
+        row(name, &[none / unit, triggers / none, logical / none, least[2][2 * job + 1] / none]);
     }
 }
 
