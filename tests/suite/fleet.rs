@@ -65,8 +65,10 @@ every_server_feed!(
         fleet.members[0].wait_for("shared/connected", true).await;
         let newcomer = fleet.join(&db, "").await;
         newcomer.goods(1).await.assert_row("new", Source::Miss);
-        let source = if db.is_logical { Source::Miss } else { Source::Shared };
-        newcomer.goods(2).await.assert_row("item 2", source);
+        let unchanged = newcomer.goods(2).await;
+        unchanged.assert_name("item 2");
+        // With logical decoding, that takes a slot that still reaches back so far.
+        assert!(db.is_logical || unchanged.source() == Source::Shared, "{unchanged:?}");
         fleet.members[0].goods(1).await.assert_name("new");
     }
 );

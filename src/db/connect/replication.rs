@@ -32,6 +32,8 @@ const HEADER: usize = 5;
 
 pub struct Wire {
     socket: Box<dyn Socket>,
+    /// What one read from the socket goes into.
+    chunk: Vec<u8>,
     inbox: BytesMut,
     /// How much of a message that was cut short is still to come.
     to_skip: usize,
@@ -67,7 +69,8 @@ impl Wire {
             let options = login(server, choice.host, server.session.options())?;
             let socket = connect(server, choice.host, &options).await;
             let socket = socket.map_err(|error| certificates::explain(error.into(), &SPELLING))?;
-            let mut wire = Wire { socket, inbox: BytesMut::new(), to_skip: 0, backend: 0 };
+            let chunk = vec![0; READ_SIZE];
+            let mut wire = Wire { socket, chunk, inbox: BytesMut::new(), to_skip: 0, backend: 0 };
             wire.log_in(&options, mode).await?;
             Ok(wire)
         })
@@ -211,10 +214,12 @@ impl Wire {
                     return Ok((frame, kept == length));
                 }
             }
-            self.inbox.reserve(READ_SIZE);
-            if self.socket.read(&mut self.inbox).await? == 0 {
+            // By way of a slice, since sqlx's sockets differ in what they do to a buffer that grows.
+            let read = self.socket.read(&mut &mut self.chunk[..]).await?;
+            if read == 0 {
                 return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
             }
+            self.inbox.extend_from_slice(&self.chunk[..read]);
         }
     }
 }

@@ -111,7 +111,9 @@ fn column<'a>(text: &mut &'a [u8]) -> Option<(Cow<'a, [u8]>, Value<'a>)> {
     skip(text, "[").then_some(())?;
     // A type's name may be quoted, and may end in brackets of its own.
     while !skip(text, "]:") {
-        if quoted(text, b'"').is_none() {
+        if text.starts_with(b"\"") {
+            quoted(text, b'"')?;
+        } else {
             *text = text.get(1..)?;
             *text = &text[memchr2(b']', b'"', text)?..];
         }

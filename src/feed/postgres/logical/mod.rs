@@ -141,7 +141,9 @@ impl Decoding {
                 match created.unwrap_or_else(|_| Err(DbError::no_answer())) {
                     Ok((stream, snapshot)) => {
                         // If no transaction has ended since the cursor, no slot was needed meanwhile.
-                        let gap = cursor.is_none_or(|cursor| cursor.snapshot != snapshot);
+                        let gap = cursor.is_none_or(|cursor| {
+                            cursor.snapshot != snapshot || cursor.run.name() != look.run.name()
+                        });
                         let reader = Reader::new(stream, &slot, snapshot);
                         let position = Some(reader.position(look));
                         self.state = State::Open(slot, Box::new(reader));

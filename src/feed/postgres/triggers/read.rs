@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 use super::{Schema, Tag, entry};
 use crate::db::postgres::Postgres;
@@ -27,10 +28,13 @@ const NONCE: &str = "encode(int8send(xid) || timestamptz_send(at), 'hex')";
 const PAUSED: &str =
     "the trigger log filled up, and writers skip it until their long transactions have ended";
 
-/// For each log, the transaction and the nonce of its newest entry. A server that was restored from a
-/// backup lacks that entry, or else gives out again the ids that came after it.
+/// What shows, after a restart, that the server is the same and was not restored from a backup.
 #[derive(Default, Serialize, Deserialize)]
 struct Witnesses {
+    /// A digest of the tables' secrets, which are drawn at random when the log is installed.
+    installation: u64,
+    /// For each log, the transaction and the nonce of its newest entry. A restored server lacks that
+    /// entry, or else gives out again the ids that came after it.
     newest: BTreeMap<u32, (u64, String)>,
 }
 
@@ -38,6 +42,7 @@ struct Witnesses {
 pub struct LogReader {
     logs: BTreeMap<Schema, Upkeep>,
     tables: HashMap<Tag, Logged>,
+    installation: u64,
     is_paused: bool,
 }
 
@@ -81,17 +86,20 @@ impl LogReader {
             return Ok(Polled { position: from.cloned(), ..Polled::default() });
         }
 
-        let mut gap = cursor.is_none();
-        let mut witnesses = Witnesses::default();
+        let restarted = cursor.as_ref().filter(|_| !is_same_run).map(|cursor| &cursor.own);
+        let mut gap =
+            cursor.is_none() || restarted.is_some_and(|it| it.installation != self.installation);
+        let mut witnesses = Witnesses { installation: self.installation, ..Witnesses::default() };
         self.is_paused = false;
         for schema in self.logs.keys().copied().collect::<Vec<_>>() {
             let mut since = cursor.as_ref().map_or(&look.snapshot, |it| &it.snapshot).clone();
-            let witness = cursor.as_ref().filter(|_| !is_same_run);
-            let witness = witness.and_then(|cursor| cursor.own.newest.get(&schema.0));
-            if let Some((xid, nonce)) = witness {
-                gap |= !has_entry(session, schema, *xid, nonce).await?;
-                since.next = since.next.min(xid + 1);
-                since.running.retain(|running| running < xid);
+            if let Some(witnesses) = restarted {
+                let newest = witnesses.newest.get(&schema.0);
+                if let Some((xid, nonce)) = newest {
+                    gap |= !has_entry(session, schema, *xid, nonce).await?;
+                }
+                since.next = newest.map_or(0, |(xid, _)| since.next.min(xid + 1));
+                since.running.retain(|running| *running < since.next);
             }
             let reading = Reading { schema, since: &since, until: &look.snapshot };
             let state = self.read(session, statements, reading, relations, sink).await?;
@@ -140,6 +148,8 @@ impl LogReader {
                 }
             }
         }
+        let digests = self.tables.values().map(|table| XxHash3_64::oneshot(&table.secret));
+        self.installation = digests.fold(0, u64::wrapping_add);
         Ok(())
     }
 
