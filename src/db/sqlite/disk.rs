@@ -258,12 +258,13 @@ fn nanos(seconds: i64, nanos: i64) -> i128 {
 
 /// No later write gets an earlier stamp than this. Files go by a clock that moves once a tick.
 fn file_clock() -> i128 {
-    use rustix::time::{ClockId, clock_gettime};
+    use nix::time::{ClockId, clock_gettime};
     #[cfg(target_os = "linux")]
-    let (now, longest_tick) = (clock_gettime(ClockId::RealtimeCoarse), 0);
+    let (now, longest_tick) = (clock_gettime(ClockId::CLOCK_REALTIME_COARSE), 0);
     #[cfg(not(target_os = "linux"))]
-    let (now, longest_tick) = (clock_gettime(ClockId::Realtime), NANOS / 100);
-    i128::from(now.tv_sec) * NANOS + i128::from(now.tv_nsec) - longest_tick
+    let (now, longest_tick) = (clock_gettime(ClockId::CLOCK_REALTIME), NANOS / 100);
+    let now = now.expect("every system has this clock");
+    nanos(now.tv_sec(), now.tv_nsec()) - longest_tick
 }
 
 #[cfg(test)]
