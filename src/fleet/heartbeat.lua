@@ -37,4 +37,5 @@ if anchor ~= '' and (age >= 60 or (age >= 1 and not string.find(newest[1], linea
   redis.call('EXPIRE', anchors, 86400)
 end
 
-return { redis.call('ZCARD', members), market, ahead < 0 and stored[2], redis.call('XRANGE', drops, '(' .. last_drop, '+') }
+local new_drops = redis.call('XRANGE', drops, '(' .. last_drop, '+')
+return { redis.call('ZCARD', members), market, ahead < 0 and stored[2], new_drops }
