@@ -18,6 +18,7 @@ use crate::db::{DbError, Fault};
 /// takes the lock after this long, or from its start once so many long results were spoiled.
 const HOLD_AFTER: Duration = Duration::from_millis(30);
 const HOLD_AFTER_SPOILED: u32 = 3;
+const JOURNAL_PATIENCE: Duration = Duration::from_millis(250);
 
 pub struct Runner {
     path: PathBuf,
@@ -93,6 +94,12 @@ impl Runner {
             let is_in_place = file_identity(&self.path) == self.id;
             match if is_in_place { attempt(self) } else { Err(Setback::replaced()) } {
                 Ok(result) => return Ok(result),
+                // A journal that goes just as SQLite looks at it passes for a crashed writer's, which
+                // a read-only connection may not roll back. A real one is still there a moment later.
+                Err(Setback::Failed(error))
+                    if error.fault == Fault::Denied
+                        && self.access == Access::Read
+                        && began.elapsed() < JOURNAL_PATIENCE => {}
                 Err(Setback::Failed(error)) => return Err(error),
                 Err(Setback::Busy) if self.access == Access::Read && Instant::now() < deadline => {}
                 Err(Setback::Busy) => return Err(DbError::new(Fault::Slow, "database is locked")),
