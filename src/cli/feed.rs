@@ -49,11 +49,12 @@ pub async fn run(settings: &Settings, request: Request) -> anyhow::Result<()> {
             say(format_args!("-- {}\n{}", step.about.escape_debug(), step.sql))
         });
     }
-    let before = feed::remains(settings).await?;
-    feed::apply(settings, &steps).await?;
     if verb == Verb::Uninstall {
+        let before = feed::remains(settings).await?;
+        feed::apply(settings, &steps).await?;
         return report_removal(&before, &feed::remains(settings).await?, all);
     }
+    feed::apply(settings, &steps).await?;
     for step in steps.iter().filter(|step| !step.is_tidying) {
         say(format_args!("{}: {}", if step.done { "in place" } else { "installed" }, step.about))?;
     }

@@ -23,9 +23,8 @@ impl FollowerTask {
             self.adopt_position(&entries);
         }
         let own = self.follower.progress.mark();
-        let can_start =
-            |entry: &Entry| own.zip(entry.start).is_some_and(|(own, it)| own.covers(it));
-        let first = entries.iter().rposition(can_start).unwrap_or(entries.len());
+        let first =
+            entries.iter().rposition(|entry| entry.can_follow(own)).unwrap_or(entries.len());
         (entries.split_off(first), last)
     }
 

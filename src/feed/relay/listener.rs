@@ -173,7 +173,7 @@ impl FollowerTask {
     /// Whether this sidecar now lacks nothing that came before the entry.
     async fn join_chain(&mut self, listener: &mut Listener<'_>, entry: &Entry) -> bool {
         let progress = self.follower.progress.clone();
-        let can_start = || progress.mark().zip(entry.start).is_some_and(|(own, it)| own.covers(it));
+        let can_start = || entry.can_follow(progress.mark());
         if can_start() || self.routes.tables.is_empty() {
             return true;
         }

@@ -32,6 +32,13 @@ struct Entry {
     url: u64,
 }
 
+impl Entry {
+    /// Whether a member that stands at `own` lacks nothing that came before this entry.
+    fn can_follow(&self, own: Option<Mark>) -> bool {
+        own.zip(self.start).is_some_and(|(own, start)| own.covers(start))
+    }
+}
+
 /// An entry's place in its chain. Each time that a member takes the lead, it begins a new one.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Link {

@@ -51,6 +51,13 @@ struct Found {
     held_bytes: u64,
 }
 
+impl Found {
+    /// Only such a slot can be resumed or dropped from this database.
+    fn is_idle_here(&self) -> bool {
+        self.sender.is_none() && self.is_in_this_database
+    }
+}
+
 struct Room {
     /// How many numbers there are for our slots.
     numbers: u32,
@@ -98,7 +105,7 @@ impl SlotKeeper {
         };
         let ours = list_when(session, |ours| !ours.iter().any(is_awaited)).await?;
 
-        let idle = ours.iter().filter(|slot| slot.sender.is_none() && slot.is_in_this_database);
+        let idle = ours.iter().filter(|slot| slot.is_idle_here());
         let reaches = |slot: &&Found| {
             resume.zip(slot.confirmed).is_some_and(|(resume, confirmed)| confirmed <= resume.lsn)
         };
@@ -126,7 +133,7 @@ impl SlotKeeper {
         }
         self.watched_at = Some(Instant::now());
         let ours = list(session).await?;
-        let is_idle = |slot: &&Found| slot.sender.is_none() && slot.is_in_this_database;
+        let is_idle = |slot: &&Found| slot.is_idle_here();
         self.idle_since
             .retain(|number, _| ours.iter().filter(is_idle).any(|it| it.number == *number));
         for slot in ours.iter().filter(is_idle) {
@@ -234,7 +241,7 @@ async fn list_when(
 
 /// Whether an idle slot of this database could be taken over.
 pub async fn has_idle_slot(session: &mut Session) -> Result<bool, DbError> {
-    Ok(list(session).await?.iter().any(|slot| slot.sender.is_none() && slot.is_in_this_database))
+    Ok(list(session).await?.iter().any(Found::is_idle_here))
 }
 
 pub async fn reaches_back_to(
@@ -287,8 +294,7 @@ pub async fn drop_idle_slots(session: &mut Session) -> Result<Vec<Step>, DbError
     let may = "SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = current_user";
     let may_drop = session.row(may).await?.flag(0);
     let ours = list(session).await?;
-    let idle =
-        ours.iter().filter(|slot| may_drop && slot.sender.is_none() && slot.is_in_this_database);
+    let idle = ours.iter().filter(|slot| may_drop && slot.is_idle_here());
     let step = |slot: &Found| {
         Step::new(format!("the replication slot seawall_{}", slot.number), drop_sql(slot.number))
     };

@@ -21,7 +21,7 @@ const OURS: &str =
 
 /// The newest version of the triggers that any table of the database has.
 pub async fn installed(session: &mut Session) -> Result<Option<Method>, DbError> {
-    // A trigger's name begins with ours, and its function's says which version it is.
+    // A function's name says which version it is. As a range, it is found by the catalog's index.
     let exists = |prefix: &'static str| {
         sql!(
             "(SELECT true FROM {OURS} WHERE p.proname >= '{prefix}_0' AND p.proname < '{prefix}_a' LIMIT 1)",
