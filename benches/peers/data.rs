@@ -31,7 +31,7 @@ pub async fn database(engine: Engine) -> Database {
 }
 
 /// Text that differs from row to row, `shortest` to `longest` bytes long.
-fn text(database: &Database, shortest: u32, longest: u32) -> String {
+pub fn text(database: &Database, shortest: u32, longest: u32) -> String {
     let digits = database.pick(
         "md5(n::text) || md5((-n)::text)",
         "concat(md5(n), md5(-n))",

@@ -12,6 +12,7 @@ mod hits;
 mod load;
 mod misses;
 mod outages;
+mod pages;
 mod postgres_feeds;
 mod report;
 mod servers;
@@ -29,9 +30,11 @@ static ALLOCATOR: allocator::BySize = allocator::BySize;
 
 type Scenario = (&'static str, fn() -> LocalBoxFuture<'static, ()>);
 
-const SCENARIOS: [Scenario; 19] = [
+const SCENARIOS: [Scenario; 21] = [
     ("hits", || Box::pin(hits::single())),
     ("batch", || Box::pin(hits::batch())),
+    ("pages", || Box::pin(pages::cached())),
+    ("top", || Box::pin(pages::top_twenty())),
     ("misses", || Box::pin(misses::all_misses())),
     ("strict", || Box::pin(misses::strict())),
     ("zipf", || Box::pin(misses::zipf())),

@@ -6,6 +6,7 @@
 //! the store happen under one lock, as do noting a change and dropping its row. So a change is either
 //! seen by the check, or finds the row already there.
 
+mod groups;
 mod renew;
 
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use parking_lot::MutexGuard;
 
+pub(super) use self::groups::OddKeys;
+use super::links::Link;
 use super::table::Generation;
 use super::{Rules, TableCache};
 use crate::model::clock::Time;
@@ -28,6 +31,12 @@ pub enum Invalidation {
     Removed(Key),
     /// The row with this [identity](crate::db::RowIdentity) is different or gone, whatever its key.
     Identified(Key),
+    /// A row may have come into this key's list, unless it sorts beyond the limit. `order` has its
+    /// first values of the list's order, as far as they are known.
+    Entered {
+        key: Key,
+        order: Vec<String>,
+    },
     /// Any row may be different or gone, but no key is new.
     Rows,
     Everything,
@@ -61,19 +70,20 @@ pub struct Fence<'a> {
     /// The hashes of the keys that were loaded. They are noted last, so that two spellings in one
     /// load don't seem to overtake each other.
     landed: Vec<u64>,
-    _lock: MutexGuard<'a, ()>,
+    /// The table's lock.
+    odd_keys: MutexGuard<'a, OddKeys>,
 }
 
 impl TableCache {
     pub fn lock<'a>(self: &'a Arc<Self>) -> Fence<'a> {
-        let lock = self.lock.lock();
+        let odd_keys = self.lock.lock();
         Fence {
             table: self,
             store: &self.cache.store,
             generation: self.generation.load_full(),
             now: self.cache.clock.now(),
             landed: Vec::new(),
-            _lock: lock,
+            odd_keys,
         }
     }
 }
@@ -94,6 +104,7 @@ impl Fence<'_> {
         }
         self.note_presence(spelling);
         if spelling != offer.key {
+            table.note_stored(spelling, self.now);
             self.store.insert(
                 self.generation.aliases,
                 spelling,
@@ -125,6 +136,7 @@ impl Fence<'_> {
             && !table.is_suspended()
             && !table.may_have_changed(spelling, as_of)
         {
+            table.note_stored(spelling, self.now);
             table.has_negatives.store(true, Relaxed);
             table.cache.negative.insert(self.generation.rows, spelling.clone(), as_of);
         }
@@ -157,6 +169,7 @@ impl Fence<'_> {
     /// Comes before a snapshot's rows. They are only stale copies until the feed has replayed the rest.
     pub fn begin_restore(&mut self, written: Time) {
         self.table.restored.raise(written);
+        self.table.scanned.raise(self.now);
         self.table.distrust_rows_before(self.now);
     }
 
@@ -167,10 +180,12 @@ impl Fence<'_> {
     /// The one function that stores a row. `None` if it is fenced.
     fn fill(&mut self, offer: Offer<'_>, origin: Origin) -> Option<Kept> {
         let table = self.table;
-        if table.is_suspended() || table.row_changed_since(offer.key, offer.row, offer.as_of?) {
+        if table.is_suspended() || table.entry_changed_since(offer.key, offer.row, offer.as_of?) {
             return None;
         }
         self.link(offer)?;
+        self.note_if_odd(offer.key);
+        table.note_stored(offer.key, self.now);
         Some(self.store.insert(
             self.generation.rows,
             offer.key,
@@ -181,16 +196,22 @@ impl Fence<'_> {
         ))
     }
 
-    /// Lets a change to the row's identity find it, where the table needs that.
+    /// Lets a change to any of the entry's rows find it, where the table needs that.
     fn link(&mut self, offer: Offer<'_>) -> Option<()> {
-        let Some((identity, links)) = &self.table.linked else { return Some(()) };
+        let Some(links) = &self.table.links else { return Some(()) };
         let rows = self.generation.rows;
-        let is_cached = |key: &Key| self.store.peek(rows, key, self.now, |_, _| ()).is_some();
-        let link = self.table.link(&identity.of_row(offer.row)?);
-        if let Some(unlinked) = links.insert(link, offer.key, is_cached)
-            && unlinked != *offer.key
-        {
-            self.store.remove(rows, &unlinked);
+        let own = Link::new(offer.key, offer.life);
+        // The entry itself is stored only once it is linked.
+        let is_live = |link: &Link| {
+            let current = |_: &[u8], life| link.is_of(life);
+            *link == own || self.store.peek(rows, &link.key, self.now, current) == Some(true)
+        };
+        for identity in self.table.links_of(offer.row) {
+            if let Some(unlinked) = links.insert(identity?, own.clone(), is_live)
+                && unlinked != *offer.key
+            {
+                self.store.remove(rows, &unlinked);
+            }
         }
         Some(())
     }
@@ -226,13 +247,21 @@ impl Fence<'_> {
             Invalidation::Written(key) => {
                 table.filter.add(key);
                 self.drop_changed(key);
+                self.drop_odd_keys();
+            }
+            Invalidation::Entered { key, order } => {
+                table.filter.add(key);
+                if !self.is_beyond_list(key, order) {
+                    self.drop_changed(key);
+                }
+                self.drop_odd_keys();
             }
             Invalidation::Removed(key) => {
                 table.filter.wear();
                 self.drop_changed(key);
             }
             Invalidation::Identified(identity) => {
-                let links = table.linked.as_ref().map(|(_, links)| links);
+                let links = table.links.as_ref();
                 if let Some(key) = links.and_then(|links| links.remove(table.link(identity))) {
                     table.remember(&Invalidation::Removed(key.clone()), self.now);
                     self.drop_changed(&key);
@@ -303,7 +332,8 @@ impl Fence<'_> {
         let old = self.generation.clone();
         self.publish(Generation::open(self.store, old.rules.clone()));
         old.close(self.store);
-        self.table.linked.iter().for_each(|(_, links)| links.clear());
+        self.table.links.iter().for_each(|links| links.clear());
+        *self.odd_keys = OddKeys::default();
         self.table.stats.flushes.fetch_add(1, Relaxed);
     }
 

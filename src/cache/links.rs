@@ -1,8 +1,8 @@
 //! From a row's identity to the key that it is cached under.
 //!
 //! Logical decoding says that the row with `id = 7` has changed, and not what its e-mail was before.
-//! A table that is keyed by e-mail finds the entry here. A link must last as long as its row does, so
-//! links are kept outside the store, which could evict one.
+//! A table that is keyed by e-mail finds the entry here, and so does a list that holds the row. A link
+//! must last as long as its entry does, so links are kept outside the store, which could evict one.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use crate::model::key::Key;
+use crate::store::Life;
 
 /// Links to rows that have left are cleared out of one part at a time, so that each pause is short.
 const PARTS: usize = 256;
@@ -20,9 +21,31 @@ pub(super) struct Links {
     bytes: AtomicUsize,
 }
 
+/// Leads to one load's entry. A list that has been loaded again may no longer hold the row.
+#[derive(Clone, PartialEq)]
+pub(super) struct Link {
+    pub key: Key,
+    loaded_ms: u64,
+}
+
+impl Link {
+    pub fn new(key: &Key, life: Life) -> Link {
+        Link { key: key.clone(), loaded_ms: loaded_ms(life) }
+    }
+
+    pub fn is_of(&self, life: Life) -> bool {
+        self.loaded_ms == loaded_ms(life)
+    }
+}
+
+/// The store keeps no finer time.
+fn loaded_ms(life: Life) -> u64 {
+    life.loaded.0 / 1_000_000
+}
+
 #[derive(Default)]
 struct Part {
-    by_identity: HashMap<u64, Key>,
+    by_identity: HashMap<u64, Link>,
     /// How many links it held after it was last pruned.
     kept: usize,
     /// What its keys take beyond their places in the map.
@@ -48,19 +71,18 @@ impl Links {
     pub fn insert(
         &self,
         identity: u64,
-        key: &Key,
-        is_cached: impl Fn(&Key) -> bool,
+        link: Link,
+        is_live: impl Fn(&Link) -> bool,
     ) -> Option<Key> {
         self.change(identity, |part| {
             if part.by_identity.len() >= LEAST_TO_PRUNE.max(part.kept + part.kept / 2) {
-                part.by_identity.retain(|_, key| is_cached(key));
+                part.by_identity.retain(|_, link| is_live(link));
                 part.by_identity.shrink_to_fit();
                 part.kept = part.by_identity.len();
-                part.spilled = part.by_identity.values().map(Key::spilled_bytes).sum();
+                part.spilled = part.by_identity.values().map(|link| link.key.spilled_bytes()).sum();
             }
-            let key = key.clone();
-            part.spilled += key.spilled_bytes();
-            part.by_identity.insert(identity, key)
+            part.spilled += link.key.spilled_bytes();
+            part.by_identity.insert(identity, link)
         })
     }
 
@@ -74,10 +96,10 @@ impl Links {
     }
 
     /// `change` gives the link that it took out, if any.
-    fn change(&self, identity: u64, change: impl FnOnce(&mut Part) -> Option<Key>) -> Option<Key> {
+    fn change(&self, identity: u64, change: impl FnOnce(&mut Part) -> Option<Link>) -> Option<Key> {
         let part = &mut *self.parts[identity as usize % PARTS].lock();
         let before = part.bytes();
-        let removed = change(part);
+        let removed = change(part).map(|link| link.key);
         part.spilled -= removed.as_ref().map_or(0, Key::spilled_bytes);
         self.bytes.fetch_add(part.bytes(), Relaxed);
         self.bytes.fetch_sub(before, Relaxed);
@@ -95,7 +117,7 @@ mod tests {
         let links = Links::new();
         let cached: std::collections::HashSet<_> = (0..1000).map(key).collect();
         for n in 0..100_000 {
-            links.insert(n, &key(n), |key| cached.contains(key));
+            links.insert(n, Link { key: key(n), loaded_ms: 0 }, |link| cached.contains(&link.key));
         }
         assert!(links.bytes() < 1 << 20, "{}", links.bytes());
         assert!((0..1000).all(|n| links.remove(n) == Some(key(n))));

@@ -5,6 +5,7 @@
 
 pub mod absent;
 mod barrier;
+mod entrants;
 mod fence;
 mod follow_up;
 mod links;

@@ -18,6 +18,7 @@ pub struct Rules {
     pub shortest: Duration,
     pub longest: Duration,
     by_value: Vec<Rule>,
+    is_list: bool,
 }
 
 struct Rule {
@@ -48,16 +49,18 @@ impl Rules {
             shortest: all().fold(ttl.0, Duration::min),
             longest: all().fold(ttl.0, Duration::max),
             by_value,
+            is_list: shape.list.is_some(),
             settings,
         }
     }
 
-    /// Counted from when the read began, so that the TTL bounds the row's age.
-    pub fn life(&self, row: &[u8], loaded: Time) -> Life {
-        let matches = |rule: &&Rule| {
-            row::fields(row).nth(rule.field).is_some_and(|field| rule.matches(field))
+    /// Counted from when the read began, so that the TTL bounds the entry's age.
+    pub fn life(&self, entry: &[u8], loaded: Time) -> Life {
+        let ttl = match self.is_list && !self.by_value.is_empty() {
+            true => row::members(entry).map(|row| self.ttl_of(row)).min_by_key(|ttl| ttl.0),
+            false => Some(self.ttl_of(entry)),
         };
-        let expires = match self.by_value.iter().find(matches).map_or(self.ttl, |rule| rule.ttl) {
+        let expires = match ttl.unwrap_or(self.ttl) {
             Ttl::NEVER => Time::NEVER,
             Ttl(ttl) => {
                 let nanos =
@@ -66,6 +69,13 @@ impl Rules {
             }
         };
         Life { loaded, expires, pinned: false }
+    }
+
+    fn ttl_of(&self, row: &[u8]) -> Ttl {
+        let matches = |rule: &&Rule| {
+            row::fields(row).nth(rule.field).is_some_and(|field| rule.matches(field))
+        };
+        self.by_value.iter().find(matches).map_or(self.ttl, |rule| rule.ttl)
     }
 }
 

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use super::absent::NegativeCache;
 use super::recent::RecentEvents;
 use super::{Barrier, FollowUps};
-use crate::model::clock::{Clock, Time};
+use crate::model::clock::{Clock, Time, Watermark};
 use crate::store::{Life, Limits, Space, Stats, Store};
 
 /// Rows are evicted for the filters this much at a time, so that no reader waits for it.
 const RESERVE_STEP: usize = 64 << 10;
+/// Enough that few are written to between two polls, even at tens of thousands of loads a second.
+const STRIPES: usize = 1 << 16;
 
 /// Outside this module the store can be measured, swept and copied, but no row can be put in.
 pub struct Cache {
@@ -21,6 +23,8 @@ pub struct Cache {
     pub(super) changes: RecentEvents,
     /// When readers were last handed a key's row, so that no older read can take its place.
     pub(super) landings: RecentEvents,
+    /// When an entry or an absence was last stored, for each stripe of keys. It is read without a lock.
+    stored: Box<[Watermark]>,
     pub(super) hasher: foldhash::quality::RandomState,
     pub(super) follow_ups: FollowUps,
 }
@@ -41,9 +45,14 @@ impl Cache {
             negative: NegativeCache::new((limits.max_bytes / 16).clamp(256 << 10, 16 << 20)),
             changes: recent(),
             landings: recent(),
+            stored: (0..STRIPES).map(|_| Watermark::default()).collect(),
             hasher: Default::default(),
             follow_ups,
         }
+    }
+
+    pub(super) fn stored(&self, key_hash: u64) -> &Watermark {
+        &self.stored[key_hash as usize % STRIPES]
     }
 
     pub fn stats(&self) -> Stats {

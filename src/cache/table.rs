@@ -9,9 +9,11 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::absent::Filter;
+use super::entrants::Entrants;
+use super::fence::OddKeys;
 use super::links::Links;
 use super::{Cache, Invalidation, Rules};
-use crate::db::{RowIdentity, Shape};
+use crate::db::Shape;
 use crate::model::clock::{Time, Watermark};
 use crate::model::key::Key;
 use crate::model::stats::TableStats;
@@ -25,10 +27,12 @@ pub struct TableCache {
     pub(super) is_followed: bool,
     /// If not, only the database can tell whether two spellings are one key.
     pub(super) has_exact_keys: bool,
-    /// Only where the feed names changed rows by other columns than the key.
-    pub(super) linked: Option<(RowIdentity, Links)>,
+    pub(super) shape: Shape,
+    /// Only where a changed row's entry is found by the row's identity.
+    pub(super) links: Option<Links>,
+    pub(super) entrants: Mutex<Entrants>,
     /// A [`Fence`](super::Fence) holds it. Hits never take it.
-    pub(super) lock: Mutex<()>,
+    pub(super) lock: Mutex<OddKeys>,
     pub(super) generation: ArcSwap<Generation>,
     /// When any key last changed. Never before `flushed`.
     pub(super) changed: Watermark,
@@ -36,6 +40,9 @@ pub struct TableCache {
     /// When a load by key last ended, and when a page of warm-up was last stored.
     pub(super) landed: Watermark,
     pub(super) warmed: Watermark,
+    /// When an entry or an absence was last stored, and when the filter's scan ended.
+    pub(super) stored: Watermark,
+    pub(super) scanned: Watermark,
     /// When the snapshot that it was restored from was written.
     pub(super) restored: Watermark,
     pub(super) has_negatives: AtomicBool,
@@ -81,13 +88,17 @@ impl TableCache {
             stats,
             is_followed: shape.is_followed(),
             has_exact_keys: shape.key.is_exact(),
-            linked: shape.identity.clone().map(|identity| (identity, Links::new())),
-            lock: Mutex::new(()),
+            shape: shape.clone(),
+            links: shape.identity.as_ref().map(|_| Links::new()),
+            entrants: Mutex::default(),
+            lock: Mutex::default(),
             generation: ArcSwap::from_pointee(Generation::open(&cache.store, Arc::new(rules))),
             changed: Watermark::default(),
             flushed: Watermark::default(),
             landed: Watermark::default(),
             warmed: Watermark::default(),
+            stored: Watermark::default(),
+            scanned: Watermark::default(),
             restored: Watermark::default(),
             has_negatives: AtomicBool::new(false),
             suspended: AtomicBool::new(false),
@@ -112,7 +123,7 @@ impl TableCache {
 
     /// What it takes outside the store: its filter and its links.
     pub fn bytes_beside_rows(&self) -> usize {
-        self.filter.bytes() + self.linked.as_ref().map_or(0, |(_, links)| links.bytes())
+        self.filter.bytes() + self.links.as_ref().map_or(0, Links::bytes)
     }
 
     /// Whether another definition of the table has taken its place.
@@ -153,36 +164,87 @@ impl TableCache {
         self.flushed.get() >= time
     }
 
-    /// A load that began at `time` may be kept only if this is false.
+    /// Whether the key's entry is known to be what it was at `time`, if this is false.
     pub fn changed_since(&self, key: &[u8], time: Time) -> bool {
         self.changed.get() >= time
-            && (self.flushed_since(time) || self.cache.changes.since(self.hash(key), time))
+            && (self.dropped_since(key, time) || self.entered_since(key, time))
+    }
+
+    fn dropped_since(&self, key: &[u8], time: Time) -> bool {
+        self.flushed_since(time)
+            || self.is_odd(key)
+            || self.cache.changes.since(self.hash(key), time)
+    }
+
+    fn entered_since(&self, key: &[u8], time: Time) -> bool {
+        self.shape.list.is_some() && self.cache.changes.since(!self.hash(key), time)
+    }
+
+    /// Whether a row with any key at all may go into this key's entry.
+    pub(super) fn is_odd(&self, key: &[u8]) -> bool {
+        self.shape.is_grouped && !self.has_exact_keys && !self.shape.key.is_plain(key)
     }
 
     /// As [`TableCache::changed_since`], for a key as a caller spelled it. Where only the database
     /// can compare keys, a change to any of them may be a change to this one.
     pub fn may_have_changed(&self, spelling: &[u8], time: Time) -> bool {
-        if self.has_exact_keys {
+        if self.has_exact_keys || self.shape.is_grouped {
             self.changed_since(spelling, time)
         } else {
             self.changed.get() >= time
         }
     }
 
-    /// As [`TableCache::changed_since`], for a row that has been read.
-    pub fn row_changed_since(&self, key: &[u8], row: &[u8], time: Time) -> bool {
-        let by_identity = |(identity, _): &(RowIdentity, Links)| {
-            let identity = identity.of_row(row);
-            identity.is_none_or(|identity| self.cache.changes.since(self.link(&identity), time))
-        };
-        self.changed_since(key, time) || self.linked.as_ref().is_some_and(by_identity)
+    /// An entry whose load began at `time` may be kept only if this is false.
+    pub fn entry_changed_since(&self, key: &[u8], entry: &[u8], time: Time) -> bool {
+        let has_changed =
+            |link: Option<u64>| link.is_none_or(|link| self.cache.changes.since(link, time));
+        self.changed.get() >= time
+            && (self.dropped_since(key, time)
+                || (self.entered_since(key, time) && !self.ends_before_entrants(key, entry, time))
+                || self.links_of(entry).any(has_changed))
+    }
+
+    fn ends_before_entrants(&self, key: &[u8], list: &[u8], time: Time) -> bool {
+        let Some(shape) = &self.shape.list else { return false };
+        shape.end_of(list).is_some_and(|end| {
+            self.entrants
+                .lock()
+                .all_since(self.hash(key), time, |order| shape.is_beyond(end, order))
+        })
+    }
+
+    /// The link of each of an entry's rows, if the table has links. It is `None` for a row that no
+    /// change could name.
+    pub(super) fn links_of(&self, entry: &[u8]) -> impl Iterator<Item = Option<u64>> {
+        self.shape.identity.iter().flat_map(move |identity| {
+            self.shape.rows(entry).map(move |row| Some(self.link(&identity.of_row(row)?)))
+        })
     }
 
     /// Whether a load that began at `time` may bring a row that is known to have changed. Until it
     /// has ended, nobody knows the identity of the row that it will bring.
     pub fn load_may_be_outdated(&self, spelling: &[u8], time: Time) -> bool {
         self.may_have_changed(spelling, time)
-            || (self.linked.is_some() && self.changed.get() >= time)
+            || (self.links.is_some() && self.changed.get() >= time)
+    }
+
+    /// It comes before the entry can be seen, so that whoever sees the entry sees this too.
+    pub(super) fn note_stored(&self, key: &[u8], time: Time) {
+        self.cache.stored(self.hash(key)).raise(time);
+        self.stored.raise(time);
+    }
+
+    /// Whether what is held for the key may have been read from the database after `time`.
+    #[inline]
+    pub(super) fn stored_since(&self, key: &[u8], time: Time) -> bool {
+        self.stored.get() >= time && self.cache.stored(self.hash(key)).get() >= time
+    }
+
+    /// Puts the filter that a scan has built to use.
+    pub fn complete_scan(&self, began: Time) {
+        self.scanned.raise(self.cache.clock.now());
+        self.filter.end_scan(began, true);
     }
 
     /// Whether readers may have seen a version of the row that was read after `time`.
@@ -200,6 +262,11 @@ impl TableCache {
         match invalidation {
             Invalidation::Written(key) | Invalidation::Removed(key) => {
                 self.cache.changes.record(self.hash(key), time)
+            }
+            Invalidation::Entered { key, order } => {
+                self.entrants.lock().record(self.hash(key), order, time);
+                // Under another hash than a change that is certain.
+                self.cache.changes.record(!self.hash(key), time)
             }
             Invalidation::Identified(identity) => {
                 self.cache.changes.record(self.link(identity), time)

@@ -40,6 +40,16 @@ pub struct Absence {
     pub recent: bool,
 }
 
+/// What memory holds for one part of a document.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    /// [`Outcome::Hit`] for an entry, or the evidence that there is none.
+    pub outcome: Outcome,
+    pub fresh_until: Time,
+    /// It was read after the moment that was asked about, and so may be of a later one.
+    pub is_later: bool,
+}
+
 impl TableCache {
     #[inline]
     pub fn view<'a>(self: &'a Arc<Self>) -> View<'a> {
@@ -104,6 +114,42 @@ impl View<'_> {
             })?
         };
         attempt(key).or_else(|| attempt(&self.own_key(key)?))
+    }
+
+    /// Gives `take` the key's entry, if it is fresh. An absence is given with no wait for the feed, and so
+    /// is no more than fresh. `moment` must have been read from the barrier before this view was taken.
+    ///
+    /// What was stored before `moment` is as the database had it then: any commit between its read and
+    /// that moment has been applied, and would have dropped it.
+    #[inline]
+    pub fn part(&self, key: &Key, moment: Time, mut take: impl FnMut(&[u8])) -> Option<Part> {
+        let table = self.table;
+        let mut attempt = |own: &Key| {
+            let fresh_until =
+                self.cache.store.get(self.generation.rows, own, self.now, |mut hit| {
+                    self.accept(own, &mut hit).inspect(|_| take(hit.value()))
+                })??;
+            let is_later = table.stored_since(own, moment) || table.stored_since(key, moment);
+            Some(Part { outcome: Outcome::Hit, fresh_until, is_later })
+        };
+        attempt(key)
+            .or_else(|| attempt(&self.own_key(key)?))
+            .or_else(|| self.absent_part(key, moment))
+    }
+
+    fn absent_part(&self, key: &Key, moment: Time) -> Option<Part> {
+        let table = self.table;
+        let absence = self.absence(key)?;
+        let is_fresh = match table.is_followed {
+            true => !self.silent && self.max_age.is_none_or(|age| self.now < self.confirmed + age),
+            false => absence.recent,
+        };
+        let is_later = match absence.source {
+            Outcome::Filter => table.scanned.get() >= moment,
+            _ => table.stored_since(key, moment),
+        };
+        let part = Part { outcome: absence.source, fresh_until: Time::NEVER, is_later };
+        (is_fresh && self.unproven_before == Time::ZERO).then_some(part)
     }
 
     /// Gives `take` each fresh row with its key's index, in any order. It follows no aliases.
@@ -187,6 +233,13 @@ impl View<'_> {
     /// Whether the last that is known of the key, however old, is that it had no row.
     pub fn was_absent(&self, key: &Key) -> bool {
         self.table.filter.rejects(key).or_else(|| self.negative(key)).is_some()
+    }
+
+    /// The same, if that is no older than a stale copy may be.
+    pub fn was_lately_absent(&self, key: &Key) -> bool {
+        let known = self.table.filter.rejects(key).into_iter().chain(self.negative(key)).max();
+        let grace = self.rules().settings.stale_if_error;
+        known.is_some_and(|as_of| self.now < as_of.max(self.confirmed) + grace)
     }
 
     fn negative(&self, key: &Key) -> Option<Time> {

@@ -1,39 +1,87 @@
 //! What a table's entries depend on. Its [`Plan`] says how they are loaded.
 
-use crate::db::{Column, Coverage, Following, Name, Plan};
+use crate::db::{Column, Coverage, Following, Name, Plan, Source};
 
 /// A relation whose changes invalidate entries.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dependency {
     pub relation: Name,
     pub following: Following,
-    /// The relation's columns that hold an entry's key. With none, any change drops every entry.
+    pub role: Role,
+    /// The relation's columns that hold an entry's key.
     pub key: Vec<Column>,
-    /// The columns that find a changed row's entry, where the feed doesn't give its old key.
+    /// The columns that tell which row has changed, where its old key won't find its entry.
     pub identity: Vec<Column>,
-    /// Whether an update to another column can make a key appear, by bringing its row within `where`.
+    /// What decides whether a row is within a list's limit.
+    pub order: Vec<Column>,
+    /// Whether an update to another column can bring a row into an entry, as through `where`.
     pub is_filtered: bool,
 }
 
+/// What a row of the relation is to the entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It is one.
+    Entry,
+    /// It is a member of one list.
+    Member,
+    /// It goes into the view's row that has its key.
+    Ingredient,
+    /// It may go into any of them.
+    Anywhere,
+}
+
 impl Dependency {
-    /// The columns whose values it needs from each change.
+    /// The columns whose values it needs from each change. With none, any commit may be news to it.
     pub fn columns(&self) -> impl Iterator<Item = &Column> {
-        self.key.iter().chain(&self.identity)
+        let is_logged =
+            |column: &&Column| self.following.has_new_values(std::slice::from_ref(column));
+        self.key.iter().chain(&self.identity).chain(self.order.iter().filter(is_logged))
     }
 
     /// A table with no feed has none that a feed could report.
     pub fn of(plan: &Plan) -> Vec<Dependency> {
-        let key = match plan.shape.coverage {
-            Coverage::None => return Vec::new(),
-            Coverage::Table => Vec::new(),
-            Coverage::Keys => plan.key.clone(),
-        };
-        vec![Dependency {
+        let whole = Dependency {
             relation: plan.relation.name.clone(),
             following: plan.following.clone(),
-            key,
-            identity: plan.identity(),
+            role: Role::Anywhere,
+            key: Vec::new(),
+            identity: Vec::new(),
+            order: Vec::new(),
             is_filtered: plan.condition.is_some(),
-        }]
+        };
+        let by_key = |role, order| {
+            vec![Dependency {
+                role,
+                key: plan.key.clone(),
+                identity: plan.identity(),
+                order,
+                ..whole.clone()
+            }]
+        };
+        match (plan.shape.coverage, &plan.list) {
+            (Coverage::None, _) => Vec::new(),
+            _ if !plan.sources.is_empty() => plan.sources.iter().map(Dependency::of_view).collect(),
+            (Coverage::Table, _) => vec![whole],
+            (Coverage::Keys, None) => by_key(Role::Entry, Vec::new()),
+            (Coverage::Keys, Some(list)) => {
+                by_key(Role::Member, list.deciding().cloned().collect())
+            }
+        }
+    }
+
+    fn of_view(source: &Source) -> Dependency {
+        let Source { following, columns, .. } = source;
+        let is_logged = following.coverage == Coverage::Keys && following.has_new_values(columns);
+        Dependency {
+            relation: source.name.clone(),
+            following: following.clone(),
+            role: if is_logged && source.holds_key { Role::Ingredient } else { Role::Anywhere },
+            key: if is_logged { columns.clone() } else { Vec::new() },
+            identity: Vec::new(),
+            order: Vec::new(),
+            // Even a delete can make a view's row appear.
+            is_filtered: true,
+        }
     }
 }

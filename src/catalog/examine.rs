@@ -1,7 +1,9 @@
 //! Whether settings fit a database. `serve`, `check` and a reload all judge by this.
 
+use super::{Form, FormError};
+use crate::config::select::{Selected, Selection};
 use crate::config::{Settings, TableSettings, Warm, WarmChoice};
-use crate::db::{DbError, Fault, Plan, Purpose, Query, RowSize};
+use crate::db::{DbError, Fault, Plan, Purpose, Query, RowSize, Shape};
 use crate::feed::{FeedConnection, Unfit};
 
 pub struct Examined {
@@ -38,15 +40,52 @@ pub async fn examine(settings: &Settings) -> Result<Examined, Startup> {
                 return Err(Startup::Unreachable(error));
             }
             Err(unfit) => {
-                problems.extend(unfit.problems().map(|problem| format!("tables.{name}: {problem}")))
+                let section = table.section();
+                problems
+                    .extend(unfit.problems().map(|problem| format!("{section}.{name}: {problem}")))
             }
         }
     }
+    problems.extend(unfit_links_and_documents(settings, &plans));
     if problems.is_empty() {
         Ok(Examined { connection, plans })
     } else {
         Err(Startup::Refused(problems))
     }
+}
+
+/// Finds the described tables by name, for making a [`Form`].
+pub fn lookup_in<'a>(
+    settings: &'a Settings,
+    plans: &'a [(String, Plan)],
+) -> impl Fn(&str) -> Option<(&'a Shape, &'a TableSettings)> {
+    |wanted| {
+        let (name, plan) = plans.iter().find(|(name, _)| name == wanted)?;
+        Some((&plan.shape, &*settings.tables[name]))
+    }
+}
+
+/// It passes over those that lead to a table with problems of its own.
+fn unfit_links_and_documents(settings: &Settings, plans: &[(String, Plan)]) -> Vec<String> {
+    let lookup = lookup_in(settings, plans);
+    let mut problems = Vec::new();
+    let mut try_form = |place: String, from: &str, selection: &Selection| {
+        if let Err(FormError::Select(problem)) = Form::new(from, selection, &lookup) {
+            problems.push(format!("{place}: {problem}"));
+        }
+    };
+    for (name, table) in &settings.tables {
+        for link in &table.links {
+            let inner = Some(Selection::all());
+            let only_link =
+                Selection(vec![Selected::Named { alias: None, name: link.name.clone(), inner }]);
+            try_form(format!("{}.{name}.links", table.section()), name, &only_link);
+        }
+    }
+    for (name, document) in &settings.documents {
+        try_form(format!("documents.{name}.select"), &document.from, &document.select);
+    }
+    problems
 }
 
 async fn try_out(

@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::Table;
+use super::forms::{Documents, Forms};
 use crate::cache::{Barrier, Cache, Invalidation, Rules, TableCache};
 use crate::config::{Engine, Settings, TableSettings};
 use crate::db::{Coverage, Plan, Shape, settings_digest};
@@ -17,7 +18,7 @@ use crate::model::stats::TableStats;
 use crate::store::Stats;
 use crate::util::Rounds;
 
-pub type Listings = HashMap<Arc<str>, Listing>;
+type Listings = HashMap<Arc<str>, Listing>;
 
 /// A name in the settings. All but `table` stays while its definition changes.
 #[derive(Clone)]
@@ -47,8 +48,10 @@ pub struct Catalog {
     pub(super) cache: Arc<Cache>,
     pub(super) barrier: Arc<Barrier>,
     pub(super) clock: Clock,
+    pub(super) forms: Forms,
     started: Time,
     listings: ArcSwap<Listings>,
+    documents: ArcSwap<Documents>,
     version: AtomicU64,
     /// Puts changes in order.
     changing: Mutex<()>,
@@ -64,6 +67,8 @@ impl Catalog {
             started: clock.now(),
             clock,
             listings: ArcSwap::default(),
+            documents: ArcSwap::default(),
+            forms: Forms::default(),
             version: AtomicU64::new(0),
             changing: Mutex::new(()),
         }
@@ -78,6 +83,10 @@ impl Catalog {
     #[inline]
     pub fn by_name(&self) -> arc_swap::Guard<Arc<Listings>> {
         self.listings.load()
+    }
+
+    pub fn documents(&self) -> Arc<Documents> {
+        self.documents.load_full()
     }
 
     /// In the order of their names.
@@ -135,6 +144,7 @@ impl Catalog {
             };
             listings.insert(listing.name.clone(), listing);
         }
+        self.documents.store(Arc::new(settings.documents.clone()));
         self.publish(listings);
     }
 
@@ -242,6 +252,7 @@ impl Catalog {
     fn publish(&self, listings: Listings) {
         let before = self.listings.swap(Arc::new(listings));
         self.version.fetch_add(1, Ordering::Release);
+        self.forms.forget();
         for table in before.values().filter_map(|listing| listing.table.as_ref().ok()) {
             if self.owner_of(&table.cache).is_none() {
                 table.cache.lock().retire();

@@ -59,6 +59,20 @@ impl Table {
         &self.cache.name
     }
 
+    /// An entry as JSON: one row, or an array of them.
+    pub fn render(&self, entry: &[u8], json: &mut Vec<u8>) {
+        if self.shape.list.is_none() {
+            return self.layout.render(entry, json);
+        }
+        json.push(b'[');
+        for row in self.shape.rows(entry) {
+            self.layout.render(row, json);
+            json.push(b',');
+        }
+        json.pop_if(|last| *last == b',');
+        json.push(b']');
+    }
+
     pub fn plan(&self) -> Option<Arc<Plan>> {
         self.plan.load_full()
     }
@@ -88,6 +102,11 @@ impl Table {
     /// Whether its plan may lack a change to its definition that was committed before `time`.
     pub fn may_be_outdated_at(&self, time: Time) -> bool {
         self.cache.is_suspended() && self.described.get() < time
+    }
+
+    /// Whether the feed has reported DDL on it since `time`, as it does for a TRUNCATE.
+    pub fn redefined_since(&self, time: Time) -> bool {
+        self.redefined.get() >= time
     }
 
     pub fn wants_filter(&self) -> bool {

@@ -4,9 +4,9 @@ use anyhow::{anyhow, bail};
 
 use super::say;
 use crate::cache::{Rules, SILENT_TTL};
-use crate::catalog::{self, Examined, Startup};
+use crate::catalog::{self, Examined, Form, Startup};
 use crate::config::{Consistency, FilterMode, Problems, Settings, Ttl};
-use crate::db::{Coverage, Plan};
+use crate::db::{Coverage, Plan, Source};
 use crate::fleet::Tier;
 
 pub async fn run(settings: &Settings, require_feed: bool) -> anyhow::Result<()> {
@@ -36,6 +36,24 @@ pub async fn run(settings: &Settings, require_feed: bool) -> anyhow::Result<()> 
         say(format_args!("\n{name}  ({})", plan.relation.name))?;
         for (label, text) in describe(plan, &rules, settings, &health) {
             say(format_args!("  {label:<8}{text}"))?;
+        }
+    }
+    for (name, document) in &settings.documents {
+        say(format_args!("\n{name}  (a document from {})", document.from))?;
+        let form =
+            Form::new(&document.from, &document.select, &catalog::lookup_in(settings, &plans))?;
+        let has_no_feed = |name: &&String| {
+            plans.iter().any(|(it, plan)| it == *name && !plan.shape.is_followed())
+        };
+        let unfollowed: Vec<_> =
+            form.names.iter().filter(has_no_feed).map(String::as_str).collect();
+        say(format_args!("  {:<8}{}", "parts", form.names.join(", ")))?;
+        match unfollowed.is_empty() || !form.top.has_links() {
+            true => say("  moment  each answer is one moment of the database")?,
+            false => say(format_args!(
+                "  moment  answers are marked as mixed, since no feed follows {}",
+                unfollowed.join(", ")
+            ))?,
         }
     }
     if require_feed {
@@ -93,12 +111,16 @@ fn describe(
         Ttl(rules.settings.stale_if_error)
     );
     let mut lines = vec![
-        ("key", key.join(", ")),
+        (
+            if plan.list.is_some() { "by" } else { "key" },
+            if key.is_empty() { "nothing".into() } else { key.join(", ") },
+        ),
         ("feed", feed),
         ("stale", stale),
         ("filter", filter),
         ("outage", outage),
     ];
+    lines.extend(limit_note(plan).map(|note| ("limit", note)));
     if let Some(warning) = plan.following.warning.as_ref().filter(|warning| *warning != advice) {
         lines.push(("warning", warning.clone()));
     }
@@ -113,11 +135,39 @@ fn describe(
             "view",
             "no index can be checked: make sure that a look-up by this key uses one".into(),
         ));
-    } else if !plan.key_is_unique {
+    } else if !plan.key_is_unique && plan.list.is_none() {
         lines.push(("unique", "no index proves that each key has only one row".into()));
     }
-    if !plan.self_contained {
+    if !plan.sources.is_empty() && shape.is_followed() {
+        let tables = plan.sources.iter().filter(|source| !source.is_view);
+        let how = |source: &Source| {
+            format!(
+                "{} ({})",
+                source.name,
+                if source.holds_key { "by key" } else { "any change drops all" }
+            )
+        };
+        lines.push(("reads", tables.map(how).collect::<Vec<_>>().join(", ")));
+    } else if !plan.self_contained {
         lines.push(("rows", "may depend on more than what this table stores".into()));
     }
     lines
+}
+
+/// Says so where a change beyond a list's limit can't be told from one within it.
+fn limit_note(plan: &Plan) -> Option<String> {
+    let list = plan.list.as_ref().filter(|_| plan.shape.coverage == Coverage::Keys)?;
+    let first = list.deciding().next()?;
+    let cause =
+        if first.key.is_some() && !plan.following.has_new_values(std::slice::from_ref(first)) {
+            format!(
+                "the feed doesn't log {}: run `seawall feed install` if it is by triggers",
+                first.name
+            )
+        } else if list.compared().next().is_none() {
+            format!("only the database can sort by {}", first.name)
+        } else {
+            return None;
+        };
+    Some(format!("a change to a row beyond it may reload the list too, since {cause}"))
 }

@@ -10,7 +10,11 @@ use crate::config::{Address, DatabaseUrl};
 use crate::db::{Session, sql};
 use crate::{Sidecar, feed};
 
-const SHOP: &str = include_str!("../../migrations/sqlite/0001_shop.sql");
+/// Each with a table that it creates.
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("goods", include_str!("../../migrations/sqlite/0001_shop.sql")),
+    ("reviews", include_str!("../../migrations/sqlite/0002_pages.sql")),
+];
 const SETTINGS: &str = include_str!("../../config/demo.toml");
 
 pub async fn run(mut places: Places) -> anyhow::Result<()> {
@@ -24,8 +28,11 @@ pub async fn run(mut places: Places) -> anyhow::Result<()> {
     created.with_context(|| format!("can't create {}", shop.display()))?;
     // What an earlier run left, and any edits to it, are kept.
     let mut session = Session::open_to_write(&url, Duration::from_secs(60)).await?;
-    if !session.row("SELECT count(*) FROM sqlite_master WHERE name = 'goods'").await?.flag(0) {
-        session.run(sql!("BEGIN;\n{SHOP}\nCOMMIT;", SHOP), |_, _| {}).await?;
+    for (table, migration) in MIGRATIONS {
+        let exists = sql!("SELECT count(*) FROM sqlite_master WHERE name = '{table}'", table);
+        if !session.row(exists).await?.flag(0) {
+            session.run(sql!("BEGIN;\n{migration}\nCOMMIT;", migration), |_, _| {}).await?;
+        }
     }
     drop(session);
     if !config.exists() {
@@ -42,7 +49,14 @@ pub async fn run(mut places: Places) -> anyhow::Result<()> {
     let sources =
         Given { config: Some(config.clone()), database_url, tables: Vec::new(), places }.sources();
     // With triggers the whole shop stays warm through a write, and no migration tool runs here.
-    feed::install(&sources.load()?).await?;
+    let settings = sources.load()?;
+    feed::install(&settings).await?;
+    if settings.documents.is_empty() {
+        say(format_args!(
+            "{} has no pages in it. Delete it to get the demo's own.",
+            config.display()
+        ))?;
+    }
     serve::run(sources, |sidecar| invite(sidecar, &shop, &config)).await
 }
 
@@ -55,6 +69,8 @@ fn invite(sidecar: &Sidecar, shop: &Path, config: &Path) -> anyhow::Result<()> {
     };
     let read = |path| url(sidecar.address(), path);
     let row = read("/v1/goods/42");
+    let page = read("/v1/goods_page/42");
+    let picked = read("/v1/cheapest/books?select=name,price_cents&limit=3");
     let batch = read("/v1/goods?ids=1,2,3");
     let absent = read("/v1/goods/999999");
     let status = url(sidecar.admin_address(), "/admin/status");
@@ -66,14 +82,17 @@ fn invite(sidecar: &Sidecar, shop: &Path, config: &Path) -> anyhow::Result<()> {
 The shop has 100,000 goods, and they are warm. Try:
 
   curl -i {row}
+  curl {page}
+  curl {picked}
   curl {batch}
   curl -i {absent}
   curl {status}
 
-Change a row behind its back, and read it again:
+Change the shop behind its back, and read the page again:
 
   sqlite3 {shop} \"UPDATE goods SET name = 'Sou''wester' WHERE id = 42\"
-  curl {row}
+  sqlite3 {shop} \"INSERT INTO reviews (goods_id, stars, remark) VALUES (42, 1, 'It leaks')\"
+  curl {page}
 
 The console is at {} and the settings are in {config}. Ctrl-C stops it.",
         console.trim_matches('\''),

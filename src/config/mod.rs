@@ -4,7 +4,8 @@
 //! | --- | --- |
 //! | `sources` | Reads the file, the variables and the flags, each overriding the one before |
 //! | `layers` | The unchecked tree that they are merged into |
-//! | `parse` | Each setting's name, range and default |
+//! | `parse`, `served` | Each setting's name, range and default |
+//! | `select` | The text that says which columns and links a document has |
 //! | `section`, `problems` | Takes typed values out of the tree, and collects all that is wrong |
 //! | `settings`, `values`, `database_url` | The result, and the values that it is made of |
 
@@ -13,6 +14,8 @@ mod layers;
 mod parse;
 mod problems;
 mod section;
+pub mod select;
+mod served;
 mod settings;
 mod sources;
 #[cfg(test)]
@@ -21,9 +24,11 @@ mod values;
 
 pub use self::database_url::DatabaseUrl;
 pub use self::problems::Problems;
+pub use self::served::MAX_LIST_ROWS;
 pub use self::settings::{
-    BigNumbers, Consistency, DatabaseSettings, DegradeSettings, FeedKind, FeedSettings, FilterMode,
-    Listener, Mode, Priority, Settings, SharedSettings, TableSettings, TtlRule, Warm, WarmChoice,
+    BigNumbers, Consistency, DatabaseSettings, DegradeSettings, DocumentSettings, FeedKind,
+    FeedSettings, FilterMode, LinkSettings, ListSettings, Listener, Mode, Priority, Settings,
+    SharedSettings, SortKey, TableSettings, TtlRule, Warm, WarmChoice,
 };
 pub use self::sources::Sources;
 pub use self::values::{Address, Engine, Secret, Ttl};

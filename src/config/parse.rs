@@ -1,10 +1,8 @@
 //! Each setting's name, range and default.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -13,9 +11,9 @@ use super::database_url::DatabaseUrl;
 use super::layers::Entries;
 use super::problems::Problems;
 use super::section::Section;
+use super::served::{Served, served};
 use super::settings::{
     DatabaseSettings, DegradeSettings, FeedSettings, Listener, Settings, SharedSettings,
-    TableSettings, TtlRule, Warm, WarmChoice,
 };
 use super::values::{Address, Secret, Ttl};
 use crate::store::Limits;
@@ -23,7 +21,8 @@ use crate::store::Limits;
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
-const ANY_AGE: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(315_576_000);
+pub(super) const ANY_AGE: RangeInclusive<Duration> =
+    Duration::ZERO..=Duration::from_secs(315_576_000);
 const RATE: RangeInclusive<u32> = 1..=1_000_000_000;
 
 pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
@@ -42,7 +41,7 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
         let snapshot_interval = lifetime(&mut root.section("snapshot"), "interval");
         let shared = shared(root.section("shared"), budget);
         let degrade = degrade(root.section("degrade"));
-        let tables = tables(root);
+        let Served { tables, documents } = served(root);
         Some(Settings {
             reads,
             admin,
@@ -58,6 +57,7 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
             shared,
             degrade,
             tables,
+            documents,
         })
     })
 }
@@ -191,83 +191,10 @@ fn degrade(mut section: Section<'_>) -> DegradeSettings {
     degrade
 }
 
-fn tables(root: &mut Section<'_>) -> BTreeMap<String, Arc<TableSettings>> {
-    let sections = root.section("tables").named_sections();
-    if sections.is_empty() {
-        root.complain("tables", "list at least one, as [tables.NAME] in the file that --config names, or as --table NAME");
-    }
-    let read = |(name, section): (String, _)| (name.clone(), Arc::new(table(name, section)));
-    sections.into_iter().map(read).collect()
-}
-
-fn table(name: String, mut section: Section<'_>) -> TableSettings {
-    TableSettings {
-        source: section.text("source").unwrap_or(name),
-        key: column_names(&mut section, "key"),
-        condition: section.text("where"),
-        columns: column_names(&mut section, "columns"),
-        big_numbers: section.choice("big_numbers"),
-        key_pattern: section.parse_with("key_pattern", |pattern| {
-            // It is compiled alone first, so that `a)(b` can't pass by pairing with the wrapping.
-            let whole_key =
-                regex::Regex::new(pattern).and(regex::Regex::new(&format!("^(?:{pattern})$")));
-            whole_key.map_err(|error| error.to_string())
-        }),
-        ttl: lifetime(&mut section, "ttl"),
-        jitter: section.number("jitter", 0.0..=1.0).unwrap_or(0.2),
-        negative_ttl: section.duration("negative_ttl", ANY_AGE),
-        filter: section.choice("filter"),
-        stale_if_error: section.duration("stale_if_error", ANY_AGE).unwrap_or(HOUR),
-        consistency: section.choice("consistency"),
-        warm: warm(&mut section),
-        priority: section.choice("priority"),
-        fallback: section.parse_with("fallback", |text| {
-            let object = serde_json::from_str::<serde_json::Map<_, _>>(text);
-            object.map(|_| text.into()).map_err(|error| format!("must be a JSON object: {error}"))
-        }),
-        local_only: section.flag("local_only"),
-        ttl_rules: section.section_list("ttl_rules").into_iter().filter_map(ttl_rule).collect(),
-    }
-}
-
-fn column_names(section: &mut Section<'_>, name: &str) -> Option<Vec<String>> {
-    let names = section.names(name)?;
-    if names.is_empty() {
-        section.complain(name, "must name at least one column");
-    }
-    Some(names)
-}
-
-fn lifetime(section: &mut Section<'_>, name: &str) -> Option<Ttl> {
+pub(super) fn lifetime(section: &mut Section<'_>, name: &str) -> Option<Ttl> {
     let expected = "a duration in quotes, with its unit, such as \"60s\", or \"never\"";
     section.convert(name, expected, |text: String| match text.parse()? {
         Ttl(duration) if duration < MILLISECOND => Err("must be at least 1ms, or \"never\"".into()),
         ttl => Ok(ttl),
     })
-}
-
-fn warm(table: &mut Section<'_>) -> Warm {
-    if !table.has_section("warm") {
-        return table.choice("warm");
-    }
-    let mut section = table.section("warm");
-    Warm::Chosen(WarmChoice {
-        order_by: section.text("order_by"),
-        condition: section.text("where"),
-        limit: section.number("limit", 1..=2_000_000),
-    })
-}
-
-fn ttl_rule(mut section: Section<'_>) -> Option<TtlRule> {
-    for name in ["column", "equals", "ttl"] {
-        section.require(name, "");
-    }
-    let column = section.text("column");
-    let expected = "text, a number, true or false";
-    let equals = section.convert("equals", expected, |value: serde_json::Value| {
-        let scalar = !value.is_array() && !value.is_object();
-        scalar.then_some(value).ok_or_else(|| format!("must be {expected}"))
-    });
-    let ttl = lifetime(&mut section, "ttl");
-    Some(TtlRule { column: column?, equals: equals?, ttl: ttl? })
 }

@@ -53,6 +53,10 @@ impl<'a> Section<'a> {
         self.child(name, node)
     }
 
+    pub fn entry_names(&self) -> Vec<String> {
+        self.entries.iter().map(|(name, _)| name.clone()).collect()
+    }
+
     /// Every entry as a section under a name of the user's choosing.
     pub fn named_sections(&mut self) -> Vec<(String, Section<'a>)> {
         let entries = std::mem::take(&mut self.entries).into_iter();

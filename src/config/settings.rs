@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::database_url::DatabaseUrl;
+use super::select::Selection;
 use super::values::{Address, Secret, Ttl};
 use crate::store::Limits;
 
@@ -26,7 +27,9 @@ pub struct Settings {
     pub snapshot_interval: Ttl,
     pub shared: Option<SharedSettings>,
     pub degrade: DegradeSettings,
+    /// The lists too.
     pub tables: BTreeMap<String, Arc<TableSettings>>,
+    pub documents: BTreeMap<String, DocumentSettings>,
 }
 
 #[derive(Clone, Debug)]
@@ -135,6 +138,49 @@ pub struct TableSettings {
     pub fallback: Option<String>,
     pub local_only: bool,
     pub ttl_rules: Vec<TtlRule>,
+    pub links: Vec<LinkSettings>,
+    /// For a view: each table that it reads, with the columns that hold the view's key, if any do.
+    pub depends_on: BTreeMap<String, Option<Vec<String>>>,
+    /// Set for a list. Its `key` then tells its rows apart, and `by` is what callers ask by.
+    pub list: Option<ListSettings>,
+}
+
+impl TableSettings {
+    /// The section that it stands in, for messages.
+    pub fn section(&self) -> &'static str {
+        if self.list.is_some() { "lists" } else { "tables" }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ListSettings {
+    pub by: Vec<String>,
+    pub order_by: Vec<SortKey>,
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SortKey {
+    pub column: String,
+    pub descending: bool,
+    /// `None` leaves nulls where the database puts them.
+    pub nulls_first: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LinkSettings {
+    pub name: String,
+    /// A table or a list.
+    pub to: String,
+    /// The columns that hold its key.
+    pub on: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DocumentSettings {
+    /// A table or a list.
+    pub from: String,
+    pub select: Selection,
 }
 
 #[derive(Clone, Debug)]

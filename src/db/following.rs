@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Name;
+use super::{Column, Name};
 
 /// What the change feed can tell about a table.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,6 +47,16 @@ impl Following {
     pub fn limited(self, coverage: Coverage, advice: impl Into<String>) -> Following {
         Following { coverage, advice: advice.into(), ..self }
     }
+
+    /// Whether a change says what these columns held before it.
+    pub fn has_old_values(&self, columns: &[Column]) -> bool {
+        columns.iter().all(|column| self.logged.contains(&column.name))
+    }
+
+    pub fn has_new_values(&self, columns: &[Column]) -> bool {
+        let is_logged = |name| self.logged.contains(name) || self.logged_when_new.contains(name);
+        columns.iter().all(|column| is_logged(&column.name))
+    }
 }
 
 /// Another table, whose changes reach this one by foreign key and are not logged for it.
@@ -58,7 +68,19 @@ pub struct Cascade {
     pub on_update: Vec<usize>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    utoipa::ToSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Coverage {
     /// Changes go unseen, so entries rely on short lifetimes.

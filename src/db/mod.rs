@@ -32,11 +32,11 @@ pub use self::error::{DbError, Fault};
 pub use self::fetch::{Fetched, Gathering, Record, Unreadable};
 pub use self::following::{Cascade, Coverage, Following, Method};
 pub use self::identity::Identity;
-pub use self::name::{Name, SourceName, find_name};
-pub use self::plan::{Plan, settings_digest};
+pub use self::name::{Name, SourceName, find_name, unquote};
+pub use self::plan::{Indexes, Plan, Source, compares_alike, settings_digest};
 pub use self::pool::{Injected, Pool};
 pub use self::query::{Cursor, Purpose, Query};
-pub use self::schema::{Column, Relation, UniqueKey};
+pub use self::schema::{Column, ForeignKey, Index, Relation, UniqueKey};
 pub use self::session::{Cell, Row, Session, TextRow};
 pub use self::shape::{RowIdentity, Shape};
 pub use self::size::RowSize;
@@ -85,6 +85,11 @@ pub trait Dialect: Sync {
         )
     }
 
+    /// A value that sorts as the column does, even once it has been through a union.
+    fn sort_value(&self, column: &Column) -> Sql {
+        self.identifier(&column.name)
+    }
+
     /// The tables and views that `source` could mean, the nearest first.
     async fn candidates(
         &self,
@@ -92,10 +97,26 @@ pub trait Dialect: Sync {
         source: &SourceName,
     ) -> Result<Vec<Name>, DbError>;
 
-    /// A query for the tables that the user is likely to want served, as `(schema, table)`.
+    /// A query for the tables and views that the user is likely to want served, as `(schema, table)`.
     fn own_tables(&self) -> &'static str;
 
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError>;
+
+    /// Those that can find the rows with a given value.
+    async fn indexes(&self, session: &mut Session, name: &Name) -> Result<Vec<Index>, DbError>;
+
+    async fn foreign_keys(
+        &self,
+        session: &mut Session,
+        name: &Name,
+    ) -> Result<Vec<ForeignKey>, DbError>;
+
+    /// `None` if it is no view. It is empty if this user may not see it.
+    async fn view_definition(
+        &self,
+        session: &mut Session,
+        name: &Name,
+    ) -> Result<Option<String>, DbError>;
 
     /// A query for a cheap guess at the number of rows.
     fn estimate(&self, name: &Name) -> Sql;

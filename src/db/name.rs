@@ -29,7 +29,8 @@ impl SourceName {
     }
 }
 
-fn unquote(part: &str) -> String {
+/// A name less the double quotes or backticks around it, if it has any.
+pub fn unquote(part: &str) -> String {
     let inside = |quote: &str| {
         Some(part.strip_prefix(quote)?.strip_suffix(quote)?.replace(&quote.repeat(2), quote))
     };

@@ -152,7 +152,8 @@ impl Pool {
         self.idle.lock().retain(|idle| idle.last_used.elapsed() < MAX_IDLE);
     }
 
-    async fn with<A, T>(
+    /// Lends `work` a session. It may be run twice, if the first session had died while it was idle.
+    pub async fn with<A, T>(
         &self,
         argument: &mut A,
         work: impl for<'a> Fn(&'a mut Session, &'a mut A) -> BoxFuture<'a, Result<T, DbError>>,

@@ -1,12 +1,17 @@
 //! PostgreSQL's dialect.
 
-use async_trait::async_trait;
+use std::sync::LazyLock;
 
+use async_trait::async_trait;
+use regex::Regex;
+
+use super::schema::groups;
 use super::{
-    Column, DbError, Dialect, Hex, Name, Relation, Session, SourceName, Sql, TextRow, UniqueKey,
-    ValueKind, sql,
+    Column, DbError, Dialect, ForeignKey, Hex, Index, Name, Relation, Session, SourceName, Sql,
+    TextRow, UniqueKey, ValueKind, sql,
 };
 use crate::model::key::{Comparison, KeyKind};
+use crate::model::sorting::Sorting;
 
 pub struct Postgres;
 
@@ -55,6 +60,12 @@ impl Postgres {
         let is_text = matches!(base, "text" | "varchar" | "bpchar" | "citext") && !row.flag(5);
         let may_be_long =
             value == ValueKind::Json || key == Some(KeyKind::Binary) || (is_text && !is_bounded);
+        let sorting = match base {
+            "text" | "varchar" if is_text && is_alphabetic(row.text(7)) => Sorting::Alphabetic,
+            _ if key == Some(KeyKind::Uuid) => Sorting::ByValue(KeyKind::Uuid),
+            _ => Sorting::of(key),
+        };
+        let is_case_blind = base == "citext" && is_text && row.flag(8);
         let schema = self.identifier(base_schema);
         let asked = Column::ASKED;
         let base = sql!("{schema}.{base}", schema, base = self.identifier(base));
@@ -62,6 +73,9 @@ impl Postgres {
             value,
             key,
             may_be_long,
+            may_be_null: !row.flag(9),
+            sorting,
+            is_case_blind,
             ..Column::plain(name, &quoted, row.number(1), row.text(2).into())
         };
         if value == ValueKind::Json {
@@ -81,6 +95,15 @@ impl Postgres {
         };
         column
     }
+}
+
+/// Many languages move letters, or take two for one, as Czech does `ch`. These are known not to.
+fn is_alphabetic(locale: &str) -> bool {
+    static KNOWN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(C|POSIX|PG_UNICODE_FAST|und|(de|en|fr|it|pt)([_-][A-Z]{2})?)(\.[\w-]+)?$")
+            .expect("valid")
+    });
+    KNOWN.is_match(locale)
 }
 
 #[async_trait]
@@ -121,7 +144,7 @@ impl Dialect for Postgres {
 
     fn own_tables(&self) -> &'static str {
         "SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-         WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND has_any_column_privilege(c.oid, 'SELECT')
+         WHERE c.relkind IN ('r', 'p', 'v') AND NOT c.relispartition AND has_any_column_privilege(c.oid, 'SELECT')
            AND n.nspname !~ '^(pg_|information_schema$|seawall(_[0-9]+)?$)' ORDER BY 1, 2"
     }
 
@@ -134,10 +157,18 @@ impl Dialect for Postgres {
                  SELECT attnum, typbasetype FROM base JOIN pg_type ON pg_type.oid = type AND typtype = 'd')",
             oid
         );
+        // The columns that name a locale differ between releases, so they are read by way of JSON.
+        // In a Turkish database, citext doesn't take `I` for `i`.
         let columns = sql!(
             "{base_types}
              SELECT a.attname, a.attnum - 1, format_type(a.atttypid, a.atttypmod),
-                    t.typname, n.nspname, t.typtype = 'e', NOT coalesce(c.collisdeterministic, true)
+                    t.typname, n.nspname, t.typtype = 'e', NOT coalesce(c.collisdeterministic, true),
+                    (SELECT concat(coalesce(j ->> 'datlocale', j ->> 'daticulocale', j ->> 'datcollate', j ->> 'colllocale',
+                                            j ->> 'colliculocale', j ->> 'collcollate'),
+                                   ' ' || coalesce(j ->> 'daticurules', j ->> 'collicurules'))
+                     FROM pg_database d, LATERAL (SELECT CASE c.collprovider WHEN 'd' THEN to_jsonb(d) ELSE to_jsonb(c) END) l (j)
+                     WHERE datname = current_database() AND c.oid IS NOT NULL),
+                    lower('I') = 'i', a.attnotnull
              FROM base JOIN pg_type t ON t.oid = base.type AND t.typtype <> 'd'
              JOIN pg_namespace n ON n.oid = t.typnamespace
              JOIN pg_attribute a ON a.attrelid = {oid} AND a.attnum = base.attnum
@@ -199,6 +230,50 @@ impl Dialect for Postgres {
             unique: UniqueKey::group(&session.rows(&unique).await?, with_condition),
             reader: about.text(1).into(),
         })
+    }
+
+    async fn indexes(&self, session: &mut Session, name: &Name) -> Result<Vec<Index>, DbError> {
+        // The planner passes over an index whose collation is not the column's own.
+        let sql = sql!(
+            "SELECT i.indexrelid, CASE WHEN a.attcollation = i.indcollation[k.place - 1] THEN a.attname END,
+                    i.indpred IS NOT NULL, pg_get_expr(i.indpred, i.indrelid, true)
+             FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am m ON m.oid = c.relam
+             CROSS JOIN unnest(i.indkey) WITH ORDINALITY k (attnum, place)
+             LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum
+             WHERE i.indrelid = {oid} AND i.indisvalid AND m.amname IN ('btree', 'hash') AND k.place <= i.indnkeyatts
+             ORDER BY i.indexrelid, k.place",
+            oid = self.oid(name)
+        );
+        Ok(groups(&session.rows(sql).await?).map(Index::of).collect())
+    }
+
+    async fn foreign_keys(
+        &self,
+        session: &mut Session,
+        name: &Name,
+    ) -> Result<Vec<ForeignKey>, DbError> {
+        let sql = sql!(
+            "SELECT f.oid, own.attname, n.nspname, p.relname, other.attname
+             FROM pg_constraint f CROSS JOIN unnest(f.conkey, f.confkey) WITH ORDINALITY k (own, other, place)
+             JOIN pg_class p ON p.oid = f.confrelid JOIN pg_namespace n ON n.oid = p.relnamespace
+             JOIN pg_attribute own ON own.attrelid = f.conrelid AND own.attnum = k.own
+             JOIN pg_attribute other ON other.attrelid = f.confrelid AND other.attnum = k.other
+             WHERE f.conrelid = {oid} AND f.contype = 'f' ORDER BY f.oid, k.place",
+            oid = self.oid(name)
+        );
+        Ok(groups(&session.rows(sql).await?).map(ForeignKey::of).collect())
+    }
+
+    async fn view_definition(
+        &self,
+        session: &mut Session,
+        name: &Name,
+    ) -> Result<Option<String>, DbError> {
+        let sql = sql!(
+            "SELECT pg_get_viewdef(oid) FROM pg_class WHERE oid = {oid} AND relkind = 'v'",
+            oid = self.oid(name)
+        );
+        Ok(session.row(sql).await?.get(0).map(String::from))
     }
 
     fn estimate(&self, name: &Name) -> Sql {

@@ -2,6 +2,7 @@
 
 use super::{Name, Sql, TextRow, ValueKind, sql};
 use crate::model::key::KeyKind;
+use crate::model::sorting::Sorting;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Relation {
@@ -21,6 +22,12 @@ pub struct Relation {
     pub reader: String,
 }
 
+impl Relation {
+    pub fn primary_key(&self) -> Option<&Vec<String>> {
+        self.unique.first().filter(|key| key.primary).map(|key| &key.columns)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {
     pub name: String,
@@ -30,8 +37,13 @@ pub struct Column {
     pub value: ValueKind,
     /// Whether its type allows a value of more than about 64 KiB.
     pub may_be_long: bool,
+    pub may_be_null: bool,
     /// `None` if the type can't be a key.
     pub key: Option<KeyKind>,
+    /// Its collation takes two texts of printable ASCII for equal just when they differ only in case,
+    /// or in trailing spaces.
+    pub is_case_blind: bool,
+    pub sorting: Sorting,
     /// SQL that reads the column as `value` expects it.
     pub select: Sql,
     /// SQL that sorts by the column.
@@ -52,7 +64,10 @@ impl Column {
             type_name,
             value: ValueKind::Text,
             may_be_long: false,
+            may_be_null: true,
             key: None,
+            is_case_blind: false,
+            sorting: Sorting::Unknown,
             select: quoted.into(),
             order: quoted.into(),
             lookup: sql!("{quoted} = {asked}", quoted, asked = Column::ASKED),
@@ -82,7 +97,6 @@ impl UniqueKey {
         rows: &[TextRow],
         refine: impl Fn(UniqueKey, &[TextRow]) -> UniqueKey,
     ) -> Vec<UniqueKey> {
-        let indexes = rows.chunk_by(|a, b| a.text(0) == b.text(0));
         let key = |rows: &[TextRow]| {
             let columns =
                 rows.iter().map(|row| row.get(1).map(String::from)).collect::<Option<_>>()?;
@@ -94,8 +108,59 @@ impl UniqueKey {
             };
             Some(refine(key, rows))
         };
-        let mut keys: Vec<_> = indexes.filter_map(key).collect();
+        let mut keys: Vec<_> = groups(rows).filter_map(key).collect();
         keys.sort_by_key(|key| !key.primary);
         keys
     }
+}
+
+/// Any index, unique or not.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Index {
+    /// Up to its first expression, if it has one.
+    pub columns: Vec<String>,
+    /// These three are as for a [`UniqueKey`].
+    pub partial: bool,
+    pub condition: Option<String>,
+    pub collated: Vec<Column>,
+}
+
+impl Index {
+    /// From one index's `(index, column, partial, condition)` rows.
+    pub(super) fn of(rows: &[TextRow]) -> Index {
+        Index {
+            columns: rows.iter().map_while(|row| row.get(1).map(String::from)).collect(),
+            partial: rows[0].flag(2),
+            condition: rows[0].get(3).map(String::from),
+            collated: Vec::new(),
+        }
+    }
+
+    /// Whether its first columns are these, in any order.
+    pub fn leads_with(&self, names: &[String]) -> bool {
+        let first = self.columns.get(..names.len());
+        first.is_some_and(|first| names.iter().all(|name| first.contains(name)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForeignKey {
+    pub columns: Vec<String>,
+    pub parent: Name,
+    /// Empty where it means the parent's primary key.
+    pub parent_columns: Vec<String>,
+}
+
+impl ForeignKey {
+    /// From one key's `(key, column, parent's schema, parent, parent's column)` rows.
+    pub(super) fn of(rows: &[TextRow]) -> ForeignKey {
+        let names = |at| rows.iter().filter_map(|row| row.get(at).map(String::from)).collect();
+        let parent = Name { schema: rows[0].text(2).into(), table: rows[0].text(3).into() };
+        ForeignKey { columns: names(1), parent, parent_columns: names(4) }
+    }
+}
+
+/// Splits rows that come sorted by their first value, such as an index's name.
+pub(super) fn groups(rows: &[TextRow]) -> impl Iterator<Item = &[TextRow]> {
+    rows.chunk_by(|a, b| a.text(0) == b.text(0))
 }

@@ -19,6 +19,8 @@ pub struct Session {
     prelude: Sql,
     /// The same settings, for the whole session.
     lasting: Sql,
+    /// Set inside a transaction, where it holds the prelude, which is sent only with the first message.
+    in_moment: Option<Sql>,
     /// When the PostgreSQL server that first answered was started. Behind a pooler, a later message
     /// can reach another server, so the prelude ends by asking again.
     server_started: Option<Vec<u8>>,
@@ -141,6 +143,7 @@ impl Session {
                 driver,
                 prelude: Sql::default(),
                 lasting: Sql::default(),
+                in_moment: None,
                 server_started: None,
                 timeout,
                 url_digest: url.digest(),
@@ -164,6 +167,36 @@ impl Session {
     pub async fn keep_settings(&mut self) -> Result<(), DbError> {
         self.prelude = Sql::default();
         self.run(self.lasting.clone(), |_, _| {}).await
+    }
+
+    /// Begins a read-only transaction, all of whose queries see one moment of the database.
+    pub async fn begin_moment(&mut self) -> Result<(), DbError> {
+        let prelude = std::mem::take(&mut self.prelude);
+        self.in_moment = Some(prelude.clone());
+        let begin = match &mut self.driver {
+            Driver::Sqlite(link) => {
+                link.begin_moment();
+                return Ok(());
+            }
+            Driver::MySql(_) => set_up::mysql_moment(self.timeout),
+            Driver::Postgres(_) => {
+                self.prelude = set_up::postgres_moment(&prelude, self.timeout);
+                Sql::default()
+            }
+        };
+        let begun = self.run(begin, |_, _| {}).await;
+        self.prelude = Sql::default();
+        begun
+    }
+
+    pub async fn end_moment(&mut self) -> Result<(), DbError> {
+        match &mut self.driver {
+            Driver::Sqlite(link) => link.end_moment(),
+            Driver::MySql(_) => self.run(set_up::END_MYSQL_MOMENT, |_, _| {}).await?,
+            Driver::Postgres(_) => self.run("COMMIT", |_, _| {}).await?,
+        }
+        self.prelude = self.in_moment.take().unwrap_or_default();
+        Ok(())
     }
 
     /// Says goodbye, so that the server doesn't log an aborted connection.
@@ -198,7 +231,10 @@ impl Session {
     /// Whether it may be used again. A MySQL message that failed part-way may have left its one-off
     /// isolation level to the next, and the rest of a result that was too large is still on its way.
     pub fn survives(&self, error: &DbError) -> bool {
-        self.engine() != Engine::MySql && !error.fault.is_lost() && error.fault != Fault::TooLarge
+        self.engine() != Engine::MySql
+            && self.in_moment.is_none()
+            && !error.fault.is_lost()
+            && error.fault != Fault::TooLarge
     }
 
     /// On SQLite, a number that differs after any commit.

@@ -64,3 +64,29 @@ pub(super) async fn mysql(session: &mut Session, timeout: Duration) -> Result<()
     );
     session.run(&sql, |_, _| {}).await
 }
+
+/// What takes the prelude's place in the first message of a transaction.
+///
+/// The transaction holds one table's lock while it asks for the next, and so can deadlock with a
+/// migration. It gives up long before the server would look for a victim, and so is always the loser.
+/// If the sidecar freezes, the server ends it.
+pub(super) fn postgres_moment(prelude: &Sql, timeout: Duration) -> Sql {
+    sql!(
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = 100; \
+         SET LOCAL idle_in_transaction_session_timeout = {milliseconds};{prelude}",
+        milliseconds = timeout.as_millis(),
+        prelude =
+            prelude.replace("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;", &Sql::default())
+    )
+}
+
+/// If the sidecar freezes, the server ends the session, and its locks with it.
+pub(super) fn mysql_moment(timeout: Duration) -> Sql {
+    sql!(
+        "SET wait_timeout = {whole_seconds}; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY",
+        whole_seconds = timeout.as_secs() + 1
+    )
+}
+
+pub(super) const END_MYSQL_MOMENT: &str =
+    "COMMIT AND NO CHAIN NO RELEASE; SET wait_timeout = DEFAULT";

@@ -1,26 +1,69 @@
 //! The form of a table's cached keys and rows.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use super::Coverage;
 use crate::model::key::{Key, KeyFormat};
 use crate::model::row;
+use crate::model::sorting::Sorting;
 
 /// All that is needed to serve a table's cached rows. When it changes, the entries are dropped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
     pub key_columns: Vec<String>,
     pub key: KeyFormat,
-    /// A stored row's fields: the served columns, then any that only TTL rules or `identity` read.
+    /// A stored row's fields: the served columns, then any that only the sidecar reads.
     pub columns: Vec<String>,
     pub served: usize,
     pub coverage: Coverage,
     pub replica: bool,
     /// Equal only where the same key means the same bytes, read by the same role.
     pub digest: u64,
-    /// Set where the feed doesn't give a changed row's old key, but only these columns of it.
+    /// Set where a changed row's entry is found by these columns: in a list, and where the feed doesn't
+    /// give the row's old key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<RowIdentity>,
+    /// Set where an entry is [many rows](row::members). An empty list is kept as an absent row is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub list: Option<ListShape>,
+    /// Whether many of the database's rows go into an entry, each with its own spelling of the key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_grouped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListShape {
+    pub limit: Option<usize>,
+    /// The start of its order, as far as the sidecar can compare values.
+    pub order: Vec<SortField>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SortField {
+    /// Where it stands in [`Shape::columns`].
+    pub place: usize,
+    pub descending: bool,
+    pub sorting: Sorting,
+}
+
+impl ListShape {
+    /// The last row of a list that is full.
+    pub fn end_of<'a>(&self, list: &'a [u8]) -> Option<&'a [u8]> {
+        row::members(list).nth(self.limit?.checked_sub(1)?)
+    }
+
+    /// Whether a row with these first values of the order certainly sorts after `end`.
+    pub fn is_beyond(&self, end: &[u8], values: &[String]) -> bool {
+        let compare = |(field, value): (&SortField, &String)| {
+            let last = row::fields(end).nth(field.place)?.text()?;
+            let order = field.sorting.compare(value, &last)?;
+            Some(if field.descending { order.reverse() } else { order })
+        };
+        let mut orders = self.order.iter().zip(values).map(compare);
+        orders.find(|order| *order != Some(Ordering::Equal)) == Some(Some(Ordering::Greater))
+    }
 }
 
 /// The columns that tell a table's rows apart in its feed, where those are not its key.
@@ -45,9 +88,16 @@ impl Shape {
         self.coverage != Coverage::None
     }
 
+    /// The rows of an entry.
+    pub fn rows<'a>(&self, entry: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let (row, list) = if self.list.is_some() { (None, entry) } else { (Some(entry), &[][..]) };
+        row.into_iter().chain(row::members(list))
+    }
+
     /// Why a Bloom filter can't serve this table, if it can't.
     pub fn unfilterable(&self) -> Option<&'static str> {
         match self.coverage {
+            _ if self.key.0.is_empty() => Some("there is only one list"),
             _ if !self.key.is_exact() => Some("only the database can compare these keys"),
             Coverage::Table => Some("every change would drop it"),
             _ => None,

@@ -6,7 +6,7 @@ use super::backend::{Feed, Followed, Polled, Reached, Sink};
 use super::{Position, mysql, postgres, routes, sqlite};
 use crate::catalog::Dependency;
 use crate::config::{Engine, Settings, TableSettings};
-use crate::db::{self, DbError, Fault, Identity, Plan, Session, proof};
+use crate::db::{self, DbError, Fault, Identity, Indexes, Plan, Session, proof};
 
 /// A short `database.timeout` is for readers. Catalog queries and backlogs get this at least.
 pub(super) const LEAST_TIMEOUT: Duration = Duration::from_secs(3);
@@ -80,10 +80,18 @@ impl FeedConnection {
         // The version is read first. DDL that slips in after it then shows at the next poll.
         let following = feed.inspect(session, &name).await?;
         let relation = session.dialect().describe(session, &name).await?;
-        let implied = proof::implied_conditions(session, &relation, settings).await?;
-        let plan = Plan::new(session.engine(), relation, following, &implied, settings)
+        let all = match settings.list {
+            Some(_) => session.dialect().indexes(session, &name).await?,
+            None => Vec::new(),
+        };
+        let implied = proof::implied_conditions(session, &relation, &all, settings).await?;
+        let indexes = Indexes { all, implied };
+        let mut plan = Plan::new(session.engine(), relation, following, &indexes, settings)
             .map_err(Unfit::Settings)?;
-        let dependence = proof::dependence(session, &plan).await?;
+        if !settings.depends_on.is_empty() {
+            plan = self.follow_view(plan, &settings.depends_on).await?;
+        }
+        let dependence = proof::dependence(&mut self.session, &plan).await?;
         Ok(plan.depending_on(dependence))
     }
 

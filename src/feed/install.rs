@@ -81,8 +81,9 @@ pub async fn steps(settings: &Settings, action: Action) -> anyhow::Result<Vec<St
         }
         Action::Uninstall => {
             let mut names = Vec::new();
-            for table in settings.tables.values() {
-                match db::locate(&mut connection.session, &table.source).await {
+            let tables = settings.tables.values();
+            for source in tables.flat_map(|table| table.depends_on.keys().chain([&table.source])) {
+                match db::locate(&mut connection.session, source).await {
                     Ok(name) if !names.contains(&name) => names.push(name),
                     // A table that is gone took its triggers along.
                     Err(error) if error.fault != Fault::Schema => return Err(error.into()),
@@ -117,31 +118,33 @@ async fn wanted(
     let mut all = Vec::<Wanted>::new();
     for (name, table) in &settings.tables {
         let refuse = |unfit: Unfit| {
-            anyhow!("tables.{name}: {}", unfit.problems().collect::<Vec<_>>().join("; "))
+            let problems: Vec<_> = unfit.problems().collect();
+            anyhow!("{}.{name}: {}", table.section(), problems.join("; "))
         };
         let plan = connection.plan(table).await.map_err(refuse)?;
-        if plan.relation.is_view {
-            continue;
-        }
-        let source = &plan.relation.name;
-        let index = all.iter().position(|wanted| wanted.name == *source).unwrap_or_else(|| {
-            let exists =
-                |name: &&String| plan.relation.columns.iter().any(|column| column.name == **name);
-            let columns = plan.following.logged.iter().filter(exists).cloned().collect::<Vec<_>>();
-            all.push(Wanted {
-                name: source.clone(),
-                done: columns == plan.following.logged,
-                columns,
-            });
-            all.len() - 1
-        });
-        let wanted = &mut all[index];
-        wanted.done &= plan.shape.coverage == Coverage::Keys && plan.following.warning.is_none();
-        for column in plan.shape.key_columns {
-            if !wanted.columns.contains(&column) {
-                wanted.columns.push(column);
+        for (source, following, columns) in plan.columns_to_log() {
+            if !all.iter().any(|wanted| wanted.name == *source) {
+                let session = &mut connection.session;
+                let present = session.dialect().describe(session, source).await?.columns;
+                let exists = |name: &&String| present.iter().any(|column| column.name == **name);
+                let columns: Vec<_> = following.logged.iter().filter(exists).cloned().collect();
+                all.push(Wanted {
+                    name: source.clone(),
+                    done: columns == following.logged,
+                    columns,
+                });
+            }
+            let wanted = all.iter_mut().find(|wanted| wanted.name == *source).expect("just added");
+            wanted.done &= following.coverage == Coverage::Keys && following.warning.is_none();
+            for column in columns {
+                if !wanted.columns.contains(&column.name) {
+                    wanted.columns.push(column.name.clone());
+                    wanted.done = false;
+                }
             }
         }
     }
+    // A list of a whole table that has no key gives a trigger nothing to log.
+    all.retain(|wanted| !wanted.columns.is_empty());
     Ok(all)
 }

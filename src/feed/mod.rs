@@ -8,7 +8,8 @@
 //! | `follower` | The task that polls, and that decides which server is followed |
 //! | `pace` | How long it rests between polls |
 //! | `relay` | In a fleet: how the member that polls passes changes on, and how the others take them |
-//! | `routes` | Which tables depend on a change, and what it means for their keys |
+//! | `routes`, `dependent` | Which tables depend on a change, and what it means for their entries |
+//! | `views` | Follows a view through the tables that it reads |
 //! | `apply` | The one place where changes reach the cache, and any subscribers |
 //! | `progress` | How far the feed has got |
 //! | `backfill` | Reads past changes, for a sidecar that joins a fleet |
@@ -19,6 +20,7 @@ mod backend;
 mod backfill;
 mod changes;
 mod connection;
+mod dependent;
 mod follower;
 mod install;
 mod mysql;
@@ -28,6 +30,7 @@ mod progress;
 mod relay;
 mod routes;
 mod sqlite;
+mod views;
 
 pub(crate) use self::apply::Applier;
 pub(crate) use self::backfill::{Backfilled, backfill};

@@ -1,14 +1,13 @@
-//! Which tables depend on which relations, and what a change means for each one's keys.
+//! Which tables depend on which relations.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::Change;
 use super::backend::Followed;
-use super::{Change, Datum, Event};
-use crate::cache::Invalidation;
+use super::dependent::Dependent;
 use crate::catalog::{Catalog, Dependency, Table};
 use crate::db::{Column, Following, Method, Name};
-use crate::model::key::{Key, KeyFormat};
 
 /// The followed part of one version of the catalog.
 pub(super) struct Routes {
@@ -18,11 +17,6 @@ pub(super) struct Routes {
     pub fingerprints: Vec<u32>,
     pub tables: Vec<Arc<Table>>,
     dependents: HashMap<Name, Vec<Dependent>>,
-}
-
-pub(super) struct Dependent {
-    pub table: Arc<Table>,
-    dependency: Dependency,
 }
 
 impl Routes {
@@ -69,7 +63,7 @@ pub(super) fn followed(dependencies: &[Dependency]) -> Vec<Followed> {
         let is_same = |known: &Followed| {
             *known.name == dependency.relation
                 && is_same_definition(&known.following, &dependency.following)
-                && agrees_on_positions(&known.columns, &dependency.key)
+                && agrees_on_positions(&known.columns, dependency)
         };
         let place = relations.iter().position(is_same).unwrap_or(relations.len());
         if place == relations.len() {
@@ -92,11 +86,11 @@ pub(super) fn followed(dependencies: &[Dependency]) -> Vec<Followed> {
 }
 
 /// MySQL's tables have no version, and its changes are read by position.
-fn agrees_on_positions(known: &[Column], key: &[Column]) -> bool {
+fn agrees_on_positions(known: &[Column], dependency: &Dependency) -> bool {
     let has_moved = |column: &Column| {
         known.iter().any(|other| other.name == column.name && other.position != column.position)
     };
-    !key.iter().any(has_moved)
+    !dependency.columns().any(has_moved)
 }
 
 /// Coverage and advice are left out, since they also depend on a table's key.
@@ -107,70 +101,4 @@ fn is_same_definition(one: &Following, other: &Following) -> bool {
         && one.logged == other.logged
         && one.cascades == other.cascades
         && one.replica == other.replica
-}
-
-/// An entry's key on one side of a row's change.
-enum Side {
-    Key(Key),
-    /// There was no row, or no caller could ask for it.
-    Nothing,
-    Unknown,
-}
-
-impl Dependent {
-    /// Gives `each` what has to be dropped.
-    pub fn invalidations(&self, event: &Event, mut each: impl FnMut(Invalidation)) {
-        let Dependency { key, identity, .. } = &self.dependency;
-        let shape = &self.table.shape;
-        let is_by_key = !key.is_empty();
-        match event {
-            Event::Commit if is_by_key => {}
-            // A cascade's SET NULL may bring a row within `where`, and so make a key appear.
-            Event::ExistingRows if !self.dependency.is_filtered => each(Invalidation::Rows),
-            Event::Row { columns, old, new } if is_by_key => {
-                let new = side(key, &shape.key, columns, new);
-                let old = match &shape.identity {
-                    None => side(key, &shape.key, columns, old),
-                    Some(row) => match side(identity, &row.format, columns, old) {
-                        Side::Key(identity) => {
-                            each(Invalidation::Identified(identity));
-                            Side::Nothing
-                        }
-                        other => other,
-                    },
-                };
-                match (old, new) {
-                    (Side::Unknown, _) | (_, Side::Unknown) => each(Invalidation::Everything),
-                    (Side::Nothing, Side::Nothing) => {}
-                    (Side::Key(old), Side::Nothing) => each(Invalidation::Removed(old)),
-                    (Side::Key(old), Side::Key(new)) if old != new => {
-                        each(Invalidation::Removed(old));
-                        each(Invalidation::Written(new));
-                    }
-                    (_, Side::Key(new)) => each(Invalidation::Written(new)),
-                }
-            }
-            _ => each(Invalidation::Everything),
-        }
-    }
-}
-
-/// Makes a key of the `wanted` columns, out of one side's values for `columns`.
-fn side(
-    wanted: &[Column],
-    format: &KeyFormat,
-    columns: &[String],
-    values: &Option<Vec<Datum>>,
-) -> Side {
-    let Some(values) = values else { return Side::Nothing };
-    let mut parts = smallvec::SmallVec::<[&str; 2]>::new();
-    for wanted in wanted {
-        let place = columns.iter().position(|name| *name == wanted.name);
-        match place.and_then(|place| values.get(place)) {
-            Some(Datum::Text(text)) => parts.push(text),
-            Some(Datum::Null) => return Side::Nothing,
-            Some(Datum::Unknown) | None => return Side::Unknown,
-        }
-    }
-    format.parse(&parts).map_or(Side::Unknown, Side::Key)
 }

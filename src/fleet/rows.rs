@@ -180,7 +180,7 @@ impl SharedRows {
         let no_newer =
             |_: &[u8], kept: Life, _: Time| life.loaded <= kept.loaded + Duration::from_millis(2);
         let usable = view.now < view.fresh_until(life)
-            && !table.cache.row_changed_since(row_key, value.row, as_of)
+            && !table.cache.entry_changed_since(row_key, value.row, as_of)
             // Readers here may have seen a later version, which the feed has yet to report.
             && !table.cache.seen_since(row_key, unreported_since)
             // A refresh must gain something.

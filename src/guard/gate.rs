@@ -24,6 +24,13 @@ impl Gate {
         Mode::from_repr(self.mode.load(Relaxed)).unwrap_or_default()
     }
 
+    pub(super) async fn wait_if_limited(&self) {
+        let limited = self.limited.lock().clone();
+        if let Some(rate) = limited {
+            rate.take(1).await;
+        }
+    }
+
     pub fn breaker_is_open(&self) -> bool {
         self.breaker.is_open()
     }

@@ -176,10 +176,7 @@ impl Guard {
         demand: Demand,
     ) -> Result<Permit, Refusal> {
         self.check(gate, priority, demand)?;
-        let limited = gate.limited.lock().clone();
-        if let Some(rate) = limited {
-            rate.take(1).await;
-        }
+        gate.wait_if_limited().await;
         let mut _waiting = None;
         let mut background = None;
         match demand {
@@ -196,6 +193,13 @@ impl Guard {
         let permit = Permit { _background: background, ..self.enter(demand).await };
         self.check(gate, priority, demand)?;
         gate.breaker.pass(Instant::now()).then_some(permit).ok_or(Refusal::TableDown)
+    }
+
+    /// Charges for one more query under a permit, as in a transaction.
+    pub async fn pay(&self, gate: &Gate) {
+        gate.wait_if_limited().await;
+        self.budget.take(1).await;
+        self.counters.queries.fetch_add(1, Relaxed);
     }
 
     async fn enter(&self, demand: Demand) -> Permit {

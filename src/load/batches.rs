@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use parking_lot::MutexGuard;
 use tokio::time::Instant;
 
-use super::by_keys::{BATCH_BYTES, ByKeys, MAX_BATCH, Part};
+use super::by_keys::{ByKeys, MAX_BATCH, Part, keys_that_fit};
 use super::flights::{Flights, Load};
 use super::{Failure, Fetcher, Found, Lane, Loader, land};
 use crate::catalog::Table;
@@ -49,12 +49,12 @@ impl Loader {
 
 impl Worker {
     async fn run(self) {
-        let full_batch = self.table.loads.row_size().rows_in(BATCH_BYTES).min(MAX_BATCH);
-        self.wait_turn(full_batch).await;
+        let fitting = keys_that_fit(&self.table, self.table.loads.row_size());
+        self.wait_turn(fitting.min(MAX_BATCH)).await;
         // Keys are taken only once they are admitted, so that those who came meanwhile go too.
         let admission = self.admit().await;
         let is_refused = matches!(admission, Admission::Refused(_));
-        let (load, keys) = self.take(if is_refused { usize::MAX } else { full_batch });
+        let (load, keys) = self.take(if is_refused { usize::MAX } else { fitting });
 
         // After a panic, as in a driver, later readers would join these flights and wait for ever.
         let ended = AssertUnwindSafe(self.load(load, keys, admission)).catch_unwind().await;

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use super::fetcher::Stopped;
 use super::{Failure, Fetcher, Found};
 use crate::catalog::Table;
-use crate::db::{DbError, Fault, Fetched, Gathering, Purpose, Query, Record, Unreadable};
+use crate::db::{DbError, Fault, Fetched, Gathering, Purpose, Query, Record, RowSize, Unreadable};
 use crate::feed::Mark;
 use crate::model::clock::Time;
 use crate::model::key::{BadKey, Key, KeyKind};
@@ -16,6 +16,8 @@ use crate::model::key::{BadKey, Key, KeyKind};
 /// The most keys in one query, and about the most bytes of rows.
 pub const MAX_BATCH: usize = 1000;
 pub const BATCH_BYTES: usize = 4 << 20;
+/// Misses may go in a longer one, since one level of a batch of documents can have thousands.
+pub const MAX_MISSES: usize = 4 * MAX_BATCH;
 
 pub struct ByKeys<'a> {
     fetcher: Fetcher<'a>,
@@ -55,7 +57,7 @@ impl<'a> ByKeys<'a> {
                 continue;
             }
             let size = self.fetcher.size;
-            let fitting = size.rows_in(BATCH_BYTES);
+            let fitting = keys_that_fit(self.fetcher.table, size);
             if keys.len() > fitting {
                 self.groups.push(keys.split_off(fitting));
             }
@@ -64,8 +66,11 @@ impl<'a> ByKeys<'a> {
                 .fetch(keys.len(), |plan, size, _| Query::by_keys(plan, purpose, &keys, size));
             match page.await {
                 Ok(page) => {
-                    let results =
+                    let mut results =
                         match_rows_to_keys(self.fetcher.table, keys, &page.fetched, page.began);
+                    if page.fetched.is_cut {
+                        self.groups.extend(take_unfinished_lists(&mut results));
+                    }
                     return Some(self.publish(results, page.began));
                 }
                 Err(Stopped::Outgrown)
@@ -119,8 +124,24 @@ impl<'a> ByKeys<'a> {
     }
 }
 
+/// How many keys one query should take.
+pub(super) fn keys_that_fit(table: &Table, size: RowSize) -> usize {
+    let most_keys = table.plan().map_or(usize::MAX, |plan| plan.most_keys());
+    size.rows_in(BATCH_BYTES).min(most_keys).min(MAX_MISSES)
+}
+
+/// Of a result that was cut short, only the lists that are too long anyway are settled. Gives the
+/// others' keys in two halves, to be read again.
+pub(super) fn take_unfinished_lists(results: &mut Vec<(Key, Found)>) -> [Vec<Key>; 2] {
+    let is_unfinished = |(_, found): &mut (Key, Found)| {
+        !matches!(found, Found::Failed(Failure::Unreadable(Unreadable::LongList)))
+    };
+    let mut keys: Vec<_> = results.extract_if(.., is_unfinished).map(|(key, _)| key).collect();
+    [keys.split_off(keys.len() / 2), keys]
+}
+
 /// Gives what the result holds for each key, in the keys' order.
-fn match_rows_to_keys(
+pub(super) fn match_rows_to_keys(
     table: &Table,
     keys: Vec<Key>,
     fetched: &Fetched,
@@ -136,7 +157,8 @@ fn match_rows_to_keys(
         let Some(index) = place(record).filter(|index| *index < keys.len()) else { continue };
         found[index] = match (&found[index], fetched.shared_row(record)) {
             (Found::Absent { .. }, Ok(row)) => Found::Row {
-                own: (record.key != keys[index]).then(|| record.key.clone()),
+                own: (table.shape.list.is_none() && record.key != keys[index])
+                    .then(|| record.key.clone()),
                 life: rules.life(&row, began),
                 row,
                 as_of: record.settled.then_some(began),

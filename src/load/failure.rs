@@ -29,3 +29,10 @@ pub enum Failure {
     #[error("too many large answers or waiting requests are under way")]
     NoRoom,
 }
+
+impl Failure {
+    /// Whether the database did answer, so that no older answer may stand in.
+    pub fn is_about_the_row(&self) -> bool {
+        matches!(self, Failure::BadKey(_) | Failure::Unreadable(_) | Failure::RowTooLarge { .. })
+    }
+}

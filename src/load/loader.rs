@@ -24,6 +24,8 @@ pub struct Loader {
     pub barrier: Arc<Barrier>,
     pub settings: Live<Settings>,
     pub clock: Clock,
+    /// Turns at reading a document in a transaction.
+    pub moments: tokio::sync::Semaphore,
 }
 
 impl Loader {

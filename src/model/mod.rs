@@ -4,4 +4,5 @@ pub mod clock;
 pub mod key;
 pub mod outcome;
 pub mod row;
+pub mod sorting;
 pub mod stats;

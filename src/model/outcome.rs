@@ -7,6 +7,7 @@ use strum::EnumCount;
     Clone,
     Copy,
     Debug,
+    Default,
     PartialEq,
     Eq,
     PartialOrd,
@@ -18,6 +19,7 @@ use strum::EnumCount;
 #[strum(serialize_all = "lowercase")]
 pub enum Outcome {
     /// A fresh row, from memory.
+    #[default]
     Hit,
     /// Absent, by the negative cache.
     Negative,

@@ -60,7 +60,7 @@ fn needs_escaping(text: &str) -> bool {
     text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
 }
 
-fn json_string(text: &str) -> String {
+pub fn json_string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
@@ -71,18 +71,41 @@ pub struct Field<'a> {
     pub quoted: bool,
 }
 
-impl Field<'_> {
-    /// A string's own text, or any other value's JSON.
-    pub fn text(&self) -> Option<String> {
-        let json = str::from_utf8(self.bytes).ok()?;
+impl<'a> Field<'a> {
+    pub const NULL: Field<'static> = Field { bytes: NULL, quoted: false };
+
+    #[inline]
+    pub fn append_to(&self, json: &mut Vec<u8>) {
         if self.quoted {
-            serde_json::from_str(&format!("\"{json}\"")).ok()
+            json.push(b'"');
+            json.extend_from_slice(self.bytes);
+            json.push(b'"');
         } else {
-            Some(json.into())
+            json.extend_from_slice(self.bytes);
+        }
+    }
+
+    /// A string's own text, or any other value's JSON. `None` for a null.
+    #[inline]
+    pub fn text(&self) -> Option<Cow<'a, str>> {
+        let json = str::from_utf8(self.bytes).ok()?;
+        match self.quoted {
+            true if json.contains('\\') => {
+                serde_json::from_str::<String>(&format!("\"{json}\"")).ok().map(Cow::from)
+            }
+            false if self.bytes == NULL => None,
+            _ => Some(json.into()),
         }
     }
 }
 
+/// The rows of a list, each of which stands behind its length.
+#[inline]
+pub fn members(mut list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || varint::take_chunk(&mut list))
+}
+
+#[inline]
 pub fn fields(mut row: &[u8]) -> impl Iterator<Item = Field<'_>> {
     std::iter::from_fn(move || {
         let (header, from) = next_field(&mut row)?;

@@ -38,6 +38,15 @@ pub struct Provenance {
     pub outcome: Outcome,
     pub fresh_until: Time,
     pub now: Time,
+    /// A document whose parts may be of different moments.
+    pub is_mixed: bool,
+}
+
+/// One id's list or document.
+pub(super) struct Finished {
+    pub json: Vec<u8>,
+    pub outcome: Outcome,
+    pub fresh_until: Time,
 }
 
 /// What is said of one id.
@@ -49,12 +58,9 @@ pub enum Answer<'a> {
 
 pub enum Object<'a> {
     /// The row is the first `length` of `bytes`.
-    Row {
-        layout: &'a Layout,
-        bytes: &'a [u8],
-        length: usize,
-    },
-    Fallback(&'a str),
+    Row { layout: &'a Layout, bytes: &'a [u8], length: usize },
+    /// A document, or a table's fallback.
+    Json(&'a [u8]),
 }
 
 impl Object<'_> {
@@ -62,7 +68,7 @@ impl Object<'_> {
     pub fn append_to(&self, json: &mut Vec<u8>) {
         match *self {
             Object::Row { layout, bytes, length } => layout.render_first(bytes, length, json),
-            Object::Fallback(text) => json.extend_from_slice(text.as_bytes()),
+            Object::Json(text) => json.extend_from_slice(text),
         }
     }
 }
@@ -72,6 +78,7 @@ enum Place {
     /// Where the row is in [`Answers::packed`].
     Row(Outcome, Range<usize>),
     LongRow(Outcome, Box<[u8]>),
+    Document(Outcome, Vec<u8>),
     Fallback,
     Absent(Outcome),
     Failed(Box<Failure>),
@@ -124,18 +131,23 @@ impl Answers {
                 outcome: Outcome::Hit,
                 fresh_until: Time::NEVER,
                 now: arrived,
+                is_mixed: false,
             },
         }
     }
 
-    pub(super) fn parse(&mut self, ids: &impl Ids, parser: KeyParser<'_>) -> Result<(), ReadError> {
+    pub(super) fn parse<I: Ids>(
+        &mut self,
+        ids: &I,
+        parser: KeyParser<'_>,
+    ) -> Result<(), ReadError> {
         let likely = MAX_IDS.min(ids.bytes() / 4 + 1);
         self.keys.reserve(likely);
         self.places.reserve(likely);
         ids.parse(parser, |id| {
             let index = self.keys.len();
             match id {
-                _ if index == MAX_IDS => return Err(ReadError::TooManyIds),
+                _ if index == I::MOST => return Err(ReadError::TooManyIds),
                 Id::Key(key) => self.ask(key),
                 Id::Ambiguous { key, other, advice } => {
                     self.ambiguities.push(Ambiguity { index, other, advice });
@@ -248,11 +260,7 @@ impl Answers {
         view: Option<&View<'_>>,
         share: &Share,
     ) -> Result<(), Shortage> {
-        let is_about_the_row = matches!(
-            failure,
-            Failure::BadKey(_) | Failure::Unreadable(_) | Failure::RowTooLarge { .. }
-        );
-        if !self.options.strict && !is_about_the_row {
+        if !self.options.strict && !failure.is_about_the_row() {
             let key = self.keys[index].clone();
             if let Some(view) = view.filter(|_| self.listing.gate.mode() != Mode::Bypass) {
                 let copy = view.peek(&key, |row, _, until| {
@@ -271,8 +279,36 @@ impl Answers {
                 return Ok(());
             }
         }
+        self.fail(index, failure, share)
+    }
+
+    pub(super) fn fail(
+        &mut self,
+        index: usize,
+        failure: Failure,
+        share: &Share,
+    ) -> Result<(), Shortage> {
         self.room.take(FAILURE_BYTES, share)?;
         self.settle(index, Place::Failed(failure.into()));
+        Ok(())
+    }
+
+    /// For writing that key's document.
+    pub(super) fn key_and_room(&mut self, index: usize) -> (&Key, &mut Room) {
+        (&self.keys[index], &mut self.room)
+    }
+
+    pub(super) fn composed(
+        &mut self,
+        index: usize,
+        Finished { json, outcome, fresh_until }: Finished,
+        is_mixed: bool,
+        share: &Share,
+    ) -> Result<(), Shortage> {
+        self.room.take(json.len() + SLACK, share)?;
+        self.provenance.fresh_until = self.provenance.fresh_until.min(fresh_until);
+        self.provenance.is_mixed |= is_mixed;
+        self.settle(index, Place::Document(outcome, json));
         Ok(())
     }
 
@@ -328,6 +364,24 @@ impl Answers {
         self.provenance.now.since(self.arrived)
     }
 
+    /// As [`Answers::count`], for documents, whose parts have been counted already.
+    pub(super) fn conclude(&mut self, now: Time) -> Duration {
+        self.provenance.outcome =
+            self.places.iter().filter_map(Place::outcome).max().unwrap_or_default();
+        self.provenance.now = now;
+        now.since(self.arrived)
+    }
+
+    pub(super) fn fresh_until(&self) -> Time {
+        self.provenance.fresh_until
+    }
+
+    /// Each key with its entry as it is stored.
+    pub(super) fn by_key(&self) -> impl Iterator<Item = (&Key, Answer<'_>)> {
+        let answers = self.places.iter().map(|place| place.answer(&self.listing, &self.packed));
+        self.keys.iter().zip(answers)
+    }
+
     /// Has `write` append each id's answer to one body, in order. It gets the id's index.
     #[inline]
     pub fn render<E>(
@@ -335,25 +389,13 @@ impl Answers {
         mut write: impl FnMut(usize, Answer<'_>, &mut Vec<u8>) -> Result<(), E>,
         end: impl FnOnce(&mut Vec<u8>),
     ) -> Result<Json, E> {
-        let no_layout = Layout::default();
-        let layout = self.listing.table.as_ref().map_or(&no_layout, |table| &table.layout);
-        let fallback = self.listing.settings.fallback.as_deref().unwrap_or("{}");
+        let is_list = self.listing.settings.list.is_some();
         self.packed.extend_from_slice(&[0; SLACK]);
         let mut body = Vec::with_capacity(self.room.bytes);
         for (index, place) in self.places.into_iter().enumerate() {
-            let answer = match &place {
-                Place::Row(outcome, row) => {
-                    let bytes = &self.packed[row.start..];
-                    Answer::Found(*outcome, Object::Row { layout, bytes, length: row.len() })
-                }
-                Place::LongRow(outcome, bytes) => {
-                    Answer::Found(*outcome, Object::Row { layout, bytes, length: bytes.len() })
-                }
-                Place::Fallback => Answer::Found(Outcome::Fallback, Object::Fallback(fallback)),
-                Place::Absent(outcome) => Answer::Absent(*outcome),
-                Place::NullId => Answer::Absent(Outcome::Hit),
-                Place::Failed(failure) | Place::BadId(failure) => Answer::Failed(failure),
-                Place::Open => Answer::Failed(&Failure::Timeout),
+            let answer = match place.answer(&self.listing, &self.packed) {
+                Answer::Absent(outcome) if is_list => Answer::Found(outcome, Object::Json(b"[]")),
+                answer => answer,
             };
             write(index, answer, &mut body)?;
         }
@@ -372,11 +414,35 @@ impl Place {
         Place::Row(outcome, packed.len() - row.len()..packed.len())
     }
 
+    #[inline(always)]
+    fn answer<'a>(&'a self, listing: &'a Listing, packed: &'a [u8]) -> Answer<'a> {
+        let row = |outcome, bytes, length| match &listing.table {
+            Ok(table) => {
+                Answer::Found(outcome, Object::Row { layout: &table.layout, bytes, length })
+            }
+            Err(_) => Answer::Failed(&Failure::Undescribed),
+        };
+        match self {
+            Place::Row(outcome, range) => row(*outcome, &packed[range.start..], range.len()),
+            Place::LongRow(outcome, bytes) => row(*outcome, bytes, bytes.len()),
+            Place::Document(outcome, json) => Answer::Found(*outcome, Object::Json(json)),
+            Place::Fallback => {
+                let fallback = listing.settings.fallback.as_deref().unwrap_or("{}");
+                Answer::Found(Outcome::Fallback, Object::Json(fallback.as_bytes()))
+            }
+            Place::Absent(outcome) => Answer::Absent(*outcome),
+            Place::NullId => Answer::Absent(Outcome::Hit),
+            Place::Failed(failure) | Place::BadId(failure) => Answer::Failed(failure),
+            Place::Open => Answer::Failed(&Failure::Timeout),
+        }
+    }
+
     fn outcome(&self) -> Option<Outcome> {
         match self {
-            Place::Row(outcome, _) | Place::LongRow(outcome, _) | Place::Absent(outcome) => {
-                Some(*outcome)
-            }
+            Place::Row(outcome, _)
+            | Place::LongRow(outcome, _)
+            | Place::Document(outcome, _)
+            | Place::Absent(outcome) => Some(*outcome),
             Place::Fallback => Some(Outcome::Fallback),
             Place::Failed(_) => Some(Outcome::Refused),
             Place::Open | Place::NullId | Place::BadId(_) => None,

@@ -1,11 +1,14 @@
 //! From the ids that a caller wrote to a table's keys. A protocol only takes its text apart.
 
-use super::ReadError;
+use super::{MAX_IDS, ReadError};
 use crate::config::TableSettings;
+use crate::load::Failure;
 use crate::model::key::{BadKey, Key, KeyFormat, KeyKind, MAX_KEY_BYTES};
 
 /// A request's ids, as its protocol has them. They are parsed again if the table's definition changes.
 pub trait Ids: Sync {
+    const MOST: usize = MAX_IDS;
+
     /// Gives each id to `each`, in order.
     fn parse(
         &self,
@@ -58,6 +61,31 @@ impl Ids for Key {
     }
 }
 
+/// Keys that the reader has made itself, of one table's rows for another table.
+pub(super) struct KeysOf<'a> {
+    pub format: &'a KeyFormat,
+    pub keys: &'a [Key],
+}
+
+impl Ids for KeysOf<'_> {
+    const MOST: usize = usize::MAX;
+
+    fn parse(
+        &self,
+        parser: KeyParser<'_>,
+        each: impl FnMut(Id) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        if parser.format != self.format {
+            return Err(ReadError::Refused(Failure::Undescribed));
+        }
+        self.keys.iter().cloned().map(Id::Key).try_for_each(each)
+    }
+
+    fn bytes(&self) -> usize {
+        self.keys.iter().map(|key| key.len()).sum()
+    }
+}
+
 /// Parses keys for one table.
 #[derive(Clone, Copy)]
 pub struct KeyParser<'a> {
@@ -84,6 +112,7 @@ impl<'a> KeyParser<'a> {
         let key = self.format.parse(parts)?;
         let Some(pattern) = self.pattern else { return Ok(key) };
         let matches = match parts {
+            [] => true,
             [only] => pattern.is_match(only.as_ref()),
             _ => pattern.is_match(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>().join("/")),
         };

@@ -3,15 +3,18 @@
 //! A read takes the hit path first, which uses memory alone and never waits: [`Reader::hit`] for one
 //! id, and [`Reader::begin`] for many. Whatever is left takes the waiting path, [`Reader::finish`].
 //! A protocol implements [`Ids`] for its way of writing keys, and writes each [`Answer`] in its own.
+//! Lists, documents and selects come the same way, and are then handed to `document`.
 
 mod answers;
+mod document;
 mod ids;
 mod reader;
 mod request;
 mod room;
 mod wait;
 
-pub use self::answers::{Answer, Answers, Json, Provenance};
+pub use self::answers::{Answer, Answers, Json, Object, Provenance};
+pub use self::document::{MAX_DOCUMENT_ROWS, Moment};
 pub use self::ids::{Id, Ids, KeyParser};
 pub use self::reader::{Begun, Reader};
-pub use self::request::{MAX_IDS, ReadError, ReadOptions};
+pub use self::request::{MAX_IDS, Page, ReadError, ReadOptions, Subject};

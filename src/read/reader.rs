@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::document::Documents;
 use super::room::{Room, Shortage};
 use super::wait::{Interrupted, Wait};
-use super::{Answers, Ids, Json, KeyParser, Provenance, ReadError, ReadOptions};
+use super::{Answers, Ids, Json, KeyParser, Provenance, ReadError, ReadOptions, Subject};
 use crate::cache::Barrier;
-use crate::catalog::{Catalog, Listing, Listings, Table};
+use crate::catalog::{Catalog, Listing, Table};
 use crate::config::{Consistency, Settings};
 use crate::load::{Failure, Loader};
 use crate::memory::{InFlight, Reservation};
-use crate::model::clock::Clock;
+use crate::model::clock::{Clock, Time};
 use crate::model::key::{BadKey, Comparison, Key, KeyFormat, KeyKind};
 use crate::model::outcome::Outcome;
 use crate::model::stats::Histogram;
@@ -21,6 +22,8 @@ use crate::util::Live;
 
 /// One single hit in this many is timed.
 const TIMED_ONE_IN: u64 = 64;
+/// The longest wait for the feed before the database is asked instead.
+const FEED_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Reader {
     pub catalog: Arc<Catalog>,
@@ -31,6 +34,7 @@ pub struct Reader {
     pub clock: Clock,
     /// From a read's arrival to its answer.
     pub latency: Histogram,
+    pub documents: Documents,
 }
 
 /// How far the hit path got with a batch.
@@ -45,12 +49,14 @@ impl Reader {
     #[inline]
     pub fn hit(
         &self,
-        name: &str,
+        subject: Subject<'_>,
         parse: impl FnOnce(KeyParser<'_>) -> Result<Key, BadKey>,
         options: ReadOptions,
     ) -> Result<Option<Json>, ReadError> {
         let listings = self.catalog.by_name();
-        let listing = find(&listings, name)?;
+        let Some(listing) = listings.get(subject.name).filter(|it| is_of_rows(it, subject)) else {
+            return self.hit_document(subject, parse, options);
+        };
         let Ok(table) = &listing.table else { return Ok(None) };
         let key = parse(KeyParser::new(&table.shape.key, &listing.settings))?;
         if !may_hit(listing, table, options) {
@@ -66,21 +72,32 @@ impl Reader {
             }
         });
         let Some(fresh_until) = fresh_until.filter(|_| !body.is_empty()) else { return Ok(None) };
-        if view.count(Outcome::Hit, 1, |_| Some(&key)).is_multiple_of(TIMED_ONE_IN) {
-            self.latency.observe(self.clock.now().since(view.now), TIMED_ONE_IN);
-        }
-        let provenance = Provenance { outcome: Outcome::Hit, fresh_until, now: view.now };
+        self.time_some(view.count(Outcome::Hit, 1, |_| Some(&key)), view.now);
+        let provenance =
+            Provenance { outcome: Outcome::Hit, fresh_until, now: view.now, is_mixed: false };
         Ok(Some(Json { bytes: room.cover(body), provenance }))
     }
 
-    /// The hit path for a batch.
+    /// `earlier_hits` is its table's count.
+    #[inline]
+    pub(super) fn time_some(&self, earlier_hits: u64, arrived: Time) {
+        if earlier_hits.is_multiple_of(TIMED_ONE_IN) {
+            self.latency.observe(self.clock.now().since(arrived), TIMED_ONE_IN);
+        }
+    }
+
+    /// The hit path for a batch of rows. A batch of documents is left whole to the waiting path.
     pub fn begin(
         &self,
-        name: &str,
+        subject: Subject<'_>,
         ids: &impl Ids,
         options: ReadOptions,
     ) -> Result<Begun, ReadError> {
-        match self.look_in_memory(name, ids, options, Room::default())? {
+        let listings = self.catalog.by_name();
+        let Some(listing) = listings.get(subject.name).filter(|it| is_of_rows(it, subject)) else {
+            return Ok(Begun::Unfinished(None));
+        };
+        match self.look_in_memory(listing, ids, options, self.clock.now(), Room::default())? {
             Some(answers) if answers.is_complete() => Ok(Begun::Answered(self.counted(answers))),
             unfinished => Ok(Begun::Unfinished(unfinished)),
         }
@@ -89,20 +106,59 @@ impl Reader {
     /// The waiting path. It goes on from what [`Reader::begin`] gave, or else starts afresh.
     pub async fn finish(
         &self,
+        subject: Subject<'_>,
+        ids: &impl Ids,
+        options: ReadOptions,
+        begun: Option<Answers>,
+    ) -> Result<Answers, ReadError> {
+        if begun.is_none() && !self.is_of_rows(subject) {
+            // Boxed, so that the many requests that wait for a row don't each take its size.
+            return Box::pin(self.finish_documents(subject, ids, options)).await;
+        }
+        let deadline = Instant::now() + self.timeout();
+        let answers =
+            self.settle(subject.name, ids, options, begun, self.clock.now(), deadline).await?;
+        // A reload may have given the name to a list meanwhile, whose entry is no row.
+        if answers.listing.settings.list.is_some() {
+            return Err(ReadError::Refused(Failure::Undescribed));
+        }
+        Ok(self.counted(answers))
+    }
+
+    pub fn listing(&self, name: &str) -> Result<Listing, ReadError> {
+        let listing = self.catalog.by_name().get(name).cloned();
+        listing.ok_or_else(|| ReadError::unknown_name(name, &self.catalog))
+    }
+
+    fn is_of_rows(&self, subject: Subject<'_>) -> bool {
+        self.catalog.by_name().get(subject.name).is_some_and(|listing| is_of_rows(listing, subject))
+    }
+
+    /// Finds each id's entry, for a request that came at `arrived`. The answers are not yet counted.
+    pub(super) async fn settle(
+        &self,
         name: &str,
         ids: &impl Ids,
         options: ReadOptions,
         mut begun: Option<Answers>,
+        arrived: Time,
+        deadline: Instant,
     ) -> Result<Answers, ReadError> {
         let in_flight = &self.in_flight;
-        let deadline = Instant::now() + self.timeout();
         let mut room_to_wait: Option<Reservation> = None;
         let mut room = Room::default();
         let mut has_waited_for_table = false;
         // Each turn starts the read again, on the table as it is now and with the room that it lacked.
         loop {
             if begun.is_none() {
-                begun = self.look_in_memory(name, ids, options, std::mem::take(&mut room))?;
+                let listing = self.listing(name)?;
+                begun = self.look_in_memory(
+                    &listing,
+                    ids,
+                    options,
+                    arrived,
+                    std::mem::take(&mut room),
+                )?;
             }
             let Some(mut answers) = begun.take() else {
                 if has_waited_for_table {
@@ -124,34 +180,43 @@ impl Reader {
             }
 
             match Wait::run(self, &mut answers, deadline).await {
-                Ok(()) => return Ok(self.counted(answers)),
+                Ok(()) => return Ok(answers),
                 Err(Interrupted::Retired) => tokio::task::yield_now().await,
-                Err(Interrupted::Short(Shortage::PastTheLimit)) => {
-                    return Err(ReadError::TooLarge { mebibytes: in_flight.answers.size() >> 20 });
-                }
-                Err(Interrupted::Short(Shortage::ForNow)) => {
-                    // It waits with nothing in hand, or two half-gathered answers could block each other.
-                    let bytes = answers.likely_bytes();
-                    drop(answers);
-                    room = by(deadline, in_flight.answers.reserve(bytes)).await?.into();
+                Err(Interrupted::Short(shortage)) => {
+                    room = self.wait_for_room(shortage, answers, deadline).await?
                 }
             }
         }
     }
 
+    /// It waits with nothing in hand, or two half-gathered answers could block each other.
+    pub(super) async fn wait_for_room(
+        &self,
+        shortage: Shortage,
+        unfinished: Answers,
+        deadline: Instant,
+    ) -> Result<Room, ReadError> {
+        let share = &self.in_flight.answers;
+        if shortage == Shortage::PastTheLimit {
+            return Err(ReadError::TooLarge { mebibytes: share.size() >> 20 });
+        }
+        let bytes = unfinished.likely_bytes();
+        drop(unfinished);
+        Ok(by(deadline, share.reserve(bytes)).await?.into())
+    }
+
     /// Parses the ids, and copies out the rows that are fresh. `None` if the table is not described.
     fn look_in_memory(
         &self,
-        name: &str,
+        listing: &Listing,
         ids: &impl Ids,
         mut options: ReadOptions,
+        arrived: Time,
         room: Room,
     ) -> Result<Option<Answers>, ReadError> {
-        let listings = self.catalog.by_name();
-        let listing = find(&listings, name)?;
         let Ok(table) = &listing.table else { return Ok(None) };
         options.strict = is_strict(listing, options);
-        let mut answers = Answers::new(listing.clone(), options, self.clock.now(), room);
+        let mut answers = Answers::new(listing.clone(), options, arrived, room);
         answers.parse(ids, KeyParser::new(&table.shape.key, &listing.settings))?;
         if may_hit(listing, table, options) {
             let view = table.cache.view().no_older_than(options.max_age);
@@ -161,7 +226,7 @@ impl Reader {
     }
 
     /// It may be back in a moment, as when a migration drops and creates it.
-    async fn wait_for_table(&self, deadline: Instant) {
+    pub(super) async fn wait_for_table(&self, deadline: Instant) {
         let patience = self.timeout() / 4;
         if self.catalog.descriptions.is_moving(self.clock.now(), patience) {
             self.catalog
@@ -172,14 +237,16 @@ impl Reader {
     }
 
     /// With no description of the table, its ids can only be counted, and given its fallback.
-    fn answer_undescribed(
+    pub(super) fn answer_undescribed(
         &self,
         name: &str,
         ids: &impl Ids,
         mut options: ReadOptions,
     ) -> Result<Answers, ReadError> {
-        let listing = find(&self.catalog.by_name(), name)?.clone();
-        let width = ids.width().or(listing.settings.key.as_ref().map(Vec::len)).unwrap_or(1);
+        let listing = self.listing(name)?;
+        let key =
+            listing.settings.list.as_ref().map(|list| &list.by).or(listing.settings.key.as_ref());
+        let width = ids.width().or(key.map(Vec::len)).unwrap_or(1);
         let any_text = KeyFormat(vec![KeyKind::Text(Comparison::Exact); width]);
         options.strict = is_strict(&listing, options);
         let mut answers = Answers::new(listing.clone(), options, self.clock.now(), Room::default());
@@ -190,22 +257,27 @@ impl Reader {
                 answers.give_up(index, Failure::Undescribed, None, &self.in_flight.answers);
             given_up.map_err(|_| ReadError::Refused(Failure::NoRoom))?;
         }
-        Ok(self.counted(answers))
+        Ok(answers)
+    }
+
+    pub(super) fn feed_patience(&self) -> Duration {
+        FEED_PATIENCE.min(self.timeout() / 2)
     }
 
     pub fn timeout(&self) -> Duration {
         self.settings.now().database.timeout
     }
 
-    fn counted(&self, mut answers: Answers) -> Answers {
+    pub(super) fn counted(&self, mut answers: Answers) -> Answers {
         self.latency.observe(answers.count(), 1);
         answers
     }
 }
 
+/// Whether each answer is one stored row, as it is.
 #[inline]
-fn find<'a>(listings: &'a Listings, name: &str) -> Result<&'a Listing, ReadError> {
-    listings.get(name).ok_or_else(|| ReadError::unknown_name(name, listings))
+fn is_of_rows(listing: &Listing, subject: Subject<'_>) -> bool {
+    subject.is_whole() && listing.settings.list.is_none()
 }
 
 #[inline]

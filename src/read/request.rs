@@ -2,11 +2,41 @@
 
 use std::time::Duration;
 
-use crate::catalog::Listings;
+use super::MAX_DOCUMENT_ROWS;
+use crate::catalog::Catalog;
+use crate::config::select::BadSelect;
 use crate::load::Failure;
 use crate::model::key::BadKey;
 
 pub const MAX_IDS: usize = 1000;
+
+/// What is read.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    /// A table's, a list's or a document's.
+    pub name: &'a str,
+    pub select: Option<&'a str>,
+    pub page: Option<Page>,
+}
+
+/// A part of a list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Page {
+    pub offset: usize,
+    pub limit: Option<usize>,
+}
+
+impl<'a> Subject<'a> {
+    #[inline]
+    pub fn whole(name: &'a str) -> Subject<'a> {
+        Subject { name, select: None, page: None }
+    }
+
+    #[inline]
+    pub(super) fn is_whole(&self) -> bool {
+        self.select.is_none() && self.page.is_none()
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadOptions {
@@ -21,14 +51,20 @@ pub struct ReadOptions {
 /// Why a read has no answers at all.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("{name} is not among the tables in the settings{hint}")]
+    #[error("{name} is not among the tables, lists and documents in the settings{hint}")]
     UnknownName { name: String, hint: String },
     /// `index` says which id it is, if the fault lies in just one of several.
     #[error("{why}")]
     BadId { why: BadKey, index: Option<usize> },
+    #[error("select: {0}")]
+    BadSelect(BadSelect),
+    #[error("limit and offset are for lists")]
+    NotAList,
     #[error("a batch may hold {MAX_IDS} ids at most")]
     TooManyIds,
-    #[error("a batch's rows may come to {mebibytes} MiB at most")]
+    #[error("an answer may hold {MAX_DOCUMENT_ROWS} rows at most, with those of its links")]
+    TooManyRows,
+    #[error("an answer's rows may come to {mebibytes} MiB at most")]
     TooLarge { mebibytes: usize },
     #[error(transparent)]
     Refused(Failure),
@@ -36,9 +72,18 @@ pub enum ReadError {
 
 impl ReadError {
     #[cold]
-    pub fn unknown_name(name: &str, listings: &Listings) -> ReadError {
-        let alike = listings.keys().find(|known| known.eq_ignore_ascii_case(name));
-        let hint = alike.map(|known| format!("; did you mean {known}?")).unwrap_or_default();
+    pub fn unknown_name(name: &str, catalog: &Catalog) -> ReadError {
+        let (listings, documents) = (catalog.by_name(), catalog.documents());
+        let mut known =
+            listings.keys().map(|name| &**name).chain(documents.keys().map(String::as_str));
+        let alike = known.find(|known| known.eq_ignore_ascii_case(name));
+        let hint = match alike {
+            Some(known) if known == name => {
+                "; it is a document, which has no entries of its own".into()
+            }
+            Some(known) => format!("; did you mean {known}?"),
+            None => String::new(),
+        };
         ReadError::UnknownName { name: format!("{name:.200}"), hint }
     }
 }

@@ -22,8 +22,6 @@ use crate::model::stats::Counted;
 const STALE_PATIENCE: Duration = Duration::from_millis(25);
 /// A round of descriptions may take long over other tables, so a strict read looks again this often.
 const DESCRIPTION_LOOK: Duration = Duration::from_millis(25);
-/// The longest wait for the feed before the database is asked instead.
-const FEED_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Interrupted {
@@ -176,7 +174,7 @@ impl<'a> Wait<'a> {
         } else if view.confirmed >= self.answers.arrived {
             Vouching::CaughtUp
         } else if !self.feed_tried
-            && self.reader.barrier.rounds.is_moving(view.now, self.feed_patience())
+            && self.reader.barrier.rounds.is_moving(view.now, self.reader.feed_patience())
         {
             Vouching::Behind
         } else {
@@ -314,17 +312,13 @@ impl<'a> Wait<'a> {
         self.answers.arrived - view.rules().shortest.min(max_age)
     }
 
-    fn feed_patience(&self) -> Duration {
-        FEED_PATIENCE.min(self.reader.timeout() / 2)
-    }
-
     /// The table's definition has just changed, and the new one may have other columns or keys.
     async fn wait_for_description(&mut self) {
         self.description_tried = true;
         let descriptions = &self.reader.catalog.descriptions;
         let now = self.reader.clock.now();
-        if descriptions.is_moving(now, self.feed_patience()) {
-            descriptions.wait(now, self.feed_patience().min(self.time_left())).await;
+        if descriptions.is_moving(now, self.reader.feed_patience()) {
+            descriptions.wait(now, self.reader.feed_patience().min(self.time_left())).await;
         }
     }
 
@@ -346,7 +340,7 @@ impl<'a> Wait<'a> {
         self.feed_tried = true;
         self.reader
             .barrier
-            .wait(self.answers.arrived, self.feed_patience().min(self.time_left()))
+            .wait(self.answers.arrived, self.reader.feed_patience().min(self.time_left()))
             .await;
     }
 

@@ -8,6 +8,8 @@ use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use serde::Serialize;
 
+use crate::config::select::BadSelect;
+use crate::db::Unreadable;
 use crate::load::Failure;
 use crate::model::key::BadKey;
 use crate::read::ReadError;
@@ -140,8 +142,10 @@ impl From<&Failure> for Problem {
     fn from(failure: &Failure) -> Problem {
         let kind = match failure {
             Failure::BadKey(bad) => return bad.clone().into(),
+            Failure::RowTooLarge { .. } | Failure::Unreadable(Unreadable::LongList) => {
+                Kind::TooLarge
+            }
             Failure::Unreadable(_) => Kind::UnreadableRow,
-            Failure::RowTooLarge { .. } => Kind::TooLarge,
             _ => Kind::Unavailable,
         };
         Problem::new(kind, failure.to_string())
@@ -154,9 +158,13 @@ impl From<ReadError> for Problem {
             ReadError::UnknownName { .. } => Problem::new(Kind::UnknownTable, error.to_string()),
             ReadError::BadId { why, index: Some(index) } => Problem::from(why).at(index),
             ReadError::BadId { why, index: None } => why.into(),
-            ReadError::TooManyIds | ReadError::TooLarge { .. } => {
-                Problem::new(Kind::TooLarge, error.to_string())
+            ReadError::BadSelect(BadSelect::Wrong(_)) | ReadError::NotAList => {
+                Problem::new(Kind::BadRequest, error.to_string())
             }
+            ReadError::BadSelect(_)
+            | ReadError::TooManyIds
+            | ReadError::TooManyRows
+            | ReadError::TooLarge { .. } => Problem::new(Kind::TooLarge, error.to_string()),
             ReadError::Refused(failure) => Problem::from(&failure),
         }
     }

@@ -11,7 +11,7 @@ use crate::feed::{Applier, FeedProgress, Follower};
 use crate::fleet::{Membership, Relay, SharedRows, Tier};
 use crate::guard::{Guard, Switch};
 use crate::load::warm::Jobs;
-use crate::load::{Loader, Renewer};
+use crate::load::{Loader, MOMENTS_AT_ONCE, Renewer};
 use crate::memory::InFlight;
 use crate::model::clock::Clock;
 use crate::model::stats::Histogram;
@@ -83,6 +83,7 @@ impl Parts {
             barrier: barrier.clone(),
             settings: settings.clone(),
             clock: clock.clone(),
+            moments: tokio::sync::Semaphore::new(MOMENTS_AT_ONCE),
         });
         let reader = Arc::new(Reader {
             catalog: catalog.clone(),
@@ -92,6 +93,7 @@ impl Parts {
             settings: settings.clone(),
             clock: clock.clone(),
             latency: Histogram::default(),
+            documents: Default::default(),
         });
         let parts = Parts {
             settings,

@@ -34,6 +34,14 @@ pub fn push_chunk(out: &mut Vec<u8>, chunk: &[u8]) {
     out.extend_from_slice(chunk);
 }
 
+/// Makes a chunk of all that has been appended since `start`.
+pub fn make_chunk(out: &mut Vec<u8>, start: usize) {
+    let length = out.len() - start;
+    push(out, length as u128);
+    let header = out.len() - start - length;
+    out[start..].rotate_right(header);
+}
+
 #[inline]
 pub fn take_chunk<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = usize::try_from(take(bytes)?).ok()?;

@@ -26,6 +26,15 @@ mod urls;
 mod values;
 mod warm;
 
+// Lists, documents and views.
+mod document_moments;
+mod document_selects;
+mod documents;
+mod init_pages;
+mod list_changes;
+mod lists;
+mod views;
+
 // Following the database.
 mod application;
 mod changes;

@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use crate::support::history::{self, Bounds, Stress, judge};
+use crate::support::invoices::{self, Invoices};
 
 every_feed!(
     async fn history_holds_through_killed_connections_and_a_restart(engine: Engine) {
@@ -33,6 +34,49 @@ every_feed!(
         println!("{totals:?}");
         assert!(totals.writes > history::operations() / 50, "{totals:?}");
         assert!(rig.count("tables/ledger/reads/hit").await > 0);
+    }
+
+    async fn no_document_shows_half_a_transaction_and_none_is_refused(engine: Engine) {
+        let db = Database::start(engine).await;
+        invoices::create(&db).await;
+        let mut rig = Rig::start(&db, invoices::SETTINGS).await;
+        let run = Invoices::start(&db, &[&rig]);
+        run.run_for(history::operations() / 4).await;
+        // Then cold: too few entries for any invoice to stay whole.
+        rig.configure("cache.max_entries = 24");
+        rig.reload().await;
+        run.run_for(history::operations() / 12).await;
+
+        let totals = run.finish().await;
+        println!("{totals:?} {}", rig.status("documents").await);
+        assert_eq!(totals.refusals, 0);
+        // Only a machine so busy that the feed falls silent gives any.
+        assert!(totals.mixed < totals.reads / 10, "{totals:?}");
+        assert!(
+            rig.count("documents/confirmed").await > 0
+                && rig.count("documents/transaction").await > 0
+        );
+    }
+
+    async fn documents_hold_through_killed_connections_and_a_restart(engine: Engine) {
+        let mut db = Database::start(engine).await;
+        invoices::create(&db).await;
+        let rig =
+            Rig::start(&db, &format!("database.timeout = '2s'\n{}", invoices::SETTINGS)).await;
+        if engine != Engine::Sqlite {
+            rig.proxy().delay(Some(Traffic::Rows), 0..=8);
+        }
+        let run = Invoices::start(&db, &[&rig]);
+        for stage in 0..4 {
+            match stage {
+                1 if engine != Engine::Sqlite => rig.proxy().cut(),
+                2 => db.kill_sessions().await,
+                3 => db.restart().await,
+                _ => {}
+            }
+            run.run_for(history::operations() / 40).await;
+        }
+        println!("{:?}", run.finish().await);
     }
 );
 

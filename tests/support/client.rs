@@ -64,6 +64,12 @@ impl Answer {
         parameters.find_map(|parameter| parameter.strip_prefix("ttl=")?.parse().ok())
     }
 
+    /// Whether it says that it may not be one moment of the database.
+    pub fn is_mixed(&self) -> bool {
+        let status = self.header("cache-status");
+        ["mixed", "stale", "fallback"].iter().any(|detail| status.ends_with(detail))
+    }
+
     #[track_caller]
     pub fn source(&self) -> Source {
         let parameters = self.header("cache-status").split("; ");

@@ -44,7 +44,8 @@ impl Fleet {
     /// Starts one more, with `settings` laid over the fleet's.
     pub async fn join(&mut self, database: &Database, settings: &str) -> Client {
         let base = format!("{BASE_SETTINGS}\nshared.url = {:?}", self.shared_url);
-        let tables = self.settings.find("[tables").map_or("", |at| &self.settings[at..]);
+        let first = ["[tables", "[lists"].iter().filter_map(|it| self.settings.find(it)).min();
+        let tables = first.map_or("", |at| &self.settings[at..]);
         let mut rig = Rig::with_feed(database, &format!("{base}\n{tables}")).await;
         rig.use_url(&database.url_through(self.proxy.port(), READER));
         rig.configure(&self.settings);

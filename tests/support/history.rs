@@ -36,6 +36,10 @@ pub fn operations() -> u64 {
     from_environment("SEAWALL_TEST_OPERATIONS").unwrap_or(12_000)
 }
 
+pub fn seed() -> u64 {
+    from_environment("SEAWALL_TEST_SEED").unwrap_or(1)
+}
+
 type Versions = [AtomicU64; KEYS];
 
 #[derive(Default)]
@@ -70,7 +74,7 @@ pub struct Stress {
 impl Stress {
     /// The seed fixes each worker's choices; their interleaving is up to the machine.
     pub fn start(database: &Database, sidecars: &[&Client]) -> Stress {
-        let seed = from_environment("SEAWALL_TEST_SEED").unwrap_or(1);
+        let seed = seed();
         let mut random = fastrand::Rng::with_seed(seed);
         let history = Arc::<History>::default();
         let mut workers = JoinSet::new();
@@ -223,7 +227,7 @@ impl History {
 }
 
 /// Runs statements that are safe to repeat until they succeed, across restarts of the server.
-async fn persist(connection: &mut Option<Connection>, url: &str, statements: &[String]) {
+pub(super) async fn persist(connection: &mut Option<Connection>, url: &str, statements: &[String]) {
     loop {
         let attempt = async {
             let mut open = match connection.take() {

@@ -7,6 +7,7 @@
 //! - [`rig`]: a sidecar with its settings, clock, proxy and client.
 //! - [`fleet`]: several of those, around one shared tier.
 //! - [`history`]: the stress test's workload and checker.
+//! - [`invoices`]: the same for lists and documents.
 
 // Each binary that includes the harness uses a part of it.
 #![allow(dead_code)]
@@ -15,6 +16,7 @@ pub mod client;
 pub mod database;
 pub mod fleet;
 pub mod history;
+pub mod invoices;
 pub mod process;
 pub mod proxy;
 pub mod rig;

@@ -90,7 +90,7 @@ impl Rig {
         };
         rig.configure(&format!("data_dir = {:?}\ndatabase.url = {url:?}", rig.data_dir()));
         rig.configure(settings);
-        if !rig.settings.contains_key("tables") {
+        if !rig.settings.contains_key("tables") && !rig.settings.contains_key("lists") {
             rig.configure("[tables.goods]");
         }
         rig
@@ -99,7 +99,8 @@ impl Rig {
     /// Lays more TOML over the settings, for the next start.
     pub fn configure(&mut self, settings: &str) {
         merge(&mut self.settings, settings.parse().expect("valid TOML"));
-        if let Some(Value::Table(tables)) = self.settings.get_mut("tables") {
+        for group in ["tables", "lists"] {
+            let Some(Value::Table(tables)) = self.settings.get_mut(group) else { continue };
             for table in tables.iter_mut().filter_map(|(_, table)| table.as_table_mut()) {
                 table.entry("warm").or_insert("none".into());
             }

@@ -64,6 +64,8 @@ mod tests {
             replica: false,
             digest: 0,
             identity: None,
+            list: None,
+            is_grouped: false,
         };
         let rules = Rules::new(settings.tables["goods"].clone(), &shape);
         Arc::new(TableCache::new(cache.into(), "goods".into(), &shape, rules, Arc::default()))

@@ -10,32 +10,32 @@ use crate::guard::Demand;
 use crate::load::{Fetcher, Loader};
 use crate::model::key::{Key, KeyKind};
 use crate::read::KeyParser;
-use crate::serve::http::ids;
 
 pub struct Known {
     pub table: Arc<Table>,
     pub key: Key,
     pub url: String,
+    /// The URL is that of a document, whose top is this entry.
+    pub is_document: bool,
 }
 
-/// The first keys of each table, about `count` in all, with the tables taking turns.
+/// The first keys of each table, list and document, about `count` in all, with the names taking turns.
 pub async fn sample(loader: &Loader, base: &str, count: usize) -> anyhow::Result<Vec<Known>> {
     let tables = loader.catalog.tables();
-    let each = count.div_ceil(tables.len().max(1));
+    let documents = loader.catalog.documents();
+    let each = count.div_ceil((tables.len() + documents.len()).max(1));
     let mut known = Vec::new();
     for table in &tables {
-        let page = Fetcher::new(loader, table, Demand::Background)
-            .for_keys()
-            .fetch(each, |plan, size, rows| Query::page(plan, Purpose::Scan, None, rows, size))
-            .await?;
-        let settings = table.settings();
-        let parser = KeyParser::new(&table.shape.key, &settings);
-        for (place, record) in page.fetched.records.into_iter().enumerate() {
-            let path = path(table.shape.key.parts(&record.key));
-            if ids::in_path(parser, &path).is_ok() {
+        let of_table = documents.iter().filter(|(_, document)| document.from == table.name());
+        let names: Vec<_> =
+            [table.name()].into_iter().chain(of_table.map(|(name, _)| &**name)).collect();
+        for (place, key) in first_keys(loader, table, each).await?.into_iter().enumerate() {
+            for name in &names {
+                let url = url(base, name, table.shape.key.parts(&key));
+                let is_document = *name != table.name();
                 known.push((
                     place,
-                    Known { url: url(base, table, &path), table: table.clone(), key: record.key },
+                    Known { table: table.clone(), key: key.clone(), url, is_document },
                 ));
             }
         }
@@ -44,9 +44,25 @@ pub async fn sample(loader: &Loader, base: &str, count: usize) -> anyhow::Result
     Ok(known.into_iter().map(|(_, known)| known).collect())
 }
 
+/// Those that a caller may ask for.
+async fn first_keys(loader: &Loader, table: &Arc<Table>, count: usize) -> anyhow::Result<Vec<Key>> {
+    if table.shape.key.0.is_empty() {
+        return Ok(vec![Key::default()]);
+    }
+    let page = Fetcher::new(loader, table, Demand::Background)
+        .for_keys()
+        .fetch(count, |plan, size, rows| Query::page(plan, Purpose::Scan, None, rows, size))
+        .await?;
+    let settings = table.settings();
+    let parser = KeyParser::new(&table.shape.key, &settings);
+    let may_be_asked =
+        |key: &Key| parser.key(&table.shape.key.parts(key).collect::<Vec<_>>()).is_ok();
+    Ok(page.fetched.records.into_iter().map(|record| record.key).filter(may_be_asked).collect())
+}
+
 pub fn unlikely(known: &[Known], base: &str, count: usize) -> Vec<String> {
     let invent = |Known { table, .. }: &Known| {
-        url(base, table, &path(table.shape.key.0.iter().map(unlikely_part)))
+        url(base, table.name(), table.shape.key.0.iter().map(unlikely_part))
     };
     known.iter().cycle().take(count).map(invent).collect()
 }
@@ -68,13 +84,8 @@ fn unlikely_part(kind: &KeyKind) -> String {
     }
 }
 
-fn path(parts: impl Iterator<Item = impl AsRef<str>>) -> String {
-    parts
-        .map(|part| utf8_percent_encode(part.as_ref(), NON_ALPHANUMERIC).to_string())
-        .collect::<Vec<_>>()
-        .join("/")
-}
-
-fn url(base: &str, table: &Table, path: &str) -> String {
-    format!("{base}/v1/{}/{path}", utf8_percent_encode(table.name(), NON_ALPHANUMERIC))
+fn url(base: &str, name: &str, parts: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let segment = |text: &str| format!("/{}", utf8_percent_encode(text, NON_ALPHANUMERIC));
+    let path: String = parts.map(|part| segment(part.as_ref())).collect();
+    format!("{base}/v1{}{path}", segment(name))
 }

@@ -166,7 +166,7 @@ impl Drill<'_> {
     }
 
     async fn hot_key(&mut self) {
-        let Known { table, key, url } = &self.known[0];
+        let Known { table, key, url, .. } = &self.known[0];
         let table = table.clone();
         let url = url.clone();
         table.cache.lock().drop_key(key);
@@ -220,8 +220,10 @@ impl Drill<'_> {
             .clone();
         // What is still held now was held throughout, and should have been served.
         let is_owed = |index: &&usize| {
-            let Known { table, key, .. } = &self.known[**index];
-            table.cache.rules().settings.consistency != Consistency::Strict
+            let Known { table, key, is_document, .. } = &self.known[**index];
+            // A document may have lost some other part.
+            !is_document
+                && table.cache.rules().settings.consistency != Consistency::Strict
                 && table.cache.view().peek(key, |_, _, _| ()).is_some()
         };
         let owed = unanswered.iter().filter(is_owed).count();

@@ -1,6 +1,17 @@
 //! `seawall init`: a commented settings file for a database's tables.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `survey`, `views` | Reads each table, and works out a view's key and dependencies |
+//! | `secrets` | Guesses what to leave out |
+//! | `relations` | Makes links and lists of foreign keys |
+//! | `sections` | Writes it all as TOML |
 
+mod relations;
 mod secrets;
+mod sections;
+mod survey;
+mod views;
 
 use std::fmt::Write as _;
 use std::io::Write as _;
@@ -10,12 +21,14 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use toml::Value;
 
-use crate::config::{DatabaseUrl, Engine};
-use crate::db::{self, Name, Relation, Session};
+use self::survey::{Surveyed, quoted};
+use crate::config::DatabaseUrl;
+use crate::db::{self, Fault, Name, Session};
 
 const PREAMBLE: &str = "\
 # Seawall's settings. Lines that are commented out show defaults or examples.
 # Next: `seawall check` and `seawall serve`, each with --config and this file.
+# Every table and list serves just the columns that it names. To hide one, delete it from each.
 
 # listen = \"127.0.0.1:7480\"      # off loopback, a token is required
 # token_file = \"/run/secrets/seawall-token\"
@@ -61,16 +74,28 @@ pub async fn run(url: &str, tables: Vec<String>, output: Option<PathBuf>) -> any
         )?;
         writeln!(text, "# url_file = \"/run/secrets/database-url\"    # for {shown}")?;
     }
+    let mut surveyed = Vec::new();
     for name in &names {
-        let needs_no_schema =
-            db::locate(&mut session, &quoted(&name.table)).await.is_ok_and(|found| found == *name);
+        let mut table = match Surveyed::read(&mut session, name).await {
+            // A view that has outlived its tables is no reason to write nothing.
+            Err(error)
+                if tables.is_empty() && matches!(error.fault, Fault::Schema | Fault::Denied) =>
+            {
+                writeln!(text, "\n# {:?} is left out, as it can't be read.", name.to_string())?;
+                continue;
+            }
+            table => table?,
+        };
         // The URL's schema may be one tenant's, so the others' tables are not offered.
-        if tables.is_empty() && url.server().session.schemas.is_some() && !needs_no_schema {
+        let needs_schema = table.source != quoted(&name.table);
+        if tables.is_empty() && url.server().session.schemas.is_some() && needs_schema {
             continue;
         }
-        let relation = session.dialect().describe(&mut session, name).await?;
-        let withheld = secrets::table_reason(&relation, url.engine == Engine::Postgres);
-        text += &section(&relation, needs_no_schema, withheld.filter(|_| tables.is_empty()));
+        table.withheld.take_if(|_| !tables.is_empty());
+        surveyed.push(table);
+    }
+    for (table, related) in surveyed.iter().zip(relations::relate(&surveyed)) {
+        text += &sections::of_table(table, &related);
     }
     let Some(path) = output else { return super::say(text.trim_end()) };
     let file =
@@ -80,67 +105,4 @@ pub async fn run(url: &str, tables: Vec<String>, output: Option<PathBuf>) -> any
         "Wrote {0}. Delete what callers mustn't see, then: seawall check --config {0}",
         path.display()
     ))
-}
-
-/// One part of a `source` setting.
-fn quoted(part: &str) -> String {
-    if part.contains(['.', '"', '`']) {
-        format!("\"{}\"", part.replace('"', "\"\""))
-    } else {
-        part.into()
-    }
-}
-
-/// `withheld` is the reason to write the table commented out, if there is one.
-fn section(relation: &Relation, needs_no_schema: bool, withheld: Option<&str>) -> String {
-    let Name { schema, table } = &relation.name;
-    let (name, source) = if needs_no_schema {
-        (table.clone(), quoted(table))
-    } else {
-        (format!("{schema}_{table}"), format!("{}.{}", quoted(schema), quoted(table)))
-    };
-    let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-    let mut lines =
-        vec![format!("[tables.{}]", if is_bare { name.clone() } else { string(&name) })];
-    if source != name {
-        lines.push(format!("source = {}", string(&source)));
-    }
-    let can_be_key = |name: &String| {
-        relation.columns.iter().any(|column| column.name == *name && column.key.is_some())
-    };
-    let key = relation.unique.iter().find(|key| !key.partial && key.columns.iter().all(can_be_key));
-    let key_names = key.iter().flat_map(|key| &key.columns).map(|name| string(name));
-    lines.push(format!("key = [{}]", key_names.collect::<Vec<_>>().join(", ")));
-    lines.push("columns = [".into());
-    for column in &relation.columns {
-        let sensitive = secrets::is_secret(column, relation);
-        let (hide, note) =
-            if sensitive { ("# ", "; left out, as it looks like a secret") } else { ("", "") };
-        lines.push(format!(
-            "  {hide}{:<28} # {}{note}",
-            string(&column.name) + ",",
-            column.type_name.replace(char::is_control, " ")
-        ));
-    }
-    lines.push("]".into());
-    lines.push("# ttl = \"1h\"                     # 60s with no change feed".into());
-    let heading = if let Some(reason) = withheld {
-        Some(format!("# This one is left out, as {reason}:"))
-    } else if key.is_none() {
-        Some("# This one has no unique key to be served by:".into())
-    } else if relation.columns.iter().all(|column| secrets::is_secret(column, relation)) {
-        Some("# This one is left out, as each of its columns looks like a secret:".into())
-    } else {
-        None
-    };
-    if let Some(heading) = heading {
-        lines.iter_mut().for_each(|line| line.insert_str(0, "# "));
-        lines.insert(0, heading);
-    }
-    format!("\n{}\n", lines.join("\n"))
-}
-
-/// On one line, whatever it holds. JSON's escapes are all TOML's too.
-fn string(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
 }

@@ -58,7 +58,7 @@ impl Query<'_> {
         }
         let is_hopeless = self.most_rows == 1 && result.bytes_read > limit;
         // One key can find many rows of a view, and the next try needs room for them all.
-        let mean = result.bytes_read.div_ceil(result.count.min(self.most_rows));
+        let mean = result.bytes_read.div_ceil(self.entries(result).clamp(1, self.most_rows.max(1)));
         Err(gathering.outgrown((!is_hopeless).then(|| self.size.after_rows_of(mean))))
     }
 

@@ -12,6 +12,7 @@ pub use self::gathering::Gathering;
 use self::paired::{Isolation, last_in_both};
 pub use self::result::{Fetched, Record, Unreadable};
 use super::{Cell, Column, Cursor, DbError, Fault, Purpose, Query, Row, Session, ValueKind};
+use crate::config::MAX_LIST_ROWS;
 use crate::model::key::{Comparison, Key, KeyKind};
 use crate::util::varint;
 
@@ -24,6 +25,8 @@ struct ResultSet {
     records: Vec<Record>,
     data: Vec<u8>,
     count: usize,
+    /// How many of them are in the last record, if it is a list.
+    list_length: usize,
     /// The last row's key, if the page is full.
     end: Option<Cursor>,
     /// All that the database sent, whether or not it was kept.
@@ -36,7 +39,7 @@ impl Query<'_> {
         session.run(self.message(), |_, _| {}).await
     }
 
-    pub(super) async fn run(
+    pub async fn run(
         &self,
         session: &mut Session,
         gathering: &mut Gathering,
@@ -74,7 +77,7 @@ impl Query<'_> {
         let had_long_values = gathering.longest_value > self.plan.cut();
         let long_row =
             had_long_values.then_some(gathering.longest_row.max(gathering.longest_value));
-        let size = match clean.bytes_read.checked_div(clean.count) {
+        let size = match clean.bytes_read.checked_div(self.entries(&clean)) {
             Some(mean) => self.size.after_rows_of(mean).after_long_rows(long_row),
             None => self.size,
         };
@@ -84,6 +87,7 @@ impl Query<'_> {
             records: clean.records,
             uncommitted,
             next,
+            is_cut: [clean.count, dirty.count].map(Some).contains(&self.cut_at),
             count: clean.count,
             size,
         })
@@ -101,7 +105,16 @@ impl Query<'_> {
             result.end =
                 Some(Cursor::at_cells(self.plan, self.key_at.iter().map(|at| row.cell(*at))));
         }
-        let Some(key) = self.plan.key_of(|part| row.cell(self.key_at[part])) else { return Ok(()) };
+        let key = match self.reads_lists() {
+            true => Some(Key::default()),
+            false => self.plan.key_of(|part| row.cell(self.key_at[part])),
+        };
+        let Some(key) = key else { return Ok(()) };
+        // A scan meets a list's key once for each of its rows.
+        let is_repeated = || result.records.last().is_some_and(|last| last.key == key);
+        if self.plan.list.is_some() && self.purpose == Purpose::Scan && is_repeated() {
+            return Ok(());
+        }
         let start = result.data.len();
         if self.purpose == Purpose::List {
             varint::push_chunk(&mut result.data, &key);
@@ -139,20 +152,48 @@ impl Query<'_> {
             }
         }
         let asked = self.asked_at.and_then(|index| number(row.cell(index)));
+        if self.reads_lists() {
+            varint::make_chunk(&mut result.data, start);
+        }
         let end = result.data.len();
         let hash = if self.is_paired() { XxHash3_64::oneshot(&result.data[start..]) } else { 0 };
         if isolation == Isolation::Dirty {
             result.data.clear();
         }
         result.bytes_read += end - start + key.len() + size_of::<Record>();
-        result.records.push(Record {
-            key,
-            asked,
-            settled: true,
-            row: readable.map(|()| start..end),
-            hash,
-        });
+        let record = Record { key, asked, settled: true, row: readable.map(|()| start..end), hash };
+        if self.reads_lists() {
+            result.add_to_list(record);
+        } else {
+            result.records.push(record);
+        }
         self.make_room(result, gathering)
+    }
+
+    fn reads_lists(&self) -> bool {
+        self.cut_at.is_some()
+    }
+
+    /// How many rows or lists there are so far.
+    fn entries(&self, result: &ResultSet) -> usize {
+        if self.reads_lists() { result.records.len() } else { result.count }
+    }
+}
+
+impl ResultSet {
+    /// Makes one record of each list. Its rows come one after another.
+    fn add_to_list(&mut self, member: Record) {
+        let Some(list) = self.records.last_mut().filter(|list| list.asked == member.asked) else {
+            self.list_length = 1;
+            return self.records.push(member);
+        };
+        self.list_length += 1;
+        list.hash = XxHash3_64::oneshot_with_seed(list.hash, &member.hash.to_le_bytes());
+        list.row = match (list.row.clone(), member.row) {
+            _ if self.list_length > MAX_LIST_ROWS => Err(Unreadable::LongList),
+            (Ok(earlier), Ok(row)) => Ok(earlier.start..row.end),
+            (Err(unreadable), _) | (_, Err(unreadable)) => Err(unreadable),
+        };
     }
 }
 

@@ -26,7 +26,7 @@ impl Query<'_> {
     pub(super) fn is_paired(&self) -> bool {
         self.plan.engine == Engine::MySql
             && self.plan.shape.is_followed()
-            && self.purpose != Purpose::List
+            && !matches!(self.purpose, Purpose::List | Purpose::Moment)
     }
 
     /// All that is sent to the database for this query.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use crate::config::MAX_LIST_ROWS;
 use crate::db::{Cursor, RowSize};
 use crate::memory::Reservation;
 use crate::model::key::Key;
@@ -16,11 +17,13 @@ pub enum Unreadable {
     Value,
     #[error("more than one row has this key")]
     Duplicate,
+    #[error("the list has over {MAX_LIST_ROWS} rows; give it a limit in the settings")]
+    LongList,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
-    /// The key as the row spells it.
+    /// The key as the row spells it. It is empty for a list.
     pub key: Key,
     /// Which of the asked keys found it, where the key's own bytes can't tell.
     pub asked: Option<u32>,
@@ -38,6 +41,8 @@ pub struct Fetched {
     pub uncommitted: Vec<Record>,
     /// Where the next page starts, if there is one.
     pub next: Option<Cursor>,
+    /// The lists had too many rows together, so any of them may lack some.
+    pub is_cut: bool,
     /// The rows that the database sent, with any whose key can't be asked for.
     pub count: usize,
     /// The size to expect of the next result, judging by this one.

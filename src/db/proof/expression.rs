@@ -11,7 +11,7 @@ use sqlparser::ast::{
 use super::calls::{arguments, is_fixed_sqlite_time};
 use super::{syntax, vocabulary};
 use crate::config::Engine;
-use crate::db::{Column, Relation, ValueKind};
+use crate::db::{Column, Relation, SourceName, ValueKind};
 use crate::model::key::{Comparison, KeyKind};
 
 /// All that a piece of SQL refers to.
@@ -24,7 +24,7 @@ pub struct Mentions {
     /// The strings that the database may read as a type other than text.
     pub untyped_strings: Vec<String>,
     /// What a view selects from, and the names that its `WITH` clauses define.
-    pub relations: Vec<String>,
+    pub relations: Vec<SourceName>,
     pub local_relations: Vec<String>,
 }
 
@@ -39,9 +39,9 @@ pub fn in_row(engine: Engine, relation: &Relation, sql: &str) -> Result<Mentions
     Walk::new(engine, Some(relation)).over(&syntax::expression(engine, sql)?)
 }
 
-/// The same for one of SQLite's `CREATE VIEW` statements, which may read other tables.
-pub fn in_view(sql: &str) -> Result<Mentions, String> {
-    Walk::new(Engine::Sqlite, None).over(&syntax::view_query(sql)?)
+/// The same for a view's definition, which may read other tables.
+pub fn in_view(engine: Engine, sql: &str) -> Result<Mentions, String> {
+    Walk::new(engine, None).over(&syntax::view_query(engine, sql)?)
 }
 
 struct Walk<'a> {
@@ -195,6 +195,11 @@ impl<'a> Walk<'a> {
         if self.engine == Engine::Sqlite {
             return Some(());
         }
+        // MySQL has resolved every name in a view's definition.
+        if self.table.is_none() {
+            self.mentions.columns.push(syntax::column_name(expr)?.1.into());
+            return Some(());
+        }
         let column = self.column(expr)?;
         // MySQL gives a TIME today's date wherever it meets a date.
         if column.value == ValueKind::Time && !self.is_vouched(expr) {
@@ -284,7 +289,7 @@ impl<'a> Walk<'a> {
 
     fn relation(&mut self, name: &ObjectName) -> Option<()> {
         self.table.is_none().then_some(())?;
-        self.mentions.relations.push(name.0.last()?.as_ident()?.value.clone());
+        self.mentions.relations.push(syntax::source_name(name)?);
         Some(())
     }
 

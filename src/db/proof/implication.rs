@@ -9,16 +9,19 @@ use sqlparser::ast::{BinaryOperator, Expr, Ident, ObjectName, visit_expressions_
 
 use super::syntax;
 use crate::config::{Engine, TableSettings};
-use crate::db::{DbError, Relation, Session, Sql, find_name, sql};
+use crate::db::{DbError, Index, Relation, Session, Sql, find_name, sql};
 
-/// Those of the partial indexes' conditions that hold for every row that a key can find.
+/// Those of the partial indexes' conditions that hold for every row that a key can find. `others`
+/// are looked at besides the relation's unique indexes.
 pub async fn implied_conditions(
     session: &mut Session,
     relation: &Relation,
+    others: &[Index],
     settings: &TableSettings,
 ) -> Result<Vec<String>, DbError> {
+    let of_unique = relation.unique.iter().map(|index| &index.condition);
     let conditions: Vec<_> =
-        relation.unique.iter().filter_map(|index| index.condition.as_ref()).collect();
+        of_unique.chain(others.iter().map(|index| &index.condition)).flatten().collect();
     if conditions.is_empty() {
         return Ok(Vec::new());
     }
@@ -27,7 +30,8 @@ pub async fn implied_conditions(
         known.extend(conjuncts(session, relation, condition).await?);
     }
     // No key finds a row whose key column is null.
-    for name in settings.key.iter().flatten() {
+    let key = settings.list.as_ref().map(|list| &list.by).or(settings.key.as_ref());
+    for name in key.into_iter().flatten() {
         let names = relation.columns.iter().map(|column| &column.name);
         let Some(place) = find_name(names, name) else { continue };
         let column = session.dialect().identifier(&relation.columns[place].name);

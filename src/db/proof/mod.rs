@@ -8,12 +8,13 @@ mod expression;
 mod implication;
 mod mysql;
 mod postgres;
+mod postgres_view;
 mod sqlite;
 pub mod syntax;
 mod vocabulary;
 
 pub use self::implication::implied_conditions;
-use super::{DbError, Plan, Session};
+use super::{DbError, Name, Plan, Session};
 use crate::config::Engine;
 
 /// What decides which rows a key finds, and their values.
@@ -59,6 +60,31 @@ pub async fn dependence(session: &mut Session, plan: &Plan) -> Result<Dependence
     match proved {
         Ok(dependence) => Ok(dependence),
         Err(ProofError::Unproved(why)) => Ok(Dependence::Unproved(why)),
+        Err(ProofError::Database(error)) => Err(error),
+    }
+}
+
+/// All that a view's rows are made from, through any number of other views.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct ViewReads {
+    pub tables: Vec<Name>,
+    /// The views whose definitions have to be watched, itself among them.
+    pub views: Vec<Name>,
+}
+
+/// Gives the part that is in doubt, unless it is proved that the view reads nothing else.
+pub async fn view_reads(
+    session: &mut Session,
+    view: &Name,
+) -> Result<Result<ViewReads, String>, DbError> {
+    let proved = match session.engine() {
+        Engine::Postgres => postgres_view::reads(session, view).await,
+        Engine::MySql => mysql::view_reads(session, view).await,
+        Engine::Sqlite => sqlite::view_reads(session, &view.table).await,
+    };
+    match proved {
+        Ok(reads) => Ok(Ok(reads)),
+        Err(ProofError::Unproved(why)) => Ok(Err(why)),
         Err(ProofError::Database(error)) => Err(error),
     }
 }

@@ -12,17 +12,17 @@ use crate::db::postgres::Postgres;
 use crate::db::{DbError, Dialect, Plan, Session, Sql, sql};
 
 /// Objects with a lower oid came with the server.
-const FIRST_USER_OID: u32 = 16384;
+pub(super) const FIRST_USER_OID: u32 = 16384;
 
 /// The types whose input can mean the present moment. Our sessions fix how they are printed.
 const CLOCK_TYPES: [&str; 5] = ["date", "time", "timetz", "timestamp", "timestamptz"];
 
 /// One of the types that a column's type or a cast's target is made of, itself included.
-struct TypePart {
+pub(super) struct TypePart {
     /// The column's name, or the target as it was written.
     owner: String,
     oid: u32,
-    name: String,
+    pub name: String,
     /// Its text follows from the value alone. A `regclass`, say, is looked up in the catalog.
     prints_alone: bool,
 }
@@ -32,11 +32,11 @@ impl TypePart {
         self.oid < FIRST_USER_OID && self.name == built_in
     }
 
-    fn is_clock_type(&self) -> bool {
+    pub fn is_clock_type(&self) -> bool {
         CLOCK_TYPES.iter().any(|name| self.is(name))
     }
 
-    fn is_safe(&self) -> bool {
+    pub fn is_safe(&self) -> bool {
         self.prints_alone || self.is_clock_type() || self.is("interval") || self.is("money")
     }
 }
@@ -135,7 +135,7 @@ fn may_be_local_date(text: &str) -> bool {
 }
 
 /// Takes apart the types that `roots` selects, as `(owner, type)`.
-async fn parts(session: &mut Session, roots: &Sql) -> Result<Vec<TypePart>, DbError> {
+pub(super) async fn parts(session: &mut Session, roots: &Sql) -> Result<Vec<TypePart>, DbError> {
     // PostgreSQL 13 has no column `rngmultitypid`, so it is read by way of JSON.
     let sql = sql!(
         "WITH RECURSIVE part (owner, type) AS (
@@ -164,7 +164,7 @@ async fn parts(session: &mut Session, roots: &Sql) -> Result<Vec<TypePart>, DbEr
 
 /// The condition that the function `p` is trusted. A user's own is not, even if it is declared
 /// immutable: nothing checks that claim, and no feed sees the function being replaced.
-fn trusted() -> Sql {
+pub(super) fn trusted() -> Sql {
     sql!(
         "(p.provolatile = 'i' AND (p.oid < {FIRST_USER_OID} OR EXISTS (SELECT FROM pg_depend
              WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')))",

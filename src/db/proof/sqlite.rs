@@ -4,10 +4,10 @@
 //! need no proof, because SQLite itself refuses to let one read the clock or another table.
 
 use super::syntax::{self, Piece};
-use super::{Dependence, ProofError, WHERE, expression};
+use super::{Dependence, ProofError, ViewReads, WHERE, expression};
 use crate::config::Engine;
 use crate::db::sqlite::Sqlite;
-use crate::db::{Dialect, Plan, Session, sql};
+use crate::db::{Dialect, Name, Plan, Session, sql};
 
 /// The virtual tables that keep their rows in the database's own file.
 const STORED_MODULES: [&str; 5] = ["fts3", "fts4", "fts5", "rtree", "rtree_i32"];
@@ -19,13 +19,15 @@ pub async fn prove(session: &mut Session, plan: &Plan) -> Result<Dependence, Pro
             .map_err(|part| ProofError::at(WHERE, part))?;
     }
     if plan.relation.is_view {
-        prove_sources(session, &plan.relation.name.table).await?;
+        view_reads(session, &plan.relation.name.table).await?;
     }
     Ok(Dependence::Rows)
 }
 
-/// Any commit drops a view's entries, so it may read whatever only a commit can change.
-async fn prove_sources(session: &mut Session, name: &str) -> Result<(), ProofError> {
+/// A view may read whatever only a commit can change. No view has to be watched, since all of
+/// SQLite's definitions have one version.
+pub async fn view_reads(session: &mut Session, name: &str) -> Result<ViewReads, ProofError> {
+    let mut reads = ViewReads::default();
     let mut pending = vec![name.to_owned()];
     let mut seen = Vec::new();
     let mut local_names: Vec<String> = PURE_TABLE_FUNCTIONS.map(String::from).into();
@@ -34,17 +36,23 @@ async fn prove_sources(session: &mut Session, name: &str) -> Result<(), ProofErr
             continue;
         }
         let lookup = sql!(
-            "SELECT l.type, m.sql FROM pragma_table_list l JOIN sqlite_master m ON m.name = l.name
+            "SELECT l.type, m.sql, m.name FROM pragma_table_list l JOIN sqlite_master m ON m.name = l.name
              WHERE l.schema = 'main' AND m.type IN ('table', 'view') AND l.name = {name} COLLATE NOCASE",
             name = Sqlite.text(&name),
         );
         let found = session.row(&lookup).await?;
+        let stored = Name { schema: "main".into(), table: found.text(2).into() };
+        if matches!(found.text(0), "table" | "shadow" | "virtual")
+            && !reads.tables.contains(&stored)
+        {
+            reads.tables.push(stored);
+        }
         match found.text(0) {
             "table" | "shadow" => {}
             "view" => {
-                let mentions = expression::in_view(found.text(1))
+                let mentions = expression::in_view(Engine::Sqlite, found.text(1))
                     .map_err(|part| ProofError::at(&format!("the view {name}"), part))?;
-                pending.extend(mentions.relations);
+                pending.extend(mentions.relations.into_iter().map(|source| source.table));
                 local_names.extend(mentions.local_relations);
             }
             "virtual" => pending.extend(virtual_table_source(&name, found.text(1))?),
@@ -55,7 +63,7 @@ async fn prove_sources(session: &mut Session, name: &str) -> Result<(), ProofErr
         }
         seen.push(name);
     }
-    Ok(())
+    Ok(reads)
 }
 
 /// The table or view that a full-text table takes its content from, if it has one.

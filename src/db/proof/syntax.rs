@@ -1,12 +1,13 @@
 //! Reads SQL text, and declines any that the database might read in another way.
 
-use sqlparser::ast::{Expr, Query, Statement};
+use sqlparser::ast::{Expr, ObjectName, Query, Statement};
 use sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use crate::config::Engine;
+use crate::db::SourceName;
 
 fn grammar(engine: Engine) -> &'static dyn Dialect {
     match engine {
@@ -54,11 +55,30 @@ pub(super) fn expression(engine: Engine, sql: &str) -> Result<Expr, String> {
     }
 }
 
-/// The query in one of SQLite's `CREATE VIEW` statements.
-pub(super) fn view_query(sql: &str) -> Result<Box<Query>, String> {
-    match parser(Engine::Sqlite, sql)?.parse_statements().map_err(unreadable)?.as_slice() {
+/// A view's query. SQLite keeps it inside its `CREATE VIEW` statement.
+pub fn view_query(engine: Engine, sql: &str) -> Result<Box<Query>, String> {
+    match parser(engine, sql)?.parse_statements().map_err(unreadable)?.as_slice() {
         [Statement::CreateView(view)] => Ok(view.query.clone()),
+        [Statement::Query(query)] => Ok(query.clone()),
         _ => Err(unreadable("it is not one view")),
+    }
+}
+
+pub fn source_name(name: &ObjectName) -> Option<SourceName> {
+    let mut parts = name.0.iter().rev().map(|part| Some(part.as_ident()?.value.clone()));
+    Some(SourceName { table: parts.next()??, schema: parts.next().flatten() })
+}
+
+/// If the expression is a column: the table or alias that stands before it, if any, and its name.
+pub fn column_name(expr: &Expr) -> Option<(Option<&str>, &str)> {
+    match expr {
+        Expr::Identifier(name) => Some((None, &name.value)),
+        Expr::CompoundIdentifier(parts) => match parts.as_slice() {
+            [.., owner, name] => Some((Some(&owner.value), &name.value)),
+            _ => None,
+        },
+        Expr::Nested(inner) => column_name(inner),
+        _ => None,
     }
 }
 

@@ -18,6 +18,7 @@ const POSTGRES: &str = "array_length array_lower array_position array_to_string 
     translate trunc upper_inf";
 
 /// Only what both MySQL and MariaDB have, since a plug-in may take a name that one of them lacks.
+/// It ends with the aggregate and window functions, which only a view can hold.
 const MYSQL: &str = "adddate ascii bin bit_count bit_length char_length character_length conv \
     crc32 date date_add date_sub datediff day dayofmonth dayofweek dayofyear elt field \
     find_in_set from_base64 greatest hex hour if ifnull inet6_aton inet6_ntoa inet_aton inet_ntoa \
@@ -25,7 +26,9 @@ const MYSQL: &str = "adddate ascii bin bit_count bit_length char_length characte
     json_length json_object json_overlaps json_quote json_search json_type json_unquote \
     json_valid json_value last_day lcase least left locate lpad md5 mid minute month quarter \
     regexp_instr regexp_replace regexp_substr repeat reverse right rpad second sha sha1 sha2 \
-    strcmp subdate substring_index to_base64 to_days truncate ucase unhex weekday year";
+    strcmp subdate substring_index to_base64 to_days truncate ucase unhex weekday year \
+    avg bit_and bit_or count dense_rank first_value group_concat json_arrayagg json_objectagg lag \
+    last_value lead max min rank row_number sum";
 
 /// With the aggregate and window functions, which only a view can hold.
 const SQLITE: &str = "acos asin atan atan2 avg bm25 char cos count cume_dist degrees dense_rank \

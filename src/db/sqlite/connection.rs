@@ -25,10 +25,19 @@ const CHUNK_BYTES: usize = 256 << 10;
 pub struct Connection {
     runner: Arc<Mutex<Runner>>,
     timeout: Duration,
+    /// Leads to the open transaction, if there is one.
+    moment: Option<std::sync::mpsc::Sender<Statement>>,
+}
+
+pub(super) struct Statement {
+    sql: String,
+    longest_value: Option<usize>,
+    /// Each comes with whether it is the last.
+    pub chunks: mpsc::Sender<(Result<Chunk, DbError>, bool)>,
 }
 
 #[derive(Default)]
-struct Chunk {
+pub(super) struct Chunk {
     /// The number of statements that ended before each row, and its cells.
     rows: Vec<(usize, Range<usize>)>,
     cells: Vec<Stored>,
@@ -61,7 +70,7 @@ impl Connection {
             runner.run(deadline, |_, _| Ok(()))?;
             Ok(runner)
         });
-        Ok(Connection { runner: Arc::new(Mutex::new(runner.await?)), timeout })
+        Ok(Connection { runner: Arc::new(Mutex::new(runner.await?)), timeout, moment: None })
     }
 
     /// A number that differs after any commit.
@@ -71,23 +80,31 @@ impl Connection {
         off_thread(move || runner.lock().version(deadline)).await
     }
 
+    /// Runs the statements from here on in one transaction, until [`Connection::end_moment`].
+    pub fn begin_moment(&mut self) {
+        let runner = self.runner.clone();
+        let deadline = Instant::now() + self.timeout;
+        let (sender, statements) = std::sync::mpsc::channel();
+        self.moment = Some(sender);
+        spawn_blocking(move || super::moment::run(&mut runner.lock(), statements, deadline));
+    }
+
+    pub fn end_moment(&mut self) {
+        self.moment = None;
+    }
+
     pub async fn run(
         &self,
         sql: String,
         longest_value: Option<usize>,
         mut each: impl FnMut(usize, SqliteRow<'_>) -> Result<(), DbError>,
     ) -> Result<(), DbError> {
-        let runner = self.runner.clone();
-        let deadline = Instant::now() + self.timeout;
         let (sender, mut chunks) = mpsc::channel(1);
-        spawn_blocking(move || {
-            let last = runner.lock().run(deadline, |connection, may_hand_on| {
-                execute(connection, &sql, deadline, longest_value, |chunk| {
-                    may_hand_on() && sender.blocking_send((Ok(chunk), false)).is_ok()
-                })
-            });
-            _ = sender.blocking_send((last, true));
-        });
+        let statement = Statement { sql, longest_value, chunks: sender };
+        match &self.moment {
+            Some(moment) => moment.send(statement).map_err(|_| DbError::no_answer())?,
+            None => self.run_alone(statement),
+        }
         while let Some((chunk, is_last)) = chunks.recv().await {
             let Chunk { rows, cells, bytes } = chunk?;
             for (ended, row) in rows {
@@ -98,6 +115,19 @@ impl Connection {
             }
         }
         Err(DbError::no_answer())
+    }
+
+    fn run_alone(&self, statement: Statement) {
+        let runner = self.runner.clone();
+        let deadline = Instant::now() + self.timeout;
+        spawn_blocking(move || {
+            let last = runner.lock().run(deadline, |connection, may_hand_on| {
+                execute(connection, &statement, deadline, |chunk| {
+                    may_hand_on() && statement.chunks.blocking_send((Ok(chunk), false)).is_ok()
+                })
+            });
+            _ = statement.chunks.blocking_send((last, true));
+        });
     }
 }
 
@@ -110,11 +140,10 @@ async fn off_thread<T: Send + 'static>(
 }
 
 /// Hands full chunks to `send` for as long as it wants them, and returns the last.
-fn execute(
+pub(super) fn execute(
     link: &mut rusqlite::Connection,
-    sql: &str,
+    Statement { sql, longest_value, .. }: &Statement,
     deadline: Instant,
-    longest_value: Option<usize>,
     send: impl Fn(Chunk) -> bool,
 ) -> rusqlite::Result<Chunk> {
     // SQLite refuses a longer value before it reads it.

@@ -3,6 +3,7 @@
 mod connection;
 mod disk;
 mod link;
+mod moment;
 mod runner;
 mod visits;
 
@@ -12,11 +13,13 @@ pub(super) use self::connection::{Connection, SqliteRow};
 pub(super) use self::disk::file_identity;
 pub use self::visits::own_the_process;
 use super::proof::syntax::PartialIndex;
+use super::schema::groups;
 use super::{
-    Column, DbError, Dialect, Name, Relation, Session, SourceName, Sql, TextRow, UniqueKey,
-    ValueKind, sql,
+    Column, DbError, Dialect, ForeignKey, Index, Name, Relation, Session, SourceName, Sql, TextRow,
+    UniqueKey, ValueKind, sql,
 };
 use crate::model::key::{Comparison, KeyKind};
+use crate::model::sorting::Sorting;
 
 pub struct Sqlite;
 
@@ -39,11 +42,7 @@ impl Sqlite {
     }
 
     fn index(&self, key: UniqueKey, parts: &[TextRow], columns: &[TextRow]) -> UniqueKey {
-        let collate = |part: &TextRow| {
-            let column = columns.iter().find(|column| column.get(0) == part.get(1))?;
-            Some(self.column(column, part.get(4)))
-        };
-        let collated: Vec<_> = parts.iter().filter_map(collate).collect();
+        let collated = self.collated(parts, columns);
         // With no firm type, the key 7 finds both 7 and '7'. A column that is listed twice is
         // compared by its first collation alone.
         let is_loose = |column: &Column| {
@@ -56,6 +55,24 @@ impl Sqlite {
             collated,
             ..key
         }
+    }
+
+    /// An index's columns, as it compares them.
+    fn collated(&self, parts: &[TextRow], columns: &[TextRow]) -> Vec<Column> {
+        let collate = |part: &TextRow| {
+            let column = columns.iter().find(|column| column.get(0) == part.get(1))?;
+            Some(self.column(column, part.get(4)))
+        };
+        parts.iter().filter_map(collate).collect()
+    }
+
+    async fn columns(&self, session: &mut Session, name: &Name) -> Result<Vec<TextRow>, DbError> {
+        let sql = sql!(
+            "SELECT name, cid, type, pk, \"notnull\" OR (upper(type) = 'INTEGER' AND pk AND max(pk) OVER () = 1)
+             FROM pragma_table_xinfo({table}) WHERE hidden <> 1 ORDER BY cid",
+            table = self.text(&name.table)
+        );
+        session.rows(sql).await
     }
 
     fn column(&self, row: &TextRow, collation: Option<&str>) -> Column {
@@ -89,6 +106,10 @@ impl Sqlite {
         } else {
             KeyKind::Text(Comparison::Database)
         });
+        column.may_be_null = !row.flag(4);
+        // Our connections have only SQLite's own three collations, and all are alphabetic.
+        let is_text = !has(&["INT"]) && has(&["CHAR", "CLOB", "TEXT"]);
+        column.sorting = if is_text { Sorting::Alphabetic } else { Sorting::of(column.key) };
         // Any column can hold anything, but the statement's own limit covers a long value among numbers.
         column.may_be_long = !has(&["INT", "REAL", "FLOA", "DOUB", "BOOL"]);
         if !has(&["INT", "CHAR", "CLOB", "TEXT", "BLOB"]) {
@@ -148,20 +169,16 @@ impl Dialect for Sqlite {
 
     fn own_tables(&self) -> &'static str {
         "SELECT 'main', name FROM sqlite_master
-         WHERE type = 'table' AND name NOT GLOB 'sqlite_*' AND name <> 'seawall_log' ORDER BY 2"
+         WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*' AND name <> 'seawall_log' ORDER BY 2"
     }
 
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {
         let table = self.text(&name.table);
-        let columns = sql!(
-            "SELECT name, cid, type, pk FROM pragma_table_xinfo({table}) WHERE hidden <> 1",
-            table
-        );
         let kind = sql!(
             "SELECT type <> 'table' FROM pragma_table_list({table}) WHERE schema = 'main'",
             table
         );
-        let columns = session.rows(&columns).await?;
+        let columns = self.columns(session, name).await?;
         let indexes = self.unique_indexes(session, name).await?;
         let mut unique = UniqueKey::group(&indexes, |key, parts| self.index(key, parts, &columns));
         let rowid = columns.iter().find(|column| column.flag(3));
@@ -186,6 +203,56 @@ impl Dialect for Sqlite {
             unique,
             reader: String::new(),
         })
+    }
+
+    async fn indexes(&self, session: &mut Session, name: &Name) -> Result<Vec<Index>, DbError> {
+        // Those that compare as their columns do come first.
+        let sql = sql!(
+            "SELECT i.name, c.name, i.partial, m.sql, c.coll
+             FROM pragma_index_list({table}) i JOIN pragma_index_xinfo(i.name) c
+             LEFT JOIN sqlite_master m ON m.type = 'index' AND m.name = i.name
+             WHERE c.key ORDER BY m.sql LIKE '%collate%', i.name, c.seqno",
+            table = self.text(&name.table)
+        );
+        let columns = self.columns(session, name).await?;
+        let index = |parts: &[TextRow]| Index {
+            condition: PartialIndex::parse(parts[0].text(3)).map(|index| index.condition.into()),
+            collated: self.collated(parts, &columns),
+            ..Index::of(parts)
+        };
+        let mut indexes: Vec<_> = groups(&session.rows(sql).await?).map(index).collect();
+        // The rowid needs no index.
+        if let [key] = columns.iter().filter(|column| column.text(3) != "0").collect::<Vec<_>>()[..]
+        {
+            indexes.push(Index { columns: vec![key.text(0).into()], ..Index::default() });
+        }
+        Ok(indexes)
+    }
+
+    async fn foreign_keys(
+        &self,
+        session: &mut Session,
+        name: &Name,
+    ) -> Result<Vec<ForeignKey>, DbError> {
+        // A key may spell its parent in another case.
+        let sql = sql!(
+            "SELECT f.id, f.\"from\", 'main', m.name, f.\"to\" FROM pragma_foreign_key_list({table}) f
+             JOIN sqlite_master m ON m.type = 'table' AND m.name = f.\"table\" COLLATE NOCASE ORDER BY f.id DESC, f.seq",
+            table = self.text(&name.table)
+        );
+        Ok(groups(&session.rows(sql).await?).map(ForeignKey::of).collect())
+    }
+
+    async fn view_definition(
+        &self,
+        session: &mut Session,
+        name: &Name,
+    ) -> Result<Option<String>, DbError> {
+        let sql = sql!(
+            "SELECT sql FROM sqlite_master WHERE type = 'view' AND name = {view}",
+            view = self.text(&name.table)
+        );
+        Ok(session.row(sql).await?.get(0).map(String::from))
     }
 
     /// SQLite keeps no statistics unless asked to, and counts a table by its pages, not its rows.

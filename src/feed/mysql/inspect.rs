@@ -1,11 +1,9 @@
 //! Whether every change to a table reaches the binlog.
 
-use std::sync::LazyLock;
-
 use regex::Regex;
 
 use super::BinlogServer;
-use crate::db::mysql::MySql;
+use crate::db::mysql::{MySql, Reference, references};
 use crate::db::{
     Cascade, Cell, Coverage, DbError, Fault, Following, Name, Session, Sql, TextRow, sql,
 };
@@ -193,83 +191,21 @@ async fn cascades(session: &mut Session, name: &Name) -> Result<Vec<Cascade>, Db
     while let Some(child) = children.get(next).cloned() {
         next += 1;
         for reference in references(&MySql.definition(session, &child).await?, &child.schema) {
-            let columns = session.dialect().describe(session, &reference.parent).await?.columns;
+            let Reference { key, acts_on_delete, acts_on_update } = reference;
+            if !acts_on_delete && !acts_on_update {
+                continue;
+            }
+            let columns = session.dialect().describe(session, &key.parent).await?.columns;
             let referenced = columns.iter().filter(|column| {
-                reference.on_update.iter().any(|name| name.eq_ignore_ascii_case(&column.name))
+                let is_named = |name: &String| name.eq_ignore_ascii_case(&column.name);
+                acts_on_update && key.parent_columns.iter().any(is_named)
             });
-            if !children.contains(&reference.parent) {
-                children.push(reference.parent.clone());
+            if !children.contains(&key.parent) {
+                children.push(key.parent.clone());
             }
             let on_update = referenced.map(|column| column.position).collect();
-            found.push(Cascade {
-                parent: reference.parent,
-                on_delete: reference.on_delete,
-                on_update,
-            });
+            found.push(Cascade { parent: key.parent, on_delete: acts_on_delete, on_update });
         }
     }
     Ok(found)
-}
-
-#[derive(Debug, PartialEq)]
-struct Reference {
-    parent: Name,
-    on_delete: bool,
-    /// The parent's columns, if their updates cascade.
-    on_update: Vec<String>,
-}
-
-/// The foreign keys in a `CREATE TABLE` statement that change rows by themselves.
-fn references(definition: &str, schema: &str) -> Vec<Reference> {
-    const QUOTED: &str = "`(?:[^`]|``)+`";
-    static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(QUOTED).expect("valid"));
-    static KEY: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(&format!(
-            r"\) REFERENCES ((?:{QUOTED}\.)?{QUOTED}) \(((?:{QUOTED}(?:, ?)?)+)\)(.*)"
-        ))
-        .expect("valid")
-    });
-    let names = |list: &str| -> Vec<String> {
-        NAME.find_iter(list)
-            .map(|name| name.as_str()[1..name.len() - 1].replace("``", "`"))
-            .collect()
-    };
-    let reference = |key: regex::Captures<'_>| {
-        let acts = |event: &str| {
-            ["CASCADE", "SET"].iter().any(|action| key[3].contains(&format!("ON {event} {action}")))
-        };
-        let mut parent = names(&key[1]);
-        let parent = Name { table: parent.pop()?, schema: parent.pop().unwrap_or(schema.into()) };
-        let on_update = if acts("UPDATE") { names(&key[2]) } else { Vec::new() };
-        (acts("DELETE") || acts("UPDATE")).then(|| Reference {
-            parent,
-            on_delete: acts("DELETE"),
-            on_update,
-        })
-    };
-    KEY.captures_iter(definition).filter_map(reference).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_foreign_keys_that_change_rows_are_traced() {
-        let definition = "CREATE TABLE `line` (
-  CONSTRAINT `a` FOREIGN KEY (`x`) REFERENCES `plain` (`id`) ON DELETE NO ACTION,
-  CONSTRAINT `b` FOREIGN KEY (`x`, `y`) REFERENCES `other`.`o``dd` (`id`, `n`) ON UPDATE CASCADE,
-  CONSTRAINT `c` FOREIGN KEY (`x`) REFERENCES `order` (`id`) ON DELETE SET NULL
-)";
-        let name = |schema: &str, table: &str| Name { schema: schema.into(), table: table.into() };
-        let expected = [
-            Reference {
-                parent: name("other", "o`dd"),
-                on_delete: false,
-                on_update: vec!["id".into(), "n".into()],
-            },
-            Reference { parent: name("shop", "order"), on_delete: true, on_update: vec![] },
-        ];
-        assert_eq!(references(definition, "shop"), expected);
-    }
 }

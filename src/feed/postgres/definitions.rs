@@ -55,6 +55,7 @@ pub async fn read<'a>(
                  SELECT child FROM family, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = family.oid OFFSET 0) i (child))
              SELECT sum(hashtextextended(concat_ws(' ', n.nspname, c.relname, n.xmin, c.xmin, c.relfilenode, feed.digest, indexes.oids,
                         (SELECT sum(xmin::text::bigint) FROM pg_inherits WHERE inhrelid = c.oid),
+                        (SELECT sum(xmin::text::bigint) FROM pg_rewrite WHERE ev_class = c.oid AND c.relkind = 'v'),
                         (SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0)), 0)),
                     string_agg(array_to_string(c.oid || indexes.oids || feed.relations, ','), ',')
              FROM family, LATERAL (SELECT *, xmin FROM pg_class WHERE oid = family.oid OFFSET 0) c,

@@ -159,6 +159,7 @@ impl Watched {
             ("pg_attribute", "attrelid"),
             ("pg_index", "indrelid"),
             ("pg_trigger", "tgrelid"),
+            ("pg_rewrite", "ev_class"),
             ("pg_inherits", "inhparent"),
             ("pg_inherits", "inhrelid"),
         ];

@@ -15,10 +15,13 @@ pub(in crate::feed) async fn keep_warm(
     flushed: &mut Flushed,
 ) {
     let commits = changes.iter().filter(|change| change.event == Event::Commit);
-    let tables: Vec<_> = commits
+    let mut tables: Vec<_> = commits
         .flat_map(|change| routes.dependents(change))
         .filter(|dependent| dependent.table.shape.coverage == Coverage::Table)
         .map(|dependent| dependent.table.clone())
         .collect();
+    // A view hears of the commit from each table that it reads.
+    tables.sort_by(|a, b| a.name().cmp(b.name()));
+    tables.dedup_by(|a, b| a.name() == b.name());
     flushed.extend(renewer.renew(tables).await.iter().map(|table| table.cache.name.clone()));
 }

@@ -91,7 +91,9 @@ impl<'a> Scan<'a> {
                 self.add(&page.fetched);
             }
             let complete = matches!(self.reach, Reach::Complete);
-            self.fetcher.table.cache.filter.end_scan(self.began, complete);
+            if complete {
+                self.fetcher.table.cache.complete_scan(self.began);
+            }
             let well_sized =
                 self.keys <= self.capacity && self.capacity <= 3 * self.keys.max(LEAST_CAPACITY);
             if last_try || !complete || well_sized {

@@ -117,6 +117,9 @@ impl<'a> Warmer<'a> {
             (Selection::Nothing, _) => {}
             (Selection::Named(keys), _) => self.list(keys, Origin::Refresh).await?,
             (Selection::Remembered(keys), _) => self.list(keys, Origin::Warm).await?,
+            (Selection::Settings, _) if table.shape.key.0.is_empty() => {
+                self.list(&[Key::default()].into_iter().collect(), Origin::Warm).await?
+            }
             (Selection::Settings, Warm::Chosen(choice)) => {
                 self.list(&self.choose(&choice).await?, Origin::Warm).await?
             }
@@ -130,7 +133,10 @@ impl<'a> Warmer<'a> {
     }
 
     async fn pages(&mut self, estimate: usize) -> Result<(), Stopped> {
-        self.job.total.fetch_add(estimate as u64, Relaxed);
+        // How many lists a table's rows make is known only as they are found.
+        if self.table.shape.list.is_none() {
+            self.job.total.fetch_add(estimate as u64, Relaxed);
+        }
         // In a fleet another sidecar may have loaded the rows. And where no index says that a key has
         // one row, only a look-up by that key shows whether it has two.
         let is_unique = self.table.plan().is_some_and(|plan| plan.key_is_unique);
@@ -188,6 +194,9 @@ impl<'a> Warmer<'a> {
             }
             let keys: KeyList = fetched.records.iter().map(|record| record.key.clone()).collect();
             after = fetched.next.clone();
+            if self.table.shape.list.is_some() {
+                self.job.total.fetch_add(keys.len() as u64, Relaxed);
+            }
             // Its room may be what the loads of its rows have to wait for.
             drop(fetched);
             self.keys(keys.iter(), Origin::Warm).await?;

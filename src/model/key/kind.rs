@@ -32,6 +32,9 @@ pub enum Comparison {
     /// Trailing spaces don't count.
     Padded,
     AsciiCaseBlind,
+    /// Blind to case where both values are [plain](super::KeyFormat::is_plain), and by the database's
+    /// own rules where one is not.
+    CaseBlindIfPlain,
     /// By rules that the sidecar can't reproduce.
     Database,
 }
@@ -60,11 +63,13 @@ impl KeyKind {
 
     /// The one spelling that a key keeps of this value, or `None` if it is not of this kind.
     /// Integers and UUIDs are packed as bytes instead, and pass through unchanged.
-    pub(super) fn normalise<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+    pub fn normalise<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
         match self {
             KeyKind::Text(_) if text.contains('\0') => None,
             KeyKind::Text(Comparison::Padded) => Some(text.trim_end_matches(' ').into()),
-            KeyKind::Text(Comparison::AsciiCaseBlind) => Some(text.to_ascii_lowercase().into()),
+            KeyKind::Text(Comparison::AsciiCaseBlind | Comparison::CaseBlindIfPlain) => {
+                Some(text.to_ascii_lowercase().into())
+            }
             KeyKind::Text(_) | KeyKind::Integer { .. } | KeyKind::Uuid => Some(text.into()),
             KeyKind::Decimal => decimal(text).map(Cow::from),
             KeyKind::Boolean => match text.to_ascii_lowercase().as_str() {

@@ -54,7 +54,21 @@ pub struct KeyFormat(pub Vec<KeyKind>);
 impl KeyFormat {
     /// Whether equal keys always have equal bytes. If not, only the database can match them.
     pub fn is_exact(&self) -> bool {
-        !self.0.contains(&KeyKind::Text(Comparison::Database))
+        !self.0.iter().any(|kind| {
+            matches!(kind, KeyKind::Text(Comparison::Database | Comparison::CaseBlindIfPlain))
+        })
+    }
+
+    /// Two plain keys are equal only if their bytes are. Any other may equal any key at all: a
+    /// collation can take `é` for `e`, pass over control characters, and ignore trailing spaces.
+    pub fn is_plain(&self, key: &[u8]) -> bool {
+        self.0.iter().zip(self.parts(key)).all(|(kind, part)| match kind {
+            KeyKind::Text(Comparison::Database) => false,
+            KeyKind::Text(Comparison::CaseBlindIfPlain) => {
+                part.bytes().all(|byte| matches!(byte, b' '..=b'~')) && !part.ends_with(' ')
+            }
+            _ => true,
+        })
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ use crate::cache::Invalidation;
 use crate::catalog::Table;
 use crate::model::clock::Time;
 use crate::model::key::Key;
-use crate::read::{KeyParser, ReadOptions};
+use crate::read::{KeyParser, ReadOptions, Subject};
 use crate::serve::http::ids;
 use crate::serve::{Kind, Problem};
 
@@ -51,7 +51,8 @@ pub struct CacheEntry {
     age_ms: u64,
     /// An operator set its expiry, so it is not refreshed ahead of it. A change still drops it.
     pinned: bool,
-    #[schema(value_type = Object)]
+    /// For a list, an array of rows.
+    #[schema(value_type = Value)]
     row: Box<RawValue>,
 }
 
@@ -85,8 +86,8 @@ pub async fn show(
 ) -> Result<Json<CacheEntry>, Problem> {
     let view = table.cache.view();
     let mut json = Vec::new();
-    let found = view.peek(&key, |row, life, until| {
-        table.layout.render(row, &mut json);
+    let found = view.peek(&key, |entry, life, until| {
+        table.render(entry, &mut json);
         (life, Some(until).filter(|until| *until != Time::NEVER))
     });
     let (life, until) = found.ok_or_else(not_cached)?;
@@ -157,7 +158,7 @@ async fn spellings(admin: &Admin, table: &Arc<Table>, key: Key) -> Vec<Key> {
     };
     if own().is_none() {
         let strict = ReadOptions { strict: true, ..ReadOptions::default() };
-        _ = admin.reader.finish(table.name(), &key, strict, None).await;
+        _ = admin.reader.finish(Subject::whole(table.name()), &key, strict, None).await;
     }
     if let Some(own) = own() {
         return vec![own];

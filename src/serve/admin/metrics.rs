@@ -102,6 +102,11 @@ fn add_reads(scrape: &Scrape, status: &Status) {
             reads.with_label_values(&[name, outcome]).inc_by(*count as f64);
         }
     }
+    let help = "Answers with links, by how they came to be one moment of the database.";
+    let documents = scrape.counters("documents_total", help, &["moment"]);
+    for (moment, count) in &status.documents {
+        documents.with_label_values(&[moment]).inc_by(*count as f64);
+    }
 }
 
 fn add_tables(scrape: &Scrape, status: &Status) {

@@ -10,6 +10,7 @@ mod router;
 mod schemas;
 mod state;
 pub mod status;
+mod typed_reads;
 mod warmup;
 
 pub use self::degrade::Degrade;

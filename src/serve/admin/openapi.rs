@@ -8,21 +8,23 @@ use utoipa::openapi::request_body::RequestBodyBuilder;
 use utoipa::openapi::schema::{AdditionalProperties, SchemaType};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{
-    ArrayBuilder, Content, HeaderBuilder, Object, ObjectBuilder, Ref, RefOr, Required,
-    ResponseBuilder, Schema, Server, Type,
+    ArrayBuilder, Content, HeaderBuilder, ObjectBuilder, Ref, RefOr, Required, ResponseBuilder,
+    Schema, Server, Type,
 };
 use utoipa::{OpenApi, PartialSchema};
 
 use super::schemas::Id;
+use super::typed_reads::{self, Generic};
 use crate::config::{Address, Settings};
 use crate::read::MAX_IDS;
 use crate::serve::Problem;
+use crate::serve::http::directory::Directory;
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "Seawall", description = "Rows by id, from a cache that follows its database."),
+    info(title = "Seawall", description = "Rows, lists and documents by id, from a cache that follows its database."),
     tags((name = "reads", description = "On the read listener."), (name = "admin", description = "On the admin listener.")),
-    components(schemas(Problem, Id)),
+    components(schemas(Problem, Id, Directory)),
 )]
 struct Api;
 
@@ -45,11 +47,15 @@ pub fn base() -> utoipa::openapi::OpenApi {
 pub fn complete(
     mut api: utoipa::openapi::OpenApi,
     settings: &Settings,
+    directory: &Directory,
 ) -> utoipa::openapi::OpenApi {
     // The router marks a parameter that takes several segments with a star, which OpenAPI lacks.
     let paths = std::mem::take(&mut api.paths.paths).into_iter();
     api.paths.paths = paths.map(|(path, item)| (path.replace("{*", "{"), item)).collect();
-    for (path, method, operation) in reads(settings) {
+    let reads = reads(settings);
+    let [(.., single), (.., batch), _, (.., posted), _] = &reads;
+    typed_reads::add(&mut api, directory, Generic { single, batch, posted });
+    for (path, method, operation) in reads {
         api.paths.add_path_operation(path, vec![method], operation);
     }
     for (path, summary) in [
@@ -71,15 +77,17 @@ pub fn complete(
         .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
 
     for (path, item) in &mut api.paths.paths {
-        let listener = if path.starts_with("/v1/") { &settings.reads } else { &settings.admin };
+        let listener = if path.starts_with("/v1") { &settings.reads } else { &settings.admin };
         for operation in
             [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete]
                 .into_iter()
                 .flatten()
         {
             for parameter in operation.parameters.iter_mut().flatten() {
-                if matches!(parameter, RefOr::T(named) if named.name == "table") {
-                    *parameter = table(settings).into();
+                if path.starts_with("/admin")
+                    && matches!(parameter, RefOr::T(named) if named.name == "table")
+                {
+                    *parameter = table(settings.tables.keys()).into();
                 }
             }
             if let Some(RefOr::T(body)) = &mut operation.request_body
@@ -94,7 +102,7 @@ pub fn complete(
                     .content("application/problem+json", content);
                 operation.responses.responses.insert(status.into(), response.into());
             }
-            if listener.token.is_some() && !path.ends_with('z') {
+            if listener.token.is_some() && !matches!(&**path, "/healthz" | "/readyz") {
                 operation.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
             }
         }
@@ -102,18 +110,23 @@ pub fn complete(
     api
 }
 
-fn table(settings: &Settings) -> Parameter {
-    let names = settings.tables.keys().cloned();
+fn table<'a>(names: impl Iterator<Item = &'a String>) -> Parameter {
     ParameterBuilder::new()
         .name("table")
         .parameter_in(ParameterIn::Path)
         .required(Required::True)
-        .description(Some("A table's name in the settings."))
-        .schema(Some(ObjectBuilder::new().schema_type(Type::String).enum_values(Some(names))))
+        .description(Some("A name in the settings."))
+        .schema(Some(
+            ObjectBuilder::new().schema_type(Type::String).enum_values(Some(names.cloned())),
+        ))
         .build()
 }
 
-fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
+fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 5] {
+    let server = match settings.reads.listen {
+        Address::Tcp(address) => Some([Server::new(format!("http://{address}"))]),
+        Address::Unix(_) => None,
+    };
     let parameter = |name, place, about: &str, schema: RefOr<Schema>| {
         let required = if place == ParameterIn::Path || name == "ids" {
             Required::True
@@ -138,17 +151,30 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
             .content("application/json", Content::new(Some(body)))
             .header("ETag", header("Of the body."))
             .header("Cache-Status", header("Where the answer came from (RFC 9211)."));
-        let server = if let Address::Tcp(address) = settings.reads.listen {
-            Some([Server::new(format!("http://{address}"))])
-        } else {
-            None
-        };
+        let count = || ObjectBuilder::new().schema_type(Type::Integer).minimum(Some(0)).into();
+        let select = "The columns and links to give, as in `title,cast(name)`.";
         OperationBuilder::new()
             .tag("reads")
             .operation_id(Some(id))
             .summary(Some(summary))
-            .servers(server)
-            .parameter(table(settings))
+            .servers(server.clone())
+            .parameter(table(settings.tables.keys().chain(settings.documents.keys())))
+            .parameter(
+                parameter("select", ParameterIn::Query, select, String::schema())
+                    .example(Some("*".into())),
+            )
+            .parameter(parameter(
+                "limit",
+                ParameterIn::Query,
+                "The most rows of a list to give.",
+                count(),
+            ))
+            .parameter(parameter(
+                "offset",
+                ParameterIn::Query,
+                "How many rows of a list to pass over.",
+                count(),
+            ))
             .parameter(parameter("Cache-Control", ParameterIn::Header, strict, String::schema()))
             .response("200", found)
     };
@@ -163,12 +189,15 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
             .response("304", ResponseBuilder::new().description("It is as it was."))
     };
     let batch = |id, summary| {
-        let item =
-            ObjectBuilder::new().schema_type(SchemaType::from_iter([Type::Object, Type::Null]));
+        let item = ObjectBuilder::new().schema_type(SchemaType::from_iter([
+            Type::Object,
+            Type::Array,
+            Type::Null,
+        ]));
         read(
             id,
             summary,
-            "Rows in the order asked, with null for an absent one.",
+            "Answers in the order asked, with null for an absent row.",
             ArrayBuilder::new().items(item).into(),
         )
         .parameter(parameter(
@@ -178,7 +207,12 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
             bool::schema(),
         ))
     };
-    let list = |item: RefOr<Schema>| ArrayBuilder::new().items(item).max_items(Some(MAX_IDS));
+    let one = || {
+        ObjectBuilder::new().schema_type(SchemaType::from_iter([Type::Object, Type::Array])).into()
+    };
+    let names = ResponseBuilder::new()
+        .description("The names.")
+        .content("application/json", Content::new(Some(Ref::from_schema_name("Directory"))));
     let id = parameter(
         "id",
         ParameterIn::Path,
@@ -193,12 +227,7 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
         list(String::schema()).min_items(Some(1)).into(),
     )
     .example(Some(["1", "2", "3"].into()));
-    let body = ObjectBuilder::new()
-        .property("ids", list(Ref::from_schema_name("Id").into()))
-        .property("partial", bool::schema())
-        .required("ids")
-        .additional_properties(Some(AdditionalProperties::FreeForm(false)))
-        .examples([serde_json::json!({ "ids": [1, 2, 3] })]);
+    let body = batch_body().property("partial", bool::schema());
     let body = RequestBodyBuilder::new()
         .required(Some(Required::True))
         .content("application/json", Content::new(Some(body)));
@@ -207,7 +236,7 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
             "/v1/{table}/{id}",
             HttpMethod::Get,
             conditional(
-                read("get_row", "One row.", "The row.", Object::new().into()).parameter(id),
+                read("get_row", "One row, list or document.", "It is there.", one()).parameter(id),
             )
             .build(),
         ),
@@ -215,7 +244,7 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
             "/v1/{table}",
             HttpMethod::Get,
             conditional(
-                batch("get_rows", "Many rows.")
+                batch("get_rows", "Many of them.")
                     .parameter(ids.style(Some(ParameterStyle::Form)).explode(Some(false))),
             )
             .build(),
@@ -226,17 +255,40 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 4] {
             conditional(read(
                 "get_row_named_batch",
                 "The row whose key is `batch`: the word is not reserved.",
-                "The row.",
-                Object::new().into(),
+                "It is there.",
+                one(),
             ))
             .build(),
         ),
         (
             "/v1/{table}/batch",
             HttpMethod::Post,
-            batch("post_batch", "Many rows, with their ids in the body.")
+            batch("post_batch", "Many of them, with their ids in the body.")
                 .request_body(Some(body.build()))
                 .build(),
         ),
+        (
+            "/v1",
+            HttpMethod::Get,
+            OperationBuilder::new()
+                .tag("reads")
+                .operation_id(Some("get_directory"))
+                .summary(Some("What may be read: names, keys, columns and links."))
+                .servers(server.clone())
+                .response("200", names)
+                .build(),
+        ),
     ]
+}
+
+fn list(item: RefOr<Schema>) -> ArrayBuilder {
+    ArrayBuilder::new().items(item).max_items(Some(MAX_IDS))
+}
+
+pub(super) fn batch_body() -> ObjectBuilder {
+    ObjectBuilder::new()
+        .property("ids", list(Ref::from_schema_name("Id").into()))
+        .required("ids")
+        .additional_properties(Some(AdditionalProperties::FreeForm(false)))
+        .examples([serde_json::json!({ "ids": [1, 2, 3] })])
 }

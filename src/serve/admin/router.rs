@@ -16,6 +16,7 @@ use utoipa_axum::routes;
 
 use super::state::{Admin, AdminState};
 use super::{console, degrade, entries, openapi, overview, warmup};
+use crate::serve::http::directory::Directory;
 use crate::serve::{Kind, Problem, access, health};
 
 pub fn router(admin: Arc<Admin>) -> Router {
@@ -30,7 +31,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .routes(routes!(entries::drop_table))
         .split_for_parts();
     let describe = async move |State(admin): AdminState| {
-        Json(openapi::complete(description, &admin.settings.get()))
+        Json(openapi::complete(description, &admin.settings.get(), &Directory::of(&admin.catalog)))
     };
     let guarded = routes
         .route("/openapi.json", get(describe))

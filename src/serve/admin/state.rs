@@ -16,7 +16,7 @@ use crate::load::Loader;
 use crate::load::warm::Jobs;
 use crate::memory::InFlight;
 use crate::model::clock::Clock;
-use crate::read::{ReadError, Reader};
+use crate::read::Reader;
 use crate::serve::body::{self, Body, BodyLimits};
 use crate::serve::{Kind, Problem};
 use crate::snapshot::Snapshots;
@@ -59,8 +59,7 @@ impl Scope {
 
 impl Admin {
     pub(super) fn listing(&self, name: &str) -> Result<Listing, Problem> {
-        let listings = self.catalog.by_name();
-        listings.get(name).cloned().ok_or_else(|| ReadError::unknown_name(name, &listings).into())
+        Ok(self.reader.listing(name)?)
     }
 
     pub(super) fn table(&self, name: &str) -> Result<Arc<Table>, Problem> {

@@ -16,6 +16,7 @@ use crate::guard::{Level, Switch};
 use crate::load::warm::JobReport;
 use crate::model::outcome::Outcome;
 use crate::model::stats::Histogram;
+use crate::read::Moment;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -35,6 +36,9 @@ pub struct Status {
     pub latency: Latency,
     pub shared: Option<SharedStatus>,
     pub tables: BTreeMap<String, TableStatus>,
+    /// Answers with links, by how they came to be one moment: `confirmed`, `transaction` or `mixed`.
+    #[serde(default)]
+    pub documents: BTreeMap<String, u64>,
     pub warmups: Vec<JobReport>,
 }
 
@@ -215,6 +219,9 @@ impl Status {
                 expirations: store.expirations,
             },
             latency: (&admin.reader.latency).into(),
+            documents: Moment::iter()
+                .map(|moment| (<&str>::from(moment).into(), admin.reader.documents.count(moment)))
+                .collect(),
             shared: admin.fleet.as_ref().zip(admin.relay.as_ref()).map(|(fleet, relay)| {
                 SharedStatus {
                     feed_role: <&str>::from(relay.last_role()).into(),

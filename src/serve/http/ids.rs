@@ -29,6 +29,8 @@ pub enum Asked<'a> {
     Query(&'a str),
     /// A JSON array.
     Body(&'a RawValue),
+    /// The one list of a table that is listed by no columns.
+    Nothing,
 }
 
 impl Ids for Asked<'_> {
@@ -40,6 +42,7 @@ impl Ids for Asked<'_> {
     ) -> Result<(), ReadError> {
         match *self {
             Asked::Path(path) => each(Id::Key(in_path(parser, path)?)),
+            Asked::Nothing => each(Id::Key(no_key(parser)?)),
             Asked::Body(list) => in_json_list(parser, list.get(), each),
             Asked::Query(query) => {
                 let lists =
@@ -54,15 +57,21 @@ impl Ids for Asked<'_> {
         match self {
             Asked::Path(text) | Asked::Query(text) => text.len(),
             Asked::Body(list) => list.get().len(),
+            Asked::Nothing => 0,
         }
     }
 
     fn width(&self) -> Option<usize> {
         match self {
             Asked::Path(path) => Some(path.split('/').count()),
+            Asked::Nothing => Some(0),
             _ => None,
         }
     }
+}
+
+pub fn no_key(parser: KeyParser<'_>) -> Result<Key, BadKey> {
+    parser.key(&[""; 0])
 }
 
 #[inline]

@@ -1,11 +1,13 @@
 //! What a read asks for besides its ids: its query string's parameters, and `Cache-Control`.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use http::header::{CACHE_CONTROL, GetAll};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
-use crate::read::ReadOptions;
+use super::ids;
+use crate::read::{Page, ReadOptions, Subject};
 use crate::serve::{Kind, Problem};
 
 /// Each name with its value, both still encoded.
@@ -21,34 +23,76 @@ pub fn rare_header(headers: &HeaderMap, name: HeaderName) -> Option<GetAll<'_, H
     headers.keys().any(|given| *given == name).then(|| headers.get_all(name))
 }
 
-/// Refuses any parameter that is not `allowed`: a misspelt one would change the answer in silence.
+/// A [`Subject`] as a URL gives it, decoded.
+pub struct Named<'a> {
+    name: Cow<'a, str>,
+    select: Option<Cow<'a, str>>,
+    page: Option<Page>,
+}
+
+impl Named<'_> {
+    #[inline]
+    pub fn subject(&self) -> Subject<'_> {
+        Subject { name: &self.name, select: self.select.as_deref(), page: self.page }
+    }
+}
+
+/// The parameters that every read takes.
+const SHAPING: [&str; 3] = ["select", "limit", "offset"];
+
+/// Refuses any parameter that is neither `allowed` nor taken by every read: a misspelt one would
+/// change the answer in silence.
 #[inline(always)]
-pub fn of(uri: &Uri, headers: &HeaderMap, allowed: &[&str]) -> Result<ReadOptions, Problem> {
+pub fn of<'a>(
+    name: &'a str,
+    uri: &'a Uri,
+    headers: &HeaderMap,
+    allowed: &[&str],
+) -> Result<(Named<'a>, ReadOptions), Problem> {
+    let mut named = Named { name: ids::decode(name)?, select: None, page: None };
     let mut options = ReadOptions::default();
     if let Some(query) = uri.query() {
-        apply_parameters(query, allowed, &mut options)?;
+        apply_parameters(query, allowed, &mut named, &mut options)?;
     }
     if let Some(values) = rare_header(headers, CACHE_CONTROL) {
         apply_cache_control(values, &mut options);
     }
-    Ok(options)
+    Ok((named, options))
 }
 
-fn apply_parameters(
-    query: &str,
+fn apply_parameters<'a>(
+    query: &'a str,
     allowed: &[&str],
+    named: &mut Named<'a>,
     options: &mut ReadOptions,
 ) -> Result<(), Problem> {
+    let wrong = |why: &'static str| Problem::new(Kind::BadRequest, why);
     for (name, value) in parameters(query) {
-        if !allowed.contains(&name) {
-            return Err(unknown(name, allowed));
-        }
-        if name == "partial" {
-            options.partial = flag(value)
-                .ok_or_else(|| Problem::new(Kind::BadRequest, "partial is true or false"))?;
+        let count =
+            || value.parse().map_err(|_| wrong("limit and offset are whole numbers, from 0"));
+        match name {
+            "select" if named.select.is_some() => return Err(wrong("give select once")),
+            "select" => {
+                named.select = Some(form_value(value).ok_or_else(|| wrong("select is not UTF-8"))?)
+            }
+            "limit" => named.page.get_or_insert_default().limit = Some(count()?),
+            "offset" => named.page.get_or_insert_default().offset = count()?,
+            _ if !allowed.contains(&name) => return Err(unknown(name, allowed)),
+            "partial" => {
+                options.partial = flag(value).ok_or_else(|| wrong("partial is true or false"))?
+            }
+            _ => {}
         }
     }
     Ok(())
+}
+
+/// HTTP libraries write a space as a plus sign.
+fn form_value(value: &str) -> Option<Cow<'_, str>> {
+    if !value.contains('+') {
+        return ids::decode(value).ok();
+    }
+    Some(ids::decode(&value.replace('+', " ")).ok()?.into_owned().into())
 }
 
 fn flag(value: &str) -> Option<bool> {
@@ -82,7 +126,7 @@ fn apply_directive(directive: &str, options: &mut ReadOptions) {
 
 #[cold]
 fn unknown(name: &str, allowed: &[&str]) -> Problem {
-    let known = if allowed.is_empty() { "none".into() } else { allowed.join(" and ") };
+    let known = [allowed, &SHAPING].concat().join(", ");
     Problem::new(
         Kind::BadRequest,
         format!("unknown parameter {name:.60}; this request takes {known}"),

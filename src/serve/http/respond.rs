@@ -9,6 +9,7 @@ use http_body_util::Full;
 use twox_hash::XxHash3_64;
 
 use super::options::rare_header;
+use crate::db::Unreadable;
 use crate::load::Failure;
 use crate::model::clock::Time;
 use crate::model::outcome::Outcome;
@@ -59,7 +60,11 @@ pub fn answers(method: &Method, headers: &HeaderMap, answers: Answers, form: For
             }
             (Answer::Failed(failure), Form::Partial) => Problem::from(failure).append_to(body),
             (
-                Answer::Failed(failure @ (Failure::BadKey(_) | Failure::RowTooLarge { .. })),
+                Answer::Failed(
+                    failure @ (Failure::BadKey(_)
+                    | Failure::RowTooLarge { .. }
+                    | Failure::Unreadable(Unreadable::LongList)),
+                ),
                 Form::Batch,
             ) => {
                 return Err(WholeProblem {
@@ -95,8 +100,12 @@ pub fn error(error: ReadError) -> Response {
 
 impl WholeProblem {
     fn response(self) -> Response {
-        let provenance =
-            Provenance { outcome: self.outcome, fresh_until: Time::NEVER, now: Time::ZERO };
+        let provenance = Provenance {
+            outcome: self.outcome,
+            fresh_until: Time::NEVER,
+            now: Time::ZERO,
+            is_mixed: false,
+        };
         let mut response = self.problem.response();
         response.headers_mut().insert(CACHE_STATUS, cache_status(provenance));
         response
@@ -109,7 +118,7 @@ fn cache_status(provenance: Provenance) -> HeaderValue {
     static HITS: [OnceLock<HeaderValue>; KEPT_TTLS] = [const { OnceLock::new() }; KEPT_TTLS];
     let ttl = provenance.fresh_until.since(provenance.now).as_secs();
     match HITS.get(ttl as usize) {
-        Some(kept) if provenance.outcome == Outcome::Hit => {
+        Some(kept) if provenance.outcome == Outcome::Hit && !provenance.is_mixed => {
             // Static text is cloned with no count of references for the cores to fight over.
             kept.get_or_init(|| HeaderValue::from_static(status_text(provenance).leak())).clone()
         }
@@ -117,7 +126,7 @@ fn cache_status(provenance: Provenance) -> HeaderValue {
     }
 }
 
-fn status_text(Provenance { outcome, fresh_until, now }: Provenance) -> String {
+fn status_text(Provenance { outcome, fresh_until, now, is_mixed }: Provenance) -> String {
     let mut digits = itoa::Buffer::new();
     let [first, ttl, last] = match outcome {
         Outcome::Hit if fresh_until == Time::NEVER => ["seawall; hit", "", ""],
@@ -136,7 +145,12 @@ fn status_text(Provenance { outcome, fresh_until, now }: Provenance) -> String {
         Outcome::Bypass => ["seawall; fwd=bypass", "", ""],
         Outcome::Refused => ["seawall; detail=refused", "", ""],
     };
-    [first, ttl, last].concat()
+    let text = [first, ttl, last].concat();
+    // There can be only one `detail`. A stale document or a fallback is never taken for one moment.
+    if is_mixed && outcome < Outcome::Stale {
+        return format!("{}; detail=mixed", text.split("; detail").next().unwrap_or_default());
+    }
+    text
 }
 
 /// A 200 with this JSON, or a 304.

@@ -12,14 +12,16 @@ use hyper::body::Incoming;
 use serde_json::value::RawValue;
 
 use super::ids::{self, Asked};
-use super::options;
 use super::respond::{self, Form};
-use crate::read::{Answers, Begun, Json, ReadOptions, Reader};
+use super::{directory, options};
+use crate::read::{Answers, Begun, Json, ReadError, ReadOptions, Reader};
 use crate::serve::body::{self, BodyLimits};
 use crate::serve::{Kind, Problem, Response, access, health};
 
 /// Enough for the most ids, each of the longest.
 const MAX_BODY_BYTES: usize = 4 << 20;
+/// The parameters that only a batch takes.
+const BATCH: &[&str] = &["ids", "partial"];
 
 #[derive(Clone)]
 pub struct Reads {
@@ -31,9 +33,9 @@ enum Routed {
     Hit(Json),
     Answered(Response),
     /// A GET that takes the waiting path, with what the hit path gathered for it.
-    Waits(ReadOptions, Option<Box<Answers>>),
+    Waits(Option<Box<Answers>>),
     /// A POST, whose ids are yet to be read.
-    Posted(ReadOptions),
+    Posted,
 }
 
 #[derive(serde::Deserialize)]
@@ -64,19 +66,15 @@ impl hyper::service::Service<Request<Incoming>> for Reads {
             }
             Ok(Routed::Answered(response)) => Either::Left(ready(Ok(response))),
             Err(problem) => Either::Left(ready(Ok(problem.response()))),
-            Ok(Routed::Waits(options, begun)) => {
+            Ok(Routed::Waits(begun)) => {
                 let (request, _) = request.into_parts();
                 let reads = self.clone();
-                Either::Right(Box::pin(async move {
-                    or_problem(reads.wait(request, options, begun).await)
-                }))
+                Either::Right(Box::pin(async move { or_problem(reads.wait(request, begun).await) }))
             }
-            Ok(Routed::Posted(options)) => {
+            Ok(Routed::Posted) => {
                 let (request, body) = request.into_parts();
                 let reads = self.clone();
-                Either::Right(Box::pin(async move {
-                    or_problem(reads.post(request, body, options).await)
-                }))
+                Either::Right(Box::pin(async move { or_problem(reads.post(request, body).await) }))
             }
         }
     }
@@ -99,70 +97,74 @@ impl Reads {
             return Ok(Routed::Answered(response));
         }
         access::check(&self.reader.settings.now().reads, uri, headers)?;
-        let (name, asked) = target.ok_or_else(no_target)?;
+        let Some((name, asked)) = target else { return self.directory(request) };
         match asked {
             Asked::Path(id) if is_get => {
-                let options = options::of(uri, headers, &[])?;
-                let hit = self.reader.hit(
-                    &ids::decode(name)?,
-                    |parser| ids::in_path(parser, id),
-                    options,
-                )?;
-                Ok(match hit {
-                    Some(json) => Routed::Hit(json),
-                    None => Routed::Waits(options, None),
-                })
+                let (named, options) = options::of(name, uri, headers, &[])?;
+                let hit =
+                    self.reader.hit(named.subject(), |parser| ids::in_path(parser, id), options)?;
+                Ok(hit.map_or(Routed::Waits(None), Routed::Hit))
             }
-            Asked::Path("batch") if method == Method::POST => {
-                Ok(Routed::Posted(options::of(uri, headers, &["partial"])?))
-            }
+            Asked::Path("batch") if method == Method::POST => Ok(Routed::Posted),
             Asked::Path("batch") => Err(Problem::allow_only("GET, HEAD, POST")),
-            _ if is_get => self.begin_batch(request),
+            Asked::Nothing if is_get => self.begin_only_list(name, request),
+            _ if is_get => self.begin_batch(name, asked, request),
             _ => Err(Problem::allow_only("GET, HEAD")),
         }
     }
 
-    #[inline(never)]
-    fn begin_batch(&self, request: &Request<Incoming>) -> Result<Routed, Problem> {
-        let (method, uri, headers) = (request.method(), request.uri(), request.headers());
-        let (name, asked) = target(uri).ok_or_else(no_target)?;
-        let options = options::of(uri, headers, &["ids", "partial"])?;
-        let begun = self.reader.begin(&ids::decode(name)?, &asked, options)?;
-        if !options::parameters(uri.query().unwrap_or_default()).any(|(name, _)| name == "ids") {
-            return Err(Problem::new(Kind::BadRequest, "add /ID or ?ids=1,2,3"));
-        }
-        let form = form(asked, options);
-        Ok(match begun {
-            Begun::Answered(answers) => {
-                Routed::Answered(respond::answers(method, headers, answers, form))
+    #[cold]
+    fn directory(&self, request: &Request<Incoming>) -> Result<Routed, Problem> {
+        match (request.uri().path(), request.method()) {
+            ("/v1" | "/v1/", &Method::GET | &Method::HEAD) => {
+                Ok(Routed::Answered(directory::response(&self.reader.catalog, request.method())))
             }
-            Begun::Unfinished(begun) => Routed::Waits(options, begun.map(Box::new)),
+            ("/v1" | "/v1/", _) => Err(Problem::allow_only("GET, HEAD")),
+            _ => Err(no_target()),
+        }
+    }
+
+    #[inline(never)]
+    fn begin_only_list(&self, name: &str, request: &Request<Incoming>) -> Result<Routed, Problem> {
+        let (named, options) = options::of(name, request.uri(), request.headers(), BATCH)?;
+        match self.reader.hit(named.subject(), ids::no_key, options) {
+            Err(ReadError::BadId { .. }) => {
+                Err(Problem::new(Kind::BadRequest, "add /ID or ?ids=1,2,3"))
+            }
+            hit => Ok(hit?.map_or(Routed::Waits(None), Routed::Hit)),
+        }
+    }
+
+    #[inline(never)]
+    fn begin_batch(
+        &self,
+        name: &str,
+        asked: Asked<'_>,
+        request: &Request<Incoming>,
+    ) -> Result<Routed, Problem> {
+        let (method, headers) = (request.method(), request.headers());
+        let (named, options) = options::of(name, request.uri(), headers, BATCH)?;
+        Ok(match self.reader.begin(named.subject(), &asked, options)? {
+            Begun::Answered(answers) => {
+                Routed::Answered(respond::answers(method, headers, answers, form(asked, options)))
+            }
+            Begun::Unfinished(begun) => Routed::Waits(begun.map(Box::new)),
         })
     }
 
-    async fn wait(
-        &self,
-        request: Parts,
-        options: ReadOptions,
-        begun: Option<Box<Answers>>,
-    ) -> Result<Response, Problem> {
+    async fn wait(&self, request: Parts, begun: Option<Box<Answers>>) -> Result<Response, Problem> {
         let (name, asked) = target(&request.uri).ok_or_else(no_target)?;
-        let form = form(asked, options);
-        let finished = self
-            .reader
-            .finish(&ids::decode(name)?, &asked, options, begun.map(|begun| *begun))
-            .await;
+        let (named, options) = options::of(name, &request.uri, &request.headers, BATCH)?;
+        let begun = begun.map(|begun| *begun);
+        let finished = self.reader.finish(named.subject(), &asked, options, begun).await;
         Ok(finished.map_or_else(respond::error, |answers| {
-            respond::answers(&request.method, &request.headers, answers, form)
+            respond::answers(&request.method, &request.headers, answers, form(asked, options))
         }))
     }
 
-    async fn post(
-        &self,
-        request: Parts,
-        body: Incoming,
-        mut options: ReadOptions,
-    ) -> Result<Response, Problem> {
+    async fn post(&self, request: Parts, body: Incoming) -> Result<Response, Problem> {
+        let (name, _) = target(&request.uri).ok_or_else(no_target)?;
+        let (named, mut options) = options::of(name, &request.uri, &request.headers, &["partial"])?;
         let reader = &self.reader;
         let limits = BodyLimits {
             max_bytes: MAX_BODY_BYTES,
@@ -175,10 +177,11 @@ impl Reads {
         let batch: PostedBatch<'_> = body.json()?;
         options.partial |= batch.partial;
         let asked = Asked::Body(batch.ids);
-        let name = ids::decode(target(&request.uri).ok_or_else(no_target)?.0)?;
-        let finished = match reader.begin(&name, &asked, options)? {
+        let finished = match reader.begin(named.subject(), &asked, options)? {
             Begun::Answered(answers) => Ok(answers),
-            Begun::Unfinished(begun) => reader.finish(&name, &asked, options, begun).await,
+            Begun::Unfinished(begun) => {
+                reader.finish(named.subject(), &asked, options, begun).await
+            }
         };
         Ok(finished.map_or_else(respond::error, |answers| {
             respond::answers(&request.method, &request.headers, answers, form(asked, options))
@@ -189,20 +192,21 @@ impl Reads {
 /// The table's name, still encoded, and where the URL has its ids.
 #[inline(always)]
 fn target(uri: &Uri) -> Option<(&str, Asked<'_>)> {
-    let rest = uri.path().strip_prefix("/v1/")?;
+    let rest = uri.path().strip_prefix("/v1/").filter(|rest| !rest.is_empty())?;
+    let has_ids = |query: &&str| options::parameters(query).any(|(name, _)| name == "ids");
     Some(match rest.bytes().position(|byte| byte == b'/') {
         Some(slash) => (&rest[..slash], Asked::Path(&rest[slash + 1..])),
-        None => (rest, Asked::Query(uri.query().unwrap_or_default())),
+        None => (rest, uri.query().filter(has_ids).map_or(Asked::Nothing, Asked::Query)),
     })
 }
 
 fn no_target() -> Problem {
-    Problem::new(Kind::NotFound, "rows are at /v1/TABLE/ID")
+    Problem::new(Kind::NotFound, "rows are at /v1/TABLE/ID, and /v1 lists the tables")
 }
 
 fn form(asked: Asked<'_>, options: ReadOptions) -> Form {
     match asked {
-        Asked::Path(_) => Form::Single,
+        Asked::Path(_) | Asked::Nothing => Form::Single,
         _ if options.partial => Form::Partial,
         _ => Form::Batch,
     }

@@ -29,8 +29,12 @@ pub async fn following(
     // The version is read first. Whatever changes after it then shows at the next poll.
     let version = definitions::version(session, Method::Logical, name).await?;
     let server = Server::inspect(session).await?;
-    let following =
-        Following { method: Method::Logical, replica: server.is_replica, ..Following::default() };
+    let following = Following {
+        method: Method::Logical,
+        version,
+        replica: server.is_replica,
+        ..Following::default()
+    };
     let members = family::members(session, name, &IDENTITY.into()).await?;
     if let Some(why) = family::obstacle(session, &members).await? {
         return Ok(following.limited(Coverage::None, why));
@@ -82,7 +86,6 @@ pub async fn following(
         logged,
         logged_when_new,
         members: holders.iter().map(|member| member.name.clone()).collect(),
-        version,
         ..following
     })
 }

@@ -29,3 +29,18 @@ export function members(object) {
   }
   return found;
 }
+
+/**
+ * Each element's source.
+ * @param {string} array A valid JSON array of objects.
+ */
+export function objects(array) {
+  const found = [];
+  let depth = 0;
+  let start = 0;
+  for (const { 0: token, index } of array.matchAll(TOKENS)) {
+    if (token === "{" && depth++ === 0) start = index;
+    if (token === "}" && --depth === 0) found.push(array.slice(start, index + 1));
+  }
+  return found;
+}

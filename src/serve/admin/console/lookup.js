@@ -4,7 +4,7 @@ import { call, Refusal } from "./api.js";
 import { byId, element, keyed } from "./dom.js";
 import { offerTables, onSubmit, reached } from "./form.js";
 import { duration } from "./format.js";
-import { members } from "./json.js";
+import { members, objects } from "./json.js";
 
 /** @import { Entry, Status, Tone } from "./types.js" */
 
@@ -59,7 +59,10 @@ async function lookUp(path, name) {
     if (error instanceof Refusal && error.kind === "absent") return [`${name} is not in memory. The database wasn't asked.`];
     throw error;
   }
-  for (const [column, source] of members(members(answer).get("row") ?? "{}")) {
+  const entry = members(answer).get("row") ?? "{}";
+  // A list's rows are numbered, and a row's columns named.
+  const lines = entry.startsWith("[") ? objects(entry).map((source, place) => [`${place + 1}`, source]) : members(entry);
+  for (const [column, source] of lines) {
     const value = source.startsWith('"') ? element("dd", {}, JSON.parse(source)) : element("dd", { class: "literal" }, source);
     row.append(element("dt", {}, column), value);
   }

@@ -49,7 +49,7 @@ export function showTables(status, rates) {
   tables.forEach(([name, table], row) => {
     COLUMNS.forEach(({ cell }, column) => write(rows[row].cells[column + 1], ...cell(table, rates?.tables.get(name))));
   });
-  writeList(byId("table-notes", HTMLElement), tables.flatMap(notes));
+  writeList(byId("table-notes", HTMLElement), [...tables.flatMap(notes), ...documentNotes(status)]);
 }
 
 /** @param {string} name */
@@ -76,4 +76,15 @@ function notes([name, { problem, feed, audit }]) {
   if (feed.warning && feed.warning !== feed.advice) lines.push([`${name}: ${feed.warning}`, "warn"]);
   if (feed.advice) lines.push([`${name} is not followed by key: ${feed.advice}`, "warn"]);
   return lines;
+}
+
+/**
+ * @param {Status} status
+ * @returns {[string, Tone][]}
+ */
+function documentNotes({ documents: { confirmed, transaction, mixed } }) {
+  const total = confirmed + transaction + mixed;
+  if (!total) return [];
+  const text = `Of ${count(total)} documents, ${count(transaction)} were read in a transaction and ${count(mixed)} were marked as mixed`;
+  return [[text, mixed ? "warn" : ""]];
 }

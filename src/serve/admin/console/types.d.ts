@@ -26,6 +26,7 @@ export interface Status {
   latency: Latency;
   shared: { connected: boolean; members: number; failures: number } | null;
   tables: Record<string, Table>;
+  documents: { confirmed: number; transaction: number; mixed: number };
   warmups: Job[];
 }
 

@@ -1,4 +1,6 @@
-//! The three queries that read a user's table.
+//! The queries that read a user's table.
+
+mod lists;
 
 use super::long_values::cut_short;
 use super::{Cell, Column, Dialect, Hex, Plan, RowSize, Sql, ValueKind, dialect, sql};
@@ -15,6 +17,8 @@ const FEW_PARTITIONS: usize = 16;
 pub enum Purpose {
     /// Misses, refreshes and audits.
     Rows,
+    /// The parts of a document, inside one transaction.
+    Moment,
     Warm,
     /// Keys alone.
     Scan,
@@ -27,7 +31,7 @@ pub enum Purpose {
 impl Purpose {
     fn label(self) -> &'static str {
         match self {
-            Purpose::Rows => "rows",
+            Purpose::Rows | Purpose::Moment => "rows",
             Purpose::Warm => "warm",
             Purpose::Scan | Purpose::List => "scan",
             Purpose::Check => "check",
@@ -96,12 +100,18 @@ pub struct Query<'a> {
     table: Sql,
     /// The number of rows that makes a page full.
     pub(super) limit: Option<usize>,
+    /// A result of lists that has this many rows was cut short.
+    pub(super) cut_at: Option<usize>,
+    /// Or the most lists.
     pub(super) most_rows: usize,
     pub(super) size: RowSize,
 }
 
 impl<'a> Query<'a> {
     pub fn by_keys(plan: &'a Plan, purpose: Purpose, keys: &[Key], size: RowSize) -> Query<'a> {
+        if let Some(list) = &plan.list {
+            return Query::lists(plan, list, purpose, keys, size);
+        }
         let (mut query, mut columns) = Query::start(plan, purpose, keys.len(), size);
         if !plan.shape.key.is_exact() {
             query.asked_at = Some(columns.len());
@@ -121,18 +131,21 @@ impl<'a> Query<'a> {
         };
         let branch = |(number, keys): (usize, &[Key])| {
             let (from, matching) = match listed {
-                Some(column) => (query.table.clone(), listed_keys(plan, column, keys)),
-                None => query.joined_keys(keys, number * per_branch),
+                Some(column) => (query.table.clone(), vec![listed_keys(plan, column, keys)]),
+                None => {
+                    let (asked, matching) = query.asked_keys(keys, number * per_branch);
+                    (sql!("{asked} {table}", asked, table = query.table), matching)
+                }
             };
-            query.select_from(&columns, &from, vec![matching], &Sql::default())
+            query.select_from(&columns, &from, matching, &Sql::default())
         };
         let select = Sql::join(keys.chunks(per_branch).enumerate().map(branch), " UNION ALL ");
         Query { select, ..query }
     }
 
-    /// Joins keys as a table. Its first column numbers them from `first`, and the rest hold their parts.
-    /// Gives what to select from, and the condition.
-    fn joined_keys(&self, keys: &[Key], first: usize) -> (Sql, Sql) {
+    /// Makes a table of keys. Its first column numbers them from `first`, and the rest hold their parts.
+    /// Gives that table with the word that joins it, and the conditions of the join.
+    fn asked_keys(&self, keys: &[Key], first: usize) -> (Sql, Vec<Sql>) {
         let plan = self.plan;
         let names: Vec<_> = (0..=plan.key.len()).map(|n| sql!("seawall_{n}", n)).collect();
         let row = |(index, key): (usize, &Key)| {
@@ -142,7 +155,7 @@ impl<'a> Query<'a> {
         let asked = self.dialect().join_asked(&names, &rows);
         let lookups = plan.key.iter().zip(&names[1..]);
         let lookups = lookups.map(|(column, name)| column.lookup.replace(Column::ASKED, name));
-        (sql!("{asked} {table}", asked, table = self.table), Sql::join(lookups, " AND "))
+        (asked, lookups.collect())
     }
 
     /// The next `limit` rows in key order.
@@ -178,11 +191,15 @@ impl<'a> Query<'a> {
     ) -> Query<'a> {
         let (query, columns) = Query::start(plan, purpose, limit, size);
         let conditions = choice.condition.iter().map(|sql| enclosed(sql)).collect();
-        let order = choice
-            .order_by
-            .as_deref()
-            .map(|order| sql!(" ORDER BY {order}\n", order = Sql::verbatim(order)))
-            .unwrap_or_default();
+        // A check tries a list's own order too, since some types can't be sorted.
+        let of_list = plan.list.as_ref().filter(|_| purpose == Purpose::Check);
+        let of_list = of_list.map(|list| lists::order(plan, list));
+        let order: Vec<_> =
+            of_list.into_iter().chain(choice.order_by.as_deref().map(Sql::verbatim)).collect();
+        let order = match order.is_empty() {
+            true => Sql::default(),
+            false => sql!(" ORDER BY {order}\n", order = Sql::join(order, ", ")),
+        };
         query.finish(&columns, conditions, &sql!("{order} LIMIT {limit}", order, limit))
     }
 
@@ -204,7 +221,9 @@ impl<'a> Query<'a> {
                 None => cut_short(plan.engine, column, value_limit),
             };
             // PostgreSQL would name it after its function, and ORDER BY might take it for the key.
-            let name = if plan.engine == Engine::Postgres { " AS seawall_value" } else { "" };
+            // A list's query names every value itself.
+            let needs_name = plan.engine == Engine::Postgres && plan.list.is_none();
+            let name = if needs_name { " AS seawall_value" } else { "" };
             sql!("{guarded}{name}", guarded, name)
         };
         let mut columns: Vec<_> = stored.iter().map(select).collect();
@@ -214,7 +233,9 @@ impl<'a> Query<'a> {
                 columns.len() - 1
             })
         };
-        let key_at = plan.key.iter().map(place).collect();
+        // A list's rows are matched to their keys by the database.
+        let is_of_lists = plan.list.is_some() && purpose.reads_rows();
+        let key_at = if is_of_lists { Vec::new() } else { plan.key.iter().map(place).collect() };
         let mut table = dialect(plan.engine).table(&plan.relation.name);
         let mut length_at = None;
         if let Some(measure) = measure {
@@ -232,6 +253,7 @@ impl<'a> Query<'a> {
             value_limit,
             table,
             limit: None,
+            cut_at: None,
             most_rows,
             size,
         };
@@ -250,17 +272,15 @@ impl<'a> Query<'a> {
         tail: &Sql,
     ) -> Sql {
         conditions.extend(self.plan.condition.as_deref().map(enclosed));
-        let filter = if conditions.is_empty() { "" } else { " WHERE " };
+        let filter = filter(conditions);
         let purpose = self.purpose.label();
         let columns = Sql::join(columns, ", ");
-        let conditions = Sql::join(conditions, " AND ");
         sql!(
-            "SELECT /* seawall:{purpose} */ {columns} FROM {from}{filter}{conditions}{tail}",
+            "SELECT /* seawall:{purpose} */ {columns} FROM {from}{filter}{tail}",
             purpose,
             columns,
             from,
             filter,
-            conditions,
             tail
         )
     }
@@ -268,6 +288,11 @@ impl<'a> Query<'a> {
     fn dialect(&self) -> &'static dyn Dialect {
         dialect(self.plan.engine)
     }
+}
+
+fn filter(conditions: Vec<Sql>) -> Sql {
+    let keyword = if conditions.is_empty() { "" } else { " WHERE " };
+    sql!("{keyword}{conditions}", keyword, conditions = Sql::join(conditions, " AND "))
 }
 
 fn listed_keys(plan: &Plan, column: &Column, keys: &[Key]) -> Sql {

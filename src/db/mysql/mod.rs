@@ -1,12 +1,30 @@
 //! The dialect of MySQL and MariaDB.
 
+mod references;
+
 use async_trait::async_trait;
 
+pub use self::references::{Reference, references};
+use super::schema::groups;
 use super::{
-    Column, DbError, Dialect, Fault, Hex, Name, Relation, Session, SourceName, Sql, TextRow,
-    UniqueKey, ValueKind, sql,
+    Column, DbError, Dialect, Fault, ForeignKey, Hex, Index, Name, Relation, Session, SourceName,
+    Sql, TextRow, UniqueKey, ValueKind, sql,
 };
 use crate::model::key::{Comparison, KeyKind};
+use crate::model::sorting::Sorting;
+
+/// The case-blind collations that follow no one language's alphabet within ASCII, less their
+/// character sets.
+const CASE_BLIND: [&str; 8] = [
+    "general_ci",
+    "general_nopad_ci",
+    "unicode_ci",
+    "unicode_520_ci",
+    "0900_ai_ci",
+    "0900_as_ci",
+    "uca1400_ai_ci",
+    "uca1400_as_ci",
+];
 
 pub struct MySql;
 
@@ -78,10 +96,22 @@ impl MySql {
         let type_name = format!("{declared} {}", row.text(5)).trim_end().into();
         let mut column =
             Column { value, key, ..Column::plain(name, &quoted, row.number(1), type_name) };
+        column.may_be_null = row.flag(6);
         column.may_be_long = match value {
             ValueKind::Binary => !matches!(base, "binary" | "varbinary" | "tinyblob" | "blob"),
             _ => matches!(base, "mediumtext" | "longtext" | "json"),
         };
+        let is_text = value == ValueKind::Text && !matches!(base, "enum" | "set");
+        let (charset, collation) = row.text(5).split_once('_').unwrap_or_default();
+        column.is_case_blind = is_text
+            && match charset {
+                "utf8" | "utf8mb3" | "utf8mb4" | "ascii" => CASE_BLIND.contains(&collation),
+                "latin1" => collation == "swedish_ci",
+                _ => false,
+            };
+        let is_binary = is_text && charset.starts_with("utf8") && collation.ends_with("bin");
+        column.sorting =
+            if column.is_case_blind || is_binary { Sorting::Alphabetic } else { Sorting::of(key) };
         if value == ValueKind::Float {
             // As a FLOAT it would be printed to six digits.
             column.select = sql!("{quoted} + 0e0", quoted);
@@ -158,6 +188,13 @@ impl Dialect for MySql {
         })
     }
 
+    /// A union makes text of an enum, which sorts by its number.
+    fn sort_value(&self, column: &Column) -> Sql {
+        let is_numbered = ["enum(", "set("].iter().any(|kind| column.type_name.starts_with(kind));
+        let as_number = if is_numbered { " + 0" } else { "" };
+        sql!("{quoted}{as_number}", quoted = self.identifier(&column.name), as_number)
+    }
+
     async fn candidates(
         &self,
         session: &mut Session,
@@ -176,7 +213,7 @@ impl Dialect for MySql {
 
     fn own_tables(&self) -> &'static str {
         "SELECT table_schema, table_name FROM information_schema.tables
-         WHERE table_schema = DATABASE() AND table_type <> 'VIEW' ORDER BY 2"
+         WHERE table_schema = DATABASE() ORDER BY 2"
     }
 
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {
@@ -188,7 +225,7 @@ impl Dialect for MySql {
             about
         );
         let columns = sql!(
-            "SELECT column_name, ordinal_position - 1, data_type, column_type, character_set_name, collation_name
+            "SELECT column_name, ordinal_position - 1, data_type, column_type, character_set_name, collation_name, is_nullable = 'YES'
              FROM information_schema.columns WHERE {about} ORDER BY ordinal_position",
             about
         );
@@ -222,6 +259,36 @@ impl Dialect for MySql {
             unique: UniqueKey::group(&session.rows(&unique).await?, with_prefixes),
             reader: table.text(1).into(),
         })
+    }
+
+    async fn indexes(&self, session: &mut Session, name: &Name) -> Result<Vec<Index>, DbError> {
+        let sql = sql!(
+            "SELECT index_name, column_name FROM information_schema.statistics
+             WHERE {about} AND index_type IN ('BTREE', 'HASH', 'LSMTREE') ORDER BY index_name, seq_in_index",
+            about = self.about(name)
+        );
+        Ok(groups(&session.rows(sql).await?).map(Index::of).collect())
+    }
+
+    async fn foreign_keys(
+        &self,
+        session: &mut Session,
+        name: &Name,
+    ) -> Result<Vec<ForeignKey>, DbError> {
+        let definition = self.definition(session, name).await?;
+        Ok(references(&definition, &name.schema).into_iter().map(|it| it.key).collect())
+    }
+
+    async fn view_definition(
+        &self,
+        session: &mut Session,
+        name: &Name,
+    ) -> Result<Option<String>, DbError> {
+        let sql = sql!(
+            "SELECT view_definition FROM information_schema.views WHERE {about}",
+            about = self.about(name)
+        );
+        Ok(session.row(sql).await?.get(0).map(String::from))
     }
 
     fn estimate(&self, name: &Name) -> Sql {

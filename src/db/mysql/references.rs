@@ -1,0 +1,66 @@
+//! A table's foreign keys, from its `CREATE TABLE` statement. The catalog's own views of them are
+//! empty for a user who may only read.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::db::{ForeignKey, Name};
+
+#[derive(Debug, PartialEq)]
+pub struct Reference {
+    pub key: ForeignKey,
+    /// Whether the parent's delete, or its update, changes the rows that refer to it.
+    pub acts_on_delete: bool,
+    pub acts_on_update: bool,
+}
+
+pub fn references(definition: &str, schema: &str) -> Vec<Reference> {
+    const QUOTED: &str = "`(?:[^`]|``)+`";
+    static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(QUOTED).expect("valid"));
+    static KEY: LazyLock<Regex> = LazyLock::new(|| {
+        let list = format!(r"\(((?:{QUOTED}(?:, ?)?)+)\)");
+        Regex::new(&format!(r"{list} REFERENCES ((?:{QUOTED}\.)?{QUOTED}) {list}(.*)"))
+            .expect("valid")
+    });
+    let names = |list: &str| -> Vec<String> {
+        NAME.find_iter(list).map(|name| crate::db::unquote(name.as_str())).collect()
+    };
+    let reference = |key: regex::Captures<'_>| {
+        let acts = |event: &str| {
+            ["CASCADE", "SET"].iter().any(|action| key[4].contains(&format!("ON {event} {action}")))
+        };
+        let mut parent = names(&key[2]);
+        let parent = Name { table: parent.pop()?, schema: parent.pop().unwrap_or(schema.into()) };
+        Some(Reference {
+            key: ForeignKey { columns: names(&key[1]), parent, parent_columns: names(&key[3]) },
+            acts_on_delete: acts("DELETE"),
+            acts_on_update: acts("UPDATE"),
+        })
+    };
+    KEY.captures_iter(definition).filter_map(reference).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_foreign_key_is_read_with_its_actions() {
+        let definition = "CREATE TABLE `line` (
+  CONSTRAINT `a` FOREIGN KEY (`x`) REFERENCES `plain` (`id`) ON DELETE NO ACTION,
+  CONSTRAINT `b` FOREIGN KEY (`x`, `y`) REFERENCES `other`.`o``dd` (`id`, `n`) ON UPDATE CASCADE,
+  CONSTRAINT `c` FOREIGN KEY (`x`) REFERENCES `order` (`id`) ON DELETE SET NULL
+)";
+        let line = |Reference { key, acts_on_delete, acts_on_update }: &Reference| {
+            let ForeignKey { columns, parent, parent_columns } = key;
+            format!("{columns:?} {parent} {parent_columns:?} {acts_on_delete} {acts_on_update}")
+        };
+        let expected = [
+            r#"["x"] shop.plain ["id"] false false"#,
+            r#"["x", "y"] other.o`dd ["id", "n"] false true"#,
+            r#"["x"] shop.order ["id"] true false"#,
+        ];
+        assert_eq!(references(definition, "shop").iter().map(line).collect::<Vec<_>>(), expected);
+    }
+}

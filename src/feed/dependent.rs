@@ -1,0 +1,170 @@
+//! What a change means for the entries of one table that depends on it.
+
+use std::sync::Arc;
+
+use super::{Datum, Event};
+use crate::cache::Invalidation;
+use crate::catalog::{Dependency, Role, Table};
+use crate::db::Column;
+use crate::model::key::{Key, KeyFormat};
+
+/// Only so much of a value can decide where its row sorts.
+const MOST_SORTED_BYTES: usize = 256;
+
+pub(super) struct Dependent {
+    pub table: Arc<Table>,
+    pub dependency: Dependency,
+}
+
+/// A row before or after its change.
+#[derive(Clone, Copy)]
+struct Side<'a> {
+    columns: &'a [String],
+    /// `None` where there was no row.
+    values: Option<&'a [Datum]>,
+}
+
+/// What some of a side's columns hold.
+#[derive(PartialEq)]
+enum Held {
+    Key(Key),
+    /// There was no row, or no caller could ask for it.
+    Nothing,
+    Unknown,
+}
+
+type Each<'a> = &'a mut dyn FnMut(Invalidation);
+
+impl Dependent {
+    /// Gives `each` what has to be dropped.
+    pub fn invalidations(&self, event: &Event, mut each: impl FnMut(Invalidation)) {
+        let Dependency { role, is_filtered, .. } = self.dependency;
+        match event {
+            Event::Commit if self.dependency.columns().next().is_some() => {}
+            // A cascade's SET NULL may bring a row within `where`, and so make a key appear.
+            Event::ExistingRows if !is_filtered => each(Invalidation::Rows),
+            Event::Row { columns, old, new } => {
+                let [old, new] =
+                    [old, new].map(|values| Side { columns, values: values.as_deref() });
+                match role {
+                    Role::Entry => self.entry_changed(old, new, &mut each),
+                    Role::Member => self.member_changed(old, new, &mut each),
+                    Role::Ingredient => self.ingredient_changed(old, new, &mut each),
+                    Role::Anywhere => each(Invalidation::Everything),
+                }
+            }
+            _ => each(Invalidation::Everything),
+        }
+    }
+
+    fn entry_changed(&self, old: Side<'_>, new: Side<'_>, each: Each<'_>) {
+        let old = match self.identity(old) {
+            None => self.key(old),
+            Some(Held::Key(identity)) => {
+                each(Invalidation::Identified(identity));
+                Held::Nothing
+            }
+            Some(other) => other,
+        };
+        match (old, self.key(new)) {
+            (Held::Unknown, _) | (_, Held::Unknown) => each(Invalidation::Everything),
+            (Held::Nothing, Held::Nothing) => {}
+            (Held::Key(old), Held::Nothing) => each(Invalidation::Removed(old)),
+            (Held::Key(old), Held::Key(new)) if old != new => {
+                each(Invalidation::Removed(old));
+                each(Invalidation::Written(new));
+            }
+            (_, Held::Key(new)) => each(Invalidation::Written(new)),
+        }
+    }
+
+    /// The list that holds the row is found by the row's identity, so its old key is never needed.
+    fn member_changed(&self, old: Side<'_>, new: Side<'_>, each: Each<'_>) {
+        let Dependency { key, identity, order, is_filtered, .. } = &self.dependency;
+        // SQLite logs an update that moves no key as it does an insert, so the new side counts too.
+        for side in [old, new].into_iter().filter(|side| side.values.is_some()) {
+            let Some(Held::Key(identity)) = self.identity(side) else {
+                return each(Invalidation::Everything);
+            };
+            each(Invalidation::Identified(identity));
+            if old.has_same(new, &self.dependency.identity) {
+                break;
+            }
+        }
+        let has_stayed_put =
+            [key, identity, order].iter().all(|columns| old.has_same(new, columns));
+        if has_stayed_put && !is_filtered {
+            return;
+        }
+        let sorted_by = order.iter().map_while(|column| match new.value(column) {
+            Datum::Text(text) if text.len() <= MOST_SORTED_BYTES => Some(text.clone()),
+            _ => None,
+        });
+        match self.group(new) {
+            Held::Key(key) if order.is_empty() => each(Invalidation::Written(key)),
+            Held::Key(key) => each(Invalidation::Entered { key, order: sorted_by.collect() }),
+            Held::Nothing => {}
+            Held::Unknown => each(Invalidation::Everything),
+        }
+    }
+
+    fn ingredient_changed(&self, old: Side<'_>, new: Side<'_>, each: Each<'_>) {
+        let (old, new) = (self.group(old), self.group(new));
+        let old = Some(old).filter(|old| *old != new);
+        for held in old.into_iter().chain([new]) {
+            match held {
+                Held::Key(key) => each(Invalidation::Written(key)),
+                Held::Nothing => {}
+                Held::Unknown => each(Invalidation::Everything),
+            }
+        }
+    }
+
+    fn key(&self, side: Side<'_>) -> Held {
+        side.held(&self.dependency.key, &self.table.shape.key)
+    }
+
+    /// A key that is not plain may equal one that is spelled quite otherwise.
+    fn group(&self, side: Side<'_>) -> Held {
+        match self.key(side) {
+            Held::Key(key) if !self.table.shape.key.is_plain(&key) => Held::Unknown,
+            held => held,
+        }
+    }
+
+    /// `None` if the table's entries are not found that way.
+    fn identity(&self, side: Side<'_>) -> Option<Held> {
+        let format = &self.table.shape.identity.as_ref()?.format;
+        Some(side.held(&self.dependency.identity, format))
+    }
+}
+
+impl<'a> Side<'a> {
+    fn value(self, column: &Column) -> &'a Datum {
+        let place = self.columns.iter().position(|name| *name == column.name);
+        place.and_then(|place| self.values?.get(place)).unwrap_or(&Datum::Unknown)
+    }
+
+    fn held(self, columns: &[Column], format: &KeyFormat) -> Held {
+        if self.values.is_none() {
+            return Held::Nothing;
+        }
+        let mut parts = smallvec::SmallVec::<[&str; 2]>::new();
+        for column in columns {
+            match self.value(column) {
+                Datum::Text(text) => parts.push(text),
+                Datum::Null => return Held::Nothing,
+                Datum::Unknown => return Held::Unknown,
+            }
+        }
+        format.parse(&parts).map_or(Held::Unknown, Held::Key)
+    }
+
+    /// Whether both sides are known to hold the same in these columns.
+    fn has_same(self, other: Side<'_>, columns: &[Column]) -> bool {
+        let is_same = |column| {
+            self.value(column) == other.value(column) && *self.value(column) != Datum::Unknown
+        };
+        columns.iter().all(is_same)
+    }
+}
