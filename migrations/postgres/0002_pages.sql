@@ -24,5 +24,3 @@ WHERE id <= 10000 ORDER BY id, stars;
 
 CREATE VIEW ratings AS
 SELECT goods_id, count(*) AS reviews, round(avg(stars), 1) AS stars FROM reviews GROUP BY goods_id;
--- So that logical decoding says whose rating a deleted review went into.
-ALTER TABLE reviews REPLICA IDENTITY FULL;

@@ -183,8 +183,13 @@ impl Fence<'_> {
         if table.is_suspended() || table.entry_changed_since(offer.key, offer.row, offer.as_of?) {
             return None;
         }
-        self.link(offer)?;
-        self.note_if_odd(offer.key);
+        let is_linked = self.link(offer).is_some();
+        if !is_linked && table.shape.ingredients.is_empty() {
+            return None;
+        }
+        if !is_linked || table.is_odd(offer.key) {
+            self.note_odd(offer.key);
+        }
         table.note_stored(offer.key, self.now);
         Some(self.store.insert(
             self.generation.rows,
@@ -196,7 +201,8 @@ impl Fence<'_> {
         ))
     }
 
-    /// Lets a change to any of the entry's rows find it, where the table needs that.
+    /// Lets a change to any of the entry's rows find it, where the table needs that. `None` if
+    /// they are not all known.
     fn link(&mut self, offer: Offer<'_>) -> Option<()> {
         let Some(links) = &self.table.links else { return Some(()) };
         let rows = self.generation.rows;
@@ -206,11 +212,13 @@ impl Fence<'_> {
             let current = |_: &[u8], life| link.is_of(life);
             *link == own || self.store.peek(rows, &link.key, self.now, current) == Some(true)
         };
-        for identity in self.table.links_of(offer.row) {
-            if let Some(unlinked) = links.insert(identity?, own.clone(), is_live)
+        for identity in self.table.shape.identities(offer.row)? {
+            if let Some(unlinked) = links.insert(self.table.link(&identity), own.clone(), is_live)
                 && unlinked != *offer.key
             {
                 self.store.remove(rows, &unlinked);
+                // The change that moved the row will no longer find that entry to say so.
+                self.table.remember(&Invalidation::Removed(unlinked), self.now);
             }
         }
         Some(())
@@ -265,6 +273,9 @@ impl Fence<'_> {
                 if let Some(key) = links.and_then(|links| links.remove(table.link(identity))) {
                     table.remember(&Invalidation::Removed(key.clone()), self.now);
                     self.drop_changed(&key);
+                }
+                if !table.shape.ingredients.is_empty() {
+                    self.drop_odd_keys();
                 }
             }
             Invalidation::Rows => self.flush(),

@@ -89,7 +89,7 @@ impl TableCache {
             is_followed: shape.is_followed(),
             has_exact_keys: shape.key.is_exact(),
             shape: shape.clone(),
-            links: shape.identity.as_ref().map(|_| Links::new()),
+            links: shape.has_identities().then(Links::new),
             entrants: Mutex::default(),
             lock: Mutex::default(),
             generation: ArcSwap::from_pointee(Generation::open(&cache.store, Arc::new(rules))),
@@ -186,9 +186,10 @@ impl TableCache {
     }
 
     /// As [`TableCache::changed_since`], for a key as a caller spelled it. Where only the database
-    /// can compare keys, a change to any of them may be a change to this one.
+    /// can compare keys, a change to any of them may be a change to this one. So may a change that names
+    /// only an ingredient of a view.
     pub fn may_have_changed(&self, spelling: &[u8], time: Time) -> bool {
-        if self.has_exact_keys || self.shape.is_grouped {
+        if (self.has_exact_keys || self.shape.is_grouped) && self.shape.ingredients.is_empty() {
             self.changed_since(spelling, time)
         } else {
             self.changed.get() >= time
@@ -197,12 +198,11 @@ impl TableCache {
 
     /// An entry whose load began at `time` may be kept only if this is false.
     pub fn entry_changed_since(&self, key: &[u8], entry: &[u8], time: Time) -> bool {
-        let has_changed =
-            |link: Option<u64>| link.is_none_or(|link| self.cache.changes.since(link, time));
+        let has_changed = |identity: &Key| self.cache.changes.since(self.link(identity), time);
         self.changed.get() >= time
             && (self.dropped_since(key, time)
                 || (self.entered_since(key, time) && !self.ends_before_entrants(key, entry, time))
-                || self.links_of(entry).any(has_changed))
+                || self.shape.identities(entry).is_none_or(|all| all.iter().any(has_changed)))
     }
 
     fn ends_before_entrants(&self, key: &[u8], list: &[u8], time: Time) -> bool {
@@ -211,14 +211,6 @@ impl TableCache {
             self.entrants
                 .lock()
                 .all_since(self.hash(key), time, |order| shape.is_beyond(end, order))
-        })
-    }
-
-    /// The link of each of an entry's rows, if the table has links. It is `None` for a row that no
-    /// change could name.
-    pub(super) fn links_of(&self, entry: &[u8]) -> impl Iterator<Item = Option<u64>> {
-        self.shape.identity.iter().flat_map(move |identity| {
-            self.shape.rows(entry).map(move |row| Some(self.link(&identity.of_row(row)?)))
         })
     }
 

@@ -25,8 +25,9 @@ pub enum Role {
     Entry,
     /// It is a member of one list.
     Member,
-    /// It goes into the view's row that has its key.
-    Ingredient,
+    /// It goes into the view's row that has its key. Where that row is found by the changed one's
+    /// identity, this is a place in the shape's `ingredients`.
+    Ingredient(Option<usize>),
     /// It may go into any of them.
     Anywhere,
 }
@@ -61,7 +62,14 @@ impl Dependency {
         };
         match (plan.shape.coverage, &plan.list) {
             (Coverage::None, _) => Vec::new(),
-            _ if !plan.sources.is_empty() => plan.sources.iter().map(Dependency::of_view).collect(),
+            _ if !plan.sources.is_empty() => {
+                let mut places = 0..;
+                let of_source = |source: &Source| {
+                    let listed = if source.identity.is_empty() { None } else { places.next() };
+                    Dependency::of_view(source, listed)
+                };
+                plan.sources.iter().map(of_source).collect()
+            }
             (Coverage::Table, _) => vec![whole],
             (Coverage::Keys, None) => by_key(Role::Entry, Vec::new()),
             (Coverage::Keys, Some(list)) => {
@@ -70,15 +78,19 @@ impl Dependency {
         }
     }
 
-    fn of_view(source: &Source) -> Dependency {
+    fn of_view(source: &Source, listed: Option<usize>) -> Dependency {
         let Source { following, columns, .. } = source;
         let is_logged = following.coverage == Coverage::Keys && following.has_new_values(columns);
         Dependency {
             relation: source.name.clone(),
             following: following.clone(),
-            role: if is_logged && source.holds_key { Role::Ingredient } else { Role::Anywhere },
+            role: if is_logged && source.holds_key {
+                Role::Ingredient(listed)
+            } else {
+                Role::Anywhere
+            },
             key: if is_logged { columns.clone() } else { Vec::new() },
-            identity: Vec::new(),
+            identity: source.identity.clone(),
             order: Vec::new(),
             // Even a delete can make a view's row appear.
             is_filtered: true,

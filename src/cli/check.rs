@@ -34,7 +34,11 @@ pub async fn run(settings: &Settings, require_feed: bool) -> anyhow::Result<()> 
     for (name, plan) in &plans {
         let rules = Rules::new(settings.tables[name].clone(), &plan.shape);
         say(format_args!("\n{name}  ({})", plan.relation.name))?;
-        for (label, text) in describe(plan, &rules, settings, &health) {
+        let mut lines = describe(plan, &rules, settings, &health);
+        if rules.settings.columns.is_none() {
+            lines.extend(wider_than_another(plan, &plans).map(|note| ("warning", note)));
+        }
+        for (label, text) in lines {
             say(format_args!("  {label:<8}{text}"))?;
         }
     }
@@ -156,7 +160,7 @@ fn describe(
 
 /// Says so where a change beyond a list's limit can't be told from one within it.
 fn limit_note(plan: &Plan) -> Option<String> {
-    let list = plan.list.as_ref().filter(|_| plan.shape.coverage == Coverage::Keys)?;
+    let list = plan.list.as_ref().filter(|_| plan.shape.identity.is_some())?;
     let first = list.deciding().next()?;
     let cause =
         if first.key.is_some() && !plan.following.has_new_values(std::slice::from_ref(first)) {
@@ -170,4 +174,18 @@ fn limit_note(plan: &Plan) -> Option<String> {
             return None;
         };
     Some(format!("a change to a row beyond it may reload the list too, since {cause}"))
+}
+
+/// For a name with no `columns`. Whoever hid a column under one name most likely meant it for all.
+fn wider_than_another(plan: &Plan, all: &[(String, Plan)]) -> Option<String> {
+    let is_its_table = |(name, other): &&(String, Plan)| {
+        other.relation.name == plan.relation.name
+            && name.eq_ignore_ascii_case(&plan.relation.name.table)
+    };
+    let (name, other) = all.iter().find(is_its_table)?;
+    let mut hidden = plan.shape.columns[..plan.shape.served].to_vec();
+    hidden.retain(|column| !other.shape.columns[..other.shape.served].contains(column));
+    (!hidden.is_empty()).then(|| {
+        format!("it serves {}, which {name} leaves out: set `columns` here too", hidden.join(", "))
+    })
 }

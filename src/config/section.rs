@@ -211,7 +211,11 @@ impl<'a> Section<'a> {
         if let Some(Node { place, value }) = node {
             match value {
                 NodeValue::Table(entries) => child.entries = entries,
-                _ => self.report(Some(&place), name, format_args!("must be a [section]")),
+                _ => self.report(
+                    Some(&place),
+                    name,
+                    format_args!("must be a [section], or {{ name = value, … }}"),
+                ),
             }
             child.place = Some(place);
         }

@@ -58,6 +58,9 @@ fn table(
     list: Option<ListSettings>,
     names: &[String],
 ) -> TableSettings {
+    if list.is_none() && section.has("by") {
+        section.complain("by", "is for [lists.NAME]; a table has a unique `key`");
+    }
     let links = section.section("links").named_sections().into_iter();
     TableSettings {
         source: section.text("source").unwrap_or(name),

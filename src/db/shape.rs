@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::Coverage;
 use crate::model::key::{Key, KeyFormat};
@@ -31,6 +32,39 @@ pub struct Shape {
     /// Whether many of the database's rows go into an entry, each with its own spelling of the key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_grouped: bool,
+    /// For a view: one for each table whose changed rows are found by their identities.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ingredients: Vec<Ingredients>,
+}
+
+/// A hidden field that lists the identities of one table's rows, as a JSON array of arrays.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ingredients {
+    /// Where it stands in [`Shape::columns`].
+    pub place: usize,
+    pub format: KeyFormat,
+}
+
+impl Ingredients {
+    /// Marks a row's identity as this table's, since two tables can each have a row 7.
+    pub fn identity(&self, own: &Key) -> Key {
+        Key::from(&[&self.place.to_le_bytes()[..2], own].concat()[..])
+    }
+
+    /// `None` if there were too many to list, or one has no form as a key.
+    fn of_row(&self, row: &[u8]) -> Option<Vec<Key>> {
+        let listed: Vec<Vec<&RawValue>> =
+            serde_json::from_slice(row::fields(row).nth(self.place)?.bytes).ok()?;
+        let text = |part: &&RawValue| match part.get() {
+            "null" => None,
+            json => Some(serde_json::from_str(json).unwrap_or_else(|_| json.to_owned())),
+        };
+        let identity = |parts: &Vec<&RawValue>| {
+            let parts: Vec<String> = parts.iter().map(text).collect::<Option<_>>()?;
+            Some(self.identity(&self.format.parse(&parts).ok()?))
+        };
+        listed.iter().map(identity).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,11 +128,32 @@ impl Shape {
         row.into_iter().chain(row::members(list))
     }
 
+    pub fn has_identities(&self) -> bool {
+        self.identity.is_some() || !self.ingredients.is_empty()
+    }
+
+    /// Those of the database's rows by which a change finds this entry. `None` if some are not known.
+    pub fn identities(&self, entry: &[u8]) -> Option<Vec<Key>> {
+        let mut all = Vec::new();
+        if let Some(identity) = &self.identity {
+            for row in self.rows(entry) {
+                all.push(identity.of_row(row)?);
+            }
+        }
+        for ingredients in &self.ingredients {
+            all.extend(ingredients.of_row(entry)?);
+        }
+        Some(all)
+    }
+
     /// Why a Bloom filter can't serve this table, if it can't.
     pub fn unfilterable(&self) -> Option<&'static str> {
         match self.coverage {
             _ if self.key.0.is_empty() => Some("there is only one list"),
             _ if !self.key.is_exact() => Some("only the database can compare these keys"),
+            _ if !self.ingredients.is_empty() => {
+                Some("a delete may make a key appear, and not say which")
+            }
             Coverage::Table => Some("every change would drop it"),
             _ => None,
         }

@@ -90,6 +90,8 @@ impl FeedConnection {
             .map_err(Unfit::Settings)?;
         if !settings.depends_on.is_empty() {
             plan = self.follow_view(plan, &settings.depends_on).await?;
+        } else if plan.relation.is_view {
+            plan.following.advice += "; `depends_on` has a view followed through its tables";
         }
         let dependence = proof::dependence(&mut self.session, &plan).await?;
         Ok(plan.depending_on(dependence))

@@ -49,7 +49,9 @@ impl Dependent {
                 match role {
                     Role::Entry => self.entry_changed(old, new, &mut each),
                     Role::Member => self.member_changed(old, new, &mut each),
-                    Role::Ingredient => self.ingredient_changed(old, new, &mut each),
+                    Role::Ingredient(listed) => {
+                        self.ingredient_changed(listed, old, new, &mut each)
+                    }
                     Role::Anywhere => each(Invalidation::Everything),
                 }
             }
@@ -108,7 +110,19 @@ impl Dependent {
         }
     }
 
-    fn ingredient_changed(&self, old: Side<'_>, new: Side<'_>, each: Each<'_>) {
+    fn ingredient_changed(
+        &self,
+        listed: Option<usize>,
+        mut old: Side<'_>,
+        new: Side<'_>,
+        each: Each<'_>,
+    ) {
+        if let Some(ingredients) = listed.map(|place| &self.table.shape.ingredients[place])
+            && let Held::Key(own) = old.held(&self.dependency.identity, &ingredients.format)
+        {
+            each(Invalidation::Identified(ingredients.identity(&own)));
+            old.values = None;
+        }
         let (old, new) = (self.group(old), self.group(new));
         let old = Some(old).filter(|old| *old != new);
         for held in old.into_iter().chain([new]) {

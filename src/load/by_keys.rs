@@ -127,7 +127,9 @@ impl<'a> ByKeys<'a> {
 /// How many keys one query should take.
 pub(super) fn keys_that_fit(table: &Table, size: RowSize) -> usize {
     let most_keys = table.plan().map_or(usize::MAX, |plan| plan.most_keys());
-    size.rows_in(BATCH_BYTES).min(most_keys).min(MAX_MISSES)
+    // A first query that proves too large is stopped at the same size, however many keys it has.
+    let fitting = if size == RowSize::default() { MAX_MISSES } else { size.rows_in(BATCH_BYTES) };
+    fitting.min(most_keys).min(MAX_MISSES)
 }
 
 /// Of a result that was cut short, only the lists that are too long anyway are settled. Gives the

@@ -1,10 +1,10 @@
 //! One read's answers, a place for each id, as they are gathered and as they are handed out.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::place::{Answer, Object, Place};
 use super::room::{Room, Shortage};
 use super::{Id, Ids, KeyParser, MAX_IDS, ReadError, ReadOptions};
 use crate::cache::View;
@@ -15,10 +15,8 @@ use crate::memory::{SMALL_ANSWER, Share};
 use crate::model::clock::Time;
 use crate::model::key::{BadKey, Key};
 use crate::model::outcome::Outcome;
-use crate::model::row::{Layout, SLACK};
+use crate::model::row::SLACK;
 
-/// A longer row is kept by itself, so that it can be freed as soon as it is rendered.
-const LONGEST_PACKED: usize = 8 << 10;
 /// The most that a protocol writes for an id with no row, and for one that failed.
 const ABSENT_BYTES: usize = 16;
 const FAILURE_BYTES: usize = 320;
@@ -47,44 +45,6 @@ pub(super) struct Finished {
     pub json: Vec<u8>,
     pub outcome: Outcome,
     pub fresh_until: Time,
-}
-
-/// What is said of one id.
-pub enum Answer<'a> {
-    Found(Outcome, Object<'a>),
-    Absent(Outcome),
-    Failed(&'a Failure),
-}
-
-pub enum Object<'a> {
-    /// The row is the first `length` of `bytes`.
-    Row { layout: &'a Layout, bytes: &'a [u8], length: usize },
-    /// A document, or a table's fallback.
-    Json(&'a [u8]),
-}
-
-impl Object<'_> {
-    #[inline]
-    pub fn append_to(&self, json: &mut Vec<u8>) {
-        match *self {
-            Object::Row { layout, bytes, length } => layout.render_first(bytes, length, json),
-            Object::Json(text) => json.extend_from_slice(text),
-        }
-    }
-}
-
-enum Place {
-    Open,
-    /// Where the row is in [`Answers::packed`].
-    Row(Outcome, Range<usize>),
-    LongRow(Outcome, Box<[u8]>),
-    Document(Outcome, Vec<u8>),
-    Fallback,
-    Absent(Outcome),
-    Failed(Box<Failure>),
-    /// These two are settled by the id alone, and are not counted as reads.
-    NullId,
-    BadId(Box<Failure>),
 }
 
 struct Ambiguity {
@@ -401,51 +361,5 @@ impl Answers {
         }
         end(&mut body);
         Ok(Json { bytes: self.room.cover(body), provenance: self.provenance })
-    }
-}
-
-impl Place {
-    #[inline]
-    fn row(outcome: Outcome, row: &[u8], packed: &mut Vec<u8>) -> Place {
-        if row.len() > LONGEST_PACKED {
-            return Place::LongRow(outcome, row.into());
-        }
-        packed.extend_from_slice(row);
-        Place::Row(outcome, packed.len() - row.len()..packed.len())
-    }
-
-    #[inline(always)]
-    fn answer<'a>(&'a self, listing: &'a Listing, packed: &'a [u8]) -> Answer<'a> {
-        let row = |outcome, bytes, length| match &listing.table {
-            Ok(table) => {
-                Answer::Found(outcome, Object::Row { layout: &table.layout, bytes, length })
-            }
-            Err(_) => Answer::Failed(&Failure::Undescribed),
-        };
-        match self {
-            Place::Row(outcome, range) => row(*outcome, &packed[range.start..], range.len()),
-            Place::LongRow(outcome, bytes) => row(*outcome, bytes, bytes.len()),
-            Place::Document(outcome, json) => Answer::Found(*outcome, Object::Json(json)),
-            Place::Fallback => {
-                let fallback = listing.settings.fallback.as_deref().unwrap_or("{}");
-                Answer::Found(Outcome::Fallback, Object::Json(fallback.as_bytes()))
-            }
-            Place::Absent(outcome) => Answer::Absent(*outcome),
-            Place::NullId => Answer::Absent(Outcome::Hit),
-            Place::Failed(failure) | Place::BadId(failure) => Answer::Failed(failure),
-            Place::Open => Answer::Failed(&Failure::Timeout),
-        }
-    }
-
-    fn outcome(&self) -> Option<Outcome> {
-        match self {
-            Place::Row(outcome, _)
-            | Place::LongRow(outcome, _)
-            | Place::Document(outcome, _)
-            | Place::Absent(outcome) => Some(*outcome),
-            Place::Fallback => Some(Outcome::Fallback),
-            Place::Failed(_) => Some(Outcome::Refused),
-            Place::Open | Place::NullId | Place::BadId(_) => None,
-        }
     }
 }

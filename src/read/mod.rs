@@ -8,13 +8,15 @@
 mod answers;
 mod document;
 mod ids;
+mod place;
 mod reader;
 mod request;
 mod room;
 mod wait;
 
-pub use self::answers::{Answer, Answers, Json, Object, Provenance};
+pub use self::answers::{Answers, Json, Provenance};
 pub use self::document::{MAX_DOCUMENT_ROWS, Moment};
 pub use self::ids::{Id, Ids, KeyParser};
+pub use self::place::{Answer, Object};
 pub use self::reader::{Begun, Reader};
 pub use self::request::{MAX_IDS, Page, ReadError, ReadOptions, Subject};

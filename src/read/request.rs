@@ -46,13 +46,15 @@ pub struct ReadOptions {
     pub max_age: Option<Duration>,
     /// A bad id fails alone, and not the whole read.
     pub partial: bool,
+    /// The keys are those of a document's links, to which an old absence is a stale copy.
+    pub is_linked: bool,
 }
 
 /// Why a read has no answers at all.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("{name} is not among the tables, lists and documents in the settings{hint}")]
-    UnknownName { name: String, hint: String },
+    #[error("{0}")]
+    UnknownName(String),
     /// `index` says which id it is, if the fault lies in just one of several.
     #[error("{why}")]
     BadId { why: BadKey, index: Option<usize> },
@@ -77,14 +79,17 @@ impl ReadError {
         let mut known =
             listings.keys().map(|name| &**name).chain(documents.keys().map(String::as_str));
         let alike = known.find(|known| known.eq_ignore_ascii_case(name));
-        let hint = match alike {
+        let unknown =
+            format!("{name:.200} is not among the tables, lists and documents in the settings");
+        ReadError::UnknownName(match alike {
             Some(known) if known == name => {
-                "; it is a document, which has no entries of its own".into()
+                format!(
+                    "{name} is a document, which has no entries of its own: name its tables and lists"
+                )
             }
-            Some(known) => format!("; did you mean {known}?"),
-            None => String::new(),
-        };
-        ReadError::UnknownName { name: format!("{name:.200}"), hint }
+            Some(known) => format!("{unknown}; did you mean {known}?"),
+            None => unknown,
+        })
     }
 }
 

@@ -299,7 +299,11 @@ impl<'a> Wait<'a> {
             return Held::Nothing;
         }
         let judge = |fresh_until| if view.now < fresh_until { Held::Fresh } else { Held::Stale };
-        view.peek(key, |_, _, fresh_until| judge(fresh_until)).unwrap_or(Held::Nothing)
+        match view.peek(key, |_, _, fresh_until| judge(fresh_until)) {
+            Some(held) => held,
+            None if self.answers.options.is_linked && view.was_lately_absent(key) => Held::Stale,
+            None => Held::Nothing,
+        }
     }
 
     /// A load that began before this time can't answer the key. A plain read takes any load that

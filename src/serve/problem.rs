@@ -155,7 +155,7 @@ impl From<&Failure> for Problem {
 impl From<ReadError> for Problem {
     fn from(error: ReadError) -> Problem {
         match error {
-            ReadError::UnknownName { .. } => Problem::new(Kind::UnknownTable, error.to_string()),
+            ReadError::UnknownName(why) => Problem::new(Kind::UnknownTable, why),
             ReadError::BadId { why, index: Some(index) } => Problem::from(why).at(index),
             ReadError::BadId { why, index: None } => why.into(),
             ReadError::BadSelect(BadSelect::Wrong(_)) | ReadError::NotAList => {

@@ -66,9 +66,12 @@ const ALL: [Served; 5] = [
 
 struct Select {
     served: &'static Served,
-    /// Each member's name and column, and for a link what it selects.
-    members: Vec<(String, &'static str, Option<(&'static str, Select)>)>,
+    /// Each member's name and column, and its link if it is one.
+    members: Vec<(String, &'static str, Option<Link>)>,
 }
+
+/// Its name, and what it selects.
+type Link = (&'static str, Select);
 
 impl Select {
     fn random(served: &'static Served, depth: usize, random: &mut fastrand::Rng) -> Select {

@@ -14,14 +14,16 @@ const SCHEMA: &str = "
                          from post p join person a on a.id = p.person_id;
     create view output as select p.person_id, count(v.points) as votes from post p left join vote v on v.post_id = p.id group by p.person_id;
     create view ranked as select id, rank() over (order by title) as place from post;
+    create view tally as select p.id, p.title, a.email, count(*) as votes from post p join person a on a.id = p.person_id
+                         join vote v on v.post_id = p.id group by p.id, p.title, a.email;
     create view login as select id, password as word from person;
     insert into person values (1, 'a@example.com', 'hush', null), (2, 'b@example.com', 'hush', 1);
     insert into post values (7, 1, 'Tides'); insert into vote values (7, 2, 3);";
 
 /// The tables, lists and links that `init` writes.
-async fn init(db: &Database) -> toml::Table {
+async fn init(db: &Database, more: &[&str]) -> toml::Table {
     let mut command = seawall(db.folder());
-    command.args(["init", "--database-url", &db.url(READER)]);
+    command.args(["init", "--database-url", &db.url(READER)]).args(more);
     let mut written: toml::Table = outcome(command).await.unwrap().parse().unwrap();
     written.retain(|name, _| matches!(name, "tables" | "lists"));
     written
@@ -37,18 +39,22 @@ every_database!(
             "select 1".into(),
         ))
         .await;
-        let written = init(&db).await;
+        let written = init(&db, &[]).await;
         let tables = json!(written["tables"]);
         assert_eq!(
             tables["score"]["depends_on"],
             json!({"post": ["id"], "person": "*", "vote": ["post_id"]})
         );
         assert_eq!(tables["output"]["depends_on"], json!({"post": ["person_id"], "vote": "*"}));
+        assert_eq!(tables["tally"]["key"], json!(["id"]));
         assert_eq!(tables["ranked"]["depends_on"], json!({"post": "*"}));
         assert!(
             tables["login"].is_null() && !written.to_string().contains("password"),
             "{written}"
         );
+
+        let named = init(&db, &["--table", "login", "--table", "post"]).await;
+        assert!(named["tables"].get("login").is_none(), "{named}");
 
         let rig = Rig::start(&db, &written.to_string()).await;
         let page = rig.get("person_by_email/a@example.com?select=id,person_by_boss(id),post(title,vote(points,person(email)))").await;

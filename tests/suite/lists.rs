@@ -148,6 +148,7 @@ every_database!(
             ids(&rig.admin.get("/admin/cache/by_category/hot").await.ok()["row"]),
             [2, 4, 6]
         );
+        assert_eq!(ids(&rig.admin.get("/admin/cache/all").await.ok()["row"]).len(), 6);
 
         rig.stop().await;
         db.run("delete from goods where id = 3").await;
@@ -201,6 +202,17 @@ every_server!(
         assert_eq!(second.get("by_category/hot").await.source(), Source::Shared);
         second.get("by_category/hot").strict().await.ok();
         assert_eq!(ids(&second.get("by_category/cold").await.ok()), [1]);
+    }
+);
+
+sqlite!(
+    async fn check_warns_of_a_list_that_serves_what_its_table_hides(engine: Engine) {
+        let db = shop(engine, 1).await;
+        let rig =
+            Rig::without_feed(&db, &format!("[tables.goods]\ncolumns = ['id']\n{BY_CATEGORY}"))
+                .await;
+        let printed = outcome(rig.command(&["check"])).await.unwrap();
+        assert_mentions(&printed, &["it serves name, category, which goods leaves out"]);
     }
 );
 

@@ -31,9 +31,6 @@ async fn copies(rig: &Rig) -> Value {
 every_feed!(
     async fn a_change_to_a_table_drops_only_the_views_rows_that_it_goes_into(engine: Engine) {
         let db = rentals(engine).await;
-        if db.is_logical {
-            db.run("alter table inventory replica identity full").await;
-        }
         let rig = Rig::start(&db, SETTINGS).await;
         assert_eq!(rig.status("tables/stock/feed/coverage").await, "keys");
         assert_eq!(copies(&rig).await, json!([2, 0, null]));
@@ -102,6 +99,12 @@ every_database!(
                 "film = ['id'], inventory = '*', store = '*', tag = ['name']",
                 "doesn't compare as",
             ),
+            (
+                "stock",
+                "film = ['id'], inventory = ['id'], store = '*'",
+                "holds its key in film_id, and not in id",
+            ),
+            ("stock", "film = ['id'], inventry = '*'", "depends_on: there is no table"),
             ("inventory", "film = ['id']", "is not a view"),
         ] {
             let key = if source == "inventory" { "id" } else { "film_id" };
@@ -167,15 +170,57 @@ every_database!(
 );
 
 logical!(
-    async fn with_no_old_key_in_the_log_an_update_drops_the_view_and_check_says_why(
+    /// The log names an updated or deleted row by its primary key alone.
+    async fn a_views_row_is_found_by_the_rows_that_went_into_it(engine: Engine) {
+        let db = rentals(engine).await;
+        db.run(&format!(
+            "insert into inventory select n, 1, 1 from {};
+             create view missing as select id from film where not exists (select from inventory where film_id = film.id)",
+            series(10, 1009)
+        ))
+        .await;
+        let missing = "[tables.missing]\nkey = ['id']\ndepends_on = { film = ['id'], inventory = ['film_id'] }";
+        let rig = Rig::start(&db, &format!("{SETTINGS}{missing}")).await;
+        assert_eq!(copies(&rig).await, json!([1002, 0, null]));
+        assert_eq!(rig.get("stock/3").await.body, r#"{"film_id":3,"copies":1,"on_hand":1}"#);
+        rig.get("missing/3").await.assert_problem(404, "absent");
+
+        // Film 1 has too many copies to list.
+        db.run("delete from inventory where id = 500").await;
+        assert_eq!(copies(&rig).await, json!([1001, 0, null]));
+        assert_eq!(rig.get("stock/3").await.source(), Source::Hit);
+        db.run("delete from inventory where id = 3").await;
+        assert_eq!(rig.get("missing/3").await.ok(), json!({"id": 3}));
+
+        // A row that was being read while one of its ingredients left is not kept.
+        rig.admin.delete("/admin/cache/stock/2").await.ok();
+        db.run("insert into inventory values (4, 2, 1)").await;
+        rig.get("missing/2").strict().await.assert_problem(404, "absent");
+        let fill = rig.proxy().hold_next_reply(Traffic::Rows);
+        let early = rig.get("stock/2").spawn();
+        fill.reached().await;
+        db.run("delete from inventory where id = 4").await;
+        rig.get("missing/2").strict().await.ok();
+        fill.open();
+        early.await.unwrap().ok();
+        assert_eq!(rig.get("stock/2").await.ok()["copies"], 0);
+    }
+
+    async fn where_those_rows_cannot_be_read_an_update_drops_the_view_and_check_says_why(
         engine: Engine,
     ) {
-        let db = rentals(engine).await;
-        let rig = Rig::start(&db, SETTINGS).await;
-        assert_eq!(copies(&rig).await, json!([2, 0, null]));
-        db.run("update inventory set film_id = 2 where id = 1").await;
-        assert_eq!(copies(&rig).await, json!([1, 1, null]));
-        let advice = "ALTER TABLE public.inventory REPLICA IDENTITY FULL";
-        assert_mentions(&outcome(rig.command(&["check"])).await.unwrap(), &[advice]);
+        let hidden = format!(
+            "revoke select on inventory from {READER}; grant select (id) on inventory to {READER}"
+        );
+        for obstacle in ["drop index inventory_film", &hidden] {
+            let db = rentals(engine).await;
+            db.run(obstacle).await;
+            let rig = Rig::start(&db, SETTINGS).await;
+            assert_eq!(copies(&rig).await, json!([2, 0, null]));
+            db.run("update inventory set film_id = 2 where id = 1").await;
+            assert_eq!(copies(&rig).await, json!([1, 1, null]));
+            let advice = "ALTER TABLE public.inventory REPLICA IDENTITY FULL";
+            assert_mentions(&outcome(rig.command(&["check"])).await.unwrap(), &[advice]);
+        }
     }
 );

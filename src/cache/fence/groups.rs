@@ -7,8 +7,8 @@ use crate::model::key::Key;
 
 const MOST_ODD_KEYS: usize = 1024;
 
-/// The cached keys that are not [plain](crate::model::key::KeyFormat::is_plain). A new row may belong
-/// to any of them, whatever its own key.
+/// The cached keys that a change may concern without naming them: those that are not
+/// [plain](crate::model::key::KeyFormat::is_plain), and a view's rows that have too many ingredients to list.
 #[derive(Default)]
 pub(in crate::cache) struct OddKeys {
     keys: HashSet<Key>,
@@ -24,10 +24,7 @@ impl Fence<'_> {
         self.store.peek(self.generation.rows, key, self.now, is_beyond) == Some(true)
     }
 
-    pub(super) fn note_if_odd(&mut self, key: &Key) {
-        if !self.table.is_odd(key) {
-            return;
-        }
+    pub(super) fn note_odd(&mut self, key: &Key) {
         if self.odd_keys.keys.len() < MOST_ODD_KEYS {
             self.odd_keys.keys.insert(key.clone());
         } else {

@@ -66,6 +66,7 @@ mod tests {
             identity: None,
             list: None,
             is_grouped: false,
+            ingredients: Vec::new(),
         };
         let rules = Rules::new(settings.tables["goods"].clone(), &shape);
         Arc::new(TableCache::new(cache.into(), "goods".into(), &shape, rules, Arc::default()))

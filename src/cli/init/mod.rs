@@ -2,7 +2,7 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `survey`, `views` | Reads each table, and works out a view's key and dependencies |
+//! | `survey` | Reads each table, with a view's key and dependencies |
 //! | `secrets` | Guesses what to leave out |
 //! | `relations` | Makes links and lists of foreign keys |
 //! | `sections` | Writes it all as TOML |
@@ -11,7 +11,6 @@ mod relations;
 mod secrets;
 mod sections;
 mod survey;
-mod views;
 
 use std::fmt::Write as _;
 use std::io::Write as _;
@@ -91,7 +90,8 @@ pub async fn run(url: &str, tables: Vec<String>, output: Option<PathBuf>) -> any
         if tables.is_empty() && url.server().session.schemas.is_some() && needs_schema {
             continue;
         }
-        table.withheld.take_if(|_| !tables.is_empty());
+        // A view may have given a secret column a name that says nothing.
+        table.withheld.take_if(|_| !tables.is_empty() && !table.relation.is_view);
         surveyed.push(table);
     }
     for (table, related) in surveyed.iter().zip(relations::relate(&surveyed)) {

@@ -1,6 +1,6 @@
 //! What `init` reads of each table and view.
 
-use super::{secrets, views};
+use super::secrets;
 use crate::config::Engine;
 use crate::db::{self, Column, DbError, Fault, ForeignKey, Index, Name, Relation, Session, proof};
 
@@ -74,12 +74,15 @@ impl Surveyed {
         if tables.iter().any(has_secrets) {
             self.withheld = Some("it reads what looks like a secret");
         }
-        let found = views::key_of(session.engine(), &self.relation, definition, &tables);
+        let found =
+            proof::view_keys::key_of(session.engine(), &self.relation, definition, &tables, None);
         let (key, mut held_in) = found.map(|it| (it.key, it.held_in)).unwrap_or_default();
         held_in.resize(tables.len(), None);
         self.key = key;
         for (name, columns) in reads.tables.iter().zip(held_in) {
-            self.depends_on.push((source_of(session, name).await, columns));
+            let first_of_each =
+                |parts: Vec<Vec<String>>| parts.iter().map(|all| all[0].clone()).collect();
+            self.depends_on.push((source_of(session, name).await, columns.map(first_of_each)));
         }
         Ok(())
     }

@@ -5,7 +5,9 @@
 //! | `row` | The key of an entry that is one row |
 //! | `list` | The key and the order of an entry that is many |
 //! | `view` | The tables through which a view is followed |
+//! | `ingredients` | Finds a view's row by the rows that went into it, where the feed gives no old key |
 
+mod ingredients;
 mod list;
 mod row;
 mod view;
@@ -160,6 +162,7 @@ impl Plan {
             identity: locate_identity(&identity, &stored),
             list: list.as_ref().map(|list| list.shape(&stored)),
             is_grouped,
+            ingredients: Vec::new(),
         };
         Ok(Plan {
             engine,

@@ -59,14 +59,19 @@ fn covering_index<'a>(
         ),
         None => format!(
             "key: no unique index covers ({names}), so each miss could scan the table: \
-             create one that compares values as the columns themselves do"
+             create one that compares values as the columns themselves do, or use [lists.NAME] \
+             for rows that share a value"
         ),
     })
 }
 
 /// The columns by which a changed row's entry can be found, where the feed doesn't give its old key.
 /// There are none if it gives too little.
-fn identifying_columns(relation: &Relation, following: &Following, key: &[Column]) -> Vec<Column> {
+pub(super) fn identifying_columns(
+    relation: &Relation,
+    following: &Following,
+    key: &[Column],
+) -> Vec<Column> {
     if !following.has_new_values(key) {
         return Vec::new();
     }

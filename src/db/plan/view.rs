@@ -1,7 +1,8 @@
 //! The tables through which a view with `depends_on` is followed.
 
+use super::row::identifying_columns;
 use super::{Plan, Resolver, UNCOMPARABLE, can_group_by, digest, fold_case};
-use crate::db::{Column, Coverage, Following, Method, Name, Relation};
+use crate::db::{Column, Coverage, Following, Index, Method, Name, Relation};
 use crate::model::key::KeyKind;
 
 /// A table that a view reads, or a view whose definition goes into it.
@@ -11,13 +12,22 @@ pub struct Source {
     pub following: Following,
     /// Those that hold the view's key, or else any whose changes a trigger can log.
     pub columns: Vec<Column>,
+    /// Set where the feed doesn't give a changed row's old key, and the view's row is found by these.
+    pub identity: Vec<Column>,
     pub holds_key: bool,
     pub is_view: bool,
 }
 
 impl Source {
     pub fn view(name: Name, following: Following) -> Source {
-        Source { name, following, columns: Vec::new(), holds_key: false, is_view: true }
+        Source {
+            name,
+            following,
+            columns: Vec::new(),
+            identity: Vec::new(),
+            holds_key: false,
+            is_view: true,
+        }
     }
 
     /// `names` are the table's columns that hold the key of `view`, if any do.
@@ -39,9 +49,29 @@ impl Source {
             problems.extend(mismatch(&view.key, &columns).map(|why| format!("{setting}: {why}")));
         }
         let name = table.name.clone();
-        let source =
-            Source { name, following, columns, holds_key: names.is_some(), is_view: false };
+        let source = Source {
+            name,
+            following,
+            columns,
+            identity: Vec::new(),
+            holds_key: names.is_some(),
+            is_view: false,
+        };
         if problems.is_empty() { Ok(source) } else { Err(problems) }
+    }
+
+    /// Whether a change gives the key that a row has now, and not the one that it had.
+    pub fn lacks_old_keys(&self) -> bool {
+        let Source { following, columns, .. } = self;
+        self.holds_key && following.has_new_values(columns) && !following.has_old_values(columns)
+    }
+
+    /// Has the view read the table's rows for each key too, if an index can find them.
+    pub fn identify_rows(&mut self, table: &Relation, indexes: &[Index]) {
+        let names: Vec<_> = self.columns.iter().map(|column| column.name.clone()).collect();
+        if indexes.iter().any(|index| !index.partial && index.leads_with(&names)) {
+            self.identity = identifying_columns(table, &self.following, &self.columns);
+        }
     }
 
     /// How closely its changes are followed, and what would do better.
@@ -57,7 +87,8 @@ impl Source {
             Coverage::Keys if !self.holds_key || following.has_old_values(columns) => {
                 (Coverage::Keys, String::new())
             }
-            Coverage::Keys if following.has_new_values(columns) => (
+            Coverage::Keys if !self.identity.is_empty() => (Coverage::Keys, String::new()),
+            Coverage::Keys if self.lacks_old_keys() => (
                 Coverage::Table,
                 format!(
                     "the log doesn't say which key an updated or deleted row of {name} had: run \
@@ -73,14 +104,23 @@ impl Source {
 impl Plan {
     /// Follows a view as closely as the least closely followed of its sources.
     pub fn followed_through(mut self, sources: Vec<Source>) -> Plan {
-        let by_key = match self.key.iter().all(can_group_by) {
-            true => (Coverage::Keys, String::new()),
-            false => (Coverage::Table, UNCOMPARABLE.into()),
+        let by_key = if !self.key.iter().all(can_group_by) {
+            (Coverage::Table, UNCOMPARABLE.into())
+        } else if !sources.iter().any(|source| source.holds_key) {
+            (Coverage::Table, "in depends_on, name the columns that hold the view's key".into())
+        } else {
+            (Coverage::Keys, String::new())
         };
         let all = sources.iter().map(Source::coverage).chain([by_key]);
         let (coverage, advice) = all.min_by_key(|(coverage, _)| *coverage).unwrap_or_default();
-        let versions = sources.iter().map(|source| (&source.name, &source.following.version));
-        self.shape.digest = digest(&(self.shape.digest, versions.collect::<Vec<_>>()));
+        for source in sources.iter().filter(|source| !source.identity.is_empty()) {
+            self.list_ingredients(source);
+        }
+        let meaning = |source: &Source| {
+            (source.name.clone(), source.following.version.clone(), source.identity.len())
+        };
+        self.shape.digest =
+            digest(&(self.shape.digest, sources.iter().map(meaning).collect::<Vec<_>>()));
         self.shape.coverage = coverage;
         self.following = self.following.limited(coverage, advice);
         Plan { sources, ..self }

@@ -11,6 +11,7 @@ mod postgres;
 mod postgres_view;
 mod sqlite;
 pub mod syntax;
+pub mod view_keys;
 mod vocabulary;
 
 pub use self::implication::implied_conditions;

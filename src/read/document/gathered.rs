@@ -65,6 +65,10 @@ impl Gathered {
         Ok(())
     }
 
+    pub fn bytes(&self) -> usize {
+        self.room.bytes
+    }
+
     pub fn keys(&self, source: usize) -> impl Iterator<Item = &Key> {
         self.parts[source].keys()
     }

@@ -34,6 +34,9 @@ struct Source<'a> {
     sampled: Key,
     /// Absences are rare enough to be noted one by one.
     absent: Vec<(Outcome, Key)>,
+    /// How many of each belong to documents that were kept. Only those count as reads.
+    kept_hits: usize,
+    kept_absent: usize,
 }
 
 impl<'a> InMemory<'a> {
@@ -44,7 +47,14 @@ impl<'a> InMemory<'a> {
         let mut sources = SmallVec::new();
         for table in &form.tables {
             let view = table.cache.view().no_older_than(max_age);
-            sources.push(Source { view, hits: 0, sampled: Key::default(), absent: Vec::new() });
+            sources.push(Source {
+                view,
+                hits: 0,
+                sampled: Key::default(),
+                absent: Vec::new(),
+                kept_hits: 0,
+                kept_absent: 0,
+            });
         }
         InMemory { form, moment, fresh_until: Time::NEVER, has_later_part: false, sources }
     }
@@ -53,11 +63,27 @@ impl<'a> InMemory<'a> {
         self.sources[0].view.now
     }
 
-    /// Judges the parts that were found since the last call. `None` if the feed has yet to confirm them.
+    /// Forgets the last document's parts, unless it was kept.
+    pub fn begin_document(&mut self) {
+        self.has_later_part = false;
+        for source in &mut self.sources {
+            source.hits = source.kept_hits;
+            source.absent.truncate(source.kept_absent);
+        }
+    }
+
     #[inline]
-    pub fn finish_document(&mut self) -> Option<Moment> {
-        let has_later_part = std::mem::take(&mut self.has_later_part);
-        if !self.form.has_links || (self.form.is_followed && !has_later_part) {
+    pub fn keep_document(&mut self) {
+        for source in &mut self.sources {
+            source.kept_hits = source.hits;
+            source.kept_absent = source.absent.len();
+        }
+    }
+
+    /// `None` if the feed has yet to confirm its parts.
+    #[inline]
+    pub fn moment_of_document(&self) -> Option<Moment> {
+        if !self.form.has_links || (self.form.is_followed && !self.has_later_part) {
             Some(Moment::Confirmed)
         } else if !self.form.is_followed || Barrier::is_silent(self.moment, self.now()) {
             Some(Moment::Mixed)
@@ -69,9 +95,11 @@ impl<'a> InMemory<'a> {
     /// Counts each part as a read of its table. Gives the top table's count of hits before these.
     #[inline]
     pub fn count(&self) -> u64 {
-        let count = |Source { view, hits, sampled, absent }: &Source<'_>| {
-            absent.iter().for_each(|(outcome, key)| _ = view.count(*outcome, 1, |_| Some(key)));
-            view.count(Outcome::Hit, *hits, |_| Some(sampled))
+        let count = |Source { view, sampled, absent, kept_hits, kept_absent, .. }: &Source<'_>| {
+            for (outcome, key) in &absent[..*kept_absent] {
+                view.count(*outcome, 1, |_| Some(key));
+            }
+            view.count(Outcome::Hit, *kept_hits, |_| Some(sampled))
         };
         self.sources[1..].iter().for_each(|source| _ = count(source));
         count(&self.sources[0])

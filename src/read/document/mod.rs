@@ -7,13 +7,16 @@
 //! | --- | --- |
 //! | `compose` | Writes a document's JSON from its parts, wherever they come from |
 //! | `memory` | The parts that are in the cache, and whether they are of one moment |
-//! | `gathered` | The parts that a request has waited for |
-//! | `wait` | Loads what is lacking, a level at a time, and waits for the feed to confirm it |
+//! | `wait` | The order of the waiting path's steps |
+//! | `gather`, `gathered` | Loads the parts that are lacking, and holds them for the request |
+//! | `take` | Decides which documents will do as they are |
 //! | `transactions` | The last resort: one transaction, which requests for the same documents share |
 
 mod compose;
+mod gather;
 mod gathered;
 mod memory;
+mod take;
 mod transactions;
 mod wait;
 
@@ -89,7 +92,8 @@ impl Reader {
             return Ok(None);
         }
         let mut parts = composer.parts;
-        let Some(moment) = parts.finish_document() else { return Ok(None) };
+        let Some(moment) = parts.moment_of_document() else { return Ok(None) };
+        parts.keep_document();
         self.documents.note(&form, moment);
         self.time_some(parts.count(), parts.now());
         let provenance = Provenance {

@@ -101,6 +101,16 @@ pub async fn show(
     }))
 }
 
+/// The same for a list of a whole table, which has no key.
+#[utoipa::path(get, path = "/admin/cache/{table}", tag = "admin", params(("table" = String, Path)),
+    responses((status = 200, description = "It is in memory.", body = CacheEntry)))]
+pub async fn show_only_list(
+    admin: AdminState,
+    target: Target,
+) -> Result<Json<CacheEntry>, Problem> {
+    show(admin, target).await
+}
+
 /// Sets when an entry expires, on this sidecar.
 #[utoipa::path(patch, path = "/admin/cache/{table}/{*id}", tag = "admin", request_body = super::schemas::Expiry,
     params(("table" = String, Path), ("id" = String, Path, example = "42")),

@@ -5,11 +5,11 @@ use utoipa::openapi::path::{
     ParameterStyle,
 };
 use utoipa::openapi::request_body::RequestBodyBuilder;
-use utoipa::openapi::schema::{AdditionalProperties, SchemaType};
+use utoipa::openapi::schema::AdditionalProperties;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{
-    ArrayBuilder, Content, HeaderBuilder, ObjectBuilder, Ref, RefOr, Required, ResponseBuilder,
-    Schema, Server, Type,
+    ArrayBuilder, Content, HeaderBuilder, ObjectBuilder, OneOfBuilder, Ref, RefOr, Required,
+    ResponseBuilder, Schema, Server, Type,
 };
 use utoipa::{OpenApi, PartialSchema};
 
@@ -188,12 +188,13 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 5] {
             ))
             .response("304", ResponseBuilder::new().description("It is as it was."))
     };
+    let one = || {
+        OneOfBuilder::new()
+            .item(ObjectBuilder::new())
+            .item(ArrayBuilder::new().items(ObjectBuilder::new()))
+    };
     let batch = |id, summary| {
-        let item = ObjectBuilder::new().schema_type(SchemaType::from_iter([
-            Type::Object,
-            Type::Array,
-            Type::Null,
-        ]));
+        let item = one().item(ObjectBuilder::new().schema_type(Type::Null));
         read(
             id,
             summary,
@@ -206,9 +207,6 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 5] {
             "Give each id a `status` and a `row` of its own.",
             bool::schema(),
         ))
-    };
-    let one = || {
-        ObjectBuilder::new().schema_type(SchemaType::from_iter([Type::Object, Type::Array])).into()
     };
     let names = ResponseBuilder::new()
         .description("The names.")
@@ -236,7 +234,8 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 5] {
             "/v1/{table}/{id}",
             HttpMethod::Get,
             conditional(
-                read("get_row", "One row, list or document.", "It is there.", one()).parameter(id),
+                read("get_row", "One row, list or document.", "It is there.", one().into())
+                    .parameter(id),
             )
             .build(),
         ),
@@ -256,7 +255,7 @@ fn reads(settings: &Settings) -> [(&'static str, HttpMethod, Operation); 5] {
                 "get_row_named_batch",
                 "The row whose key is `batch`: the word is not reserved.",
                 "It is there.",
-                one(),
+                one().into(),
             ))
             .build(),
         ),

@@ -28,7 +28,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .routes(routes!(warmup::show, warmup::cancel))
         .routes(routes!(degrade::show, degrade::set))
         .routes(routes!(entries::show, entries::set_expiry, entries::drop_key))
-        .routes(routes!(entries::drop_table))
+        .routes(routes!(entries::show_only_list, entries::drop_table))
         .split_for_parts();
     let describe = async move |State(admin): AdminState| {
         Json(openapi::complete(description, &admin.settings.get(), &Directory::of(&admin.catalog)))

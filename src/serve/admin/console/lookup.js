@@ -38,10 +38,10 @@ export function showLookup(status) {
   showKeyFields();
 }
 
-/** There is always one, because a DELETE with no key would drop the whole table. */
+/** Only a list of a whole table has none, because a DELETE with no key drops all of a table's entries. */
 function showKeyFields() {
-  const columns = tables[table.value]?.key;
-  keyed(key, columns?.length ? columns : ["key"], (column) =>
+  const shown = tables[table.value];
+  keyed(key, shown && !shown.problem ? shown.key : ["key"], (column) =>
     element("label", {}, column, element("input", { required: "", autocomplete: "off", spellcheck: "false" })),
   );
 }

@@ -1,7 +1,6 @@
-//! Works out a view's key and its `depends_on` from its definition.
+//! Works out from a view's definition what its key is, and which of its tables' columns hold that key.
 //!
-//! A table is given columns only where a plain chain of `=` ties each of its rows to one key. Any other
-//! gets `"*"`, which is always right.
+//! A column is said to hold it only where a plain chain of `=` ties each of the table's rows to one key.
 
 use std::ops::ControlFlow;
 
@@ -10,15 +9,16 @@ use sqlparser::ast::{
     SelectItem, SetExpr, TableFactor, TableWithJoins, visit_expressions, visit_relations,
 };
 
+use super::syntax;
 use crate::config::Engine;
-use crate::db::proof::syntax;
 use crate::db::{Column, Relation, compares_alike};
 
 pub struct ViewKey {
     /// The view's own columns.
     pub key: Vec<String>,
-    /// For each of the tables that it reads, the columns that hold that key.
-    pub held_in: Vec<Option<Vec<String>>>,
+    /// For each of the tables that it reads, and each part of the key, the columns that hold that part.
+    /// `None` where any part has none.
+    pub held_in: Vec<Option<Vec<Vec<String>>>>,
 }
 
 /// A column of one of the tables, by their places.
@@ -40,25 +40,30 @@ struct Reader<'a> {
     ties: Vec<(Place, Place)>,
 }
 
-/// `None` if nothing shows which of its columns tell its rows apart.
+/// It goes by the `given` key, or else finds one. `None` if the definition is not plain enough.
 pub fn key_of(
     engine: Engine,
     view: &Relation,
     definition: &str,
     tables: &[Relation],
+    given: Option<&[Column]>,
 ) -> Option<ViewKey> {
     let query = syntax::view_query(engine, definition).ok()?;
     let select = plain_select(&query)?;
     let mut reader = Reader { tables, scope: Vec::new(), ties: Vec::new() };
     reader.enter(select)?;
-    let key = reader.key(select)?;
-    // A `*` would put the view's columns in other places than its query has them.
-    select.projection.iter().try_for_each(|item| projected(item).map(drop))?;
-    let shown = |place: &Place| {
-        let is_it = |item| projected(item).and_then(|expr| reader.place(expr)) == Some(*place);
-        view.columns.get(select.projection.iter().position(is_it)?).filter(|it| it.key.is_some())
+    // With a `*` among them, the view's columns would be in other places than these.
+    let outputs: Vec<_> = select.projection.iter().map(projected).collect::<Option<_>>()?;
+    let outputs: Vec<_> = outputs.into_iter().map(|output| reader.place(output)).collect();
+    let shown: Vec<&Column> = match given {
+        Some(key) => key.iter().collect(),
+        None => {
+            let shown = |place| view.columns.get(outputs.iter().position(|it| *it == Some(place))?);
+            reader.key(select)?.into_iter().map(shown).collect::<Option<_>>()?
+        }
     };
-    let shown: Vec<&Column> = key.iter().map(shown).collect::<Option<_>>()?;
+    let source = |part: &&Column| part.key.and(*outputs.get(part.position)?);
+    let key: Vec<Place> = shown.iter().map(source).collect::<Option<_>>()?;
     for item in &select.projection {
         if let Some(Expr::Subquery(inner)) = projected(item).map(without_parentheses) {
             let outer = reader.scope.len();
@@ -69,11 +74,14 @@ pub fn key_of(
 
     let keeps_keys_apart = keeps_keys_apart(&query, select, tables);
     let held_in = |table: usize| {
-        let column = |(place, part): (&Place, &&Column)| {
-            let column = &tables[table].columns[reader.tied_to(*place, table)?];
-            compares_alike(part, column).then(|| column.name.clone())
+        let columns = |(place, part): (&Place, &&Column)| {
+            let tied = reader.tied_to(*place).into_iter().filter(|tied| tied.0 == table);
+            let tied = tied.map(|tied| &tables[table].columns[tied.1]);
+            let alike = tied.filter(|column| compares_alike(part, column));
+            Some(alike.map(|column| column.name.clone()).collect::<Vec<_>>())
+                .filter(|all| !all.is_empty())
         };
-        key.iter().zip(&shown).map(column).collect::<Option<_>>().filter(|_| keeps_keys_apart)
+        key.iter().zip(&shown).map(columns).collect::<Option<_>>().filter(|_| keeps_keys_apart)
     };
     Some(ViewKey {
         key: shown.iter().map(|column| column.name.clone()).collect(),
@@ -176,48 +184,67 @@ impl<'a> Reader<'a> {
         Some((joined.table, crate::db::find_name(names, name)?))
     }
 
-    /// The first table's primary key, if each row of the view stands for one of that table's.
-    /// Failing that, what the view is grouped by.
+    /// What the view is grouped by, less the columns that follow from the others. With no groups, the
+    /// first table's primary key, if all the rest follows from that.
     fn key(&self, select: &Select) -> Option<Vec<Place>> {
         let GroupByExpr::Expressions(groups, modifiers) = &select.group_by else { return None };
-        let groups: Vec<_> = groups.iter().map(|group| self.place(group)).collect::<Option<_>>()?;
+        let mut key: Vec<_> =
+            groups.iter().map(|group| self.place(group)).collect::<Option<_>>()?;
         let first = self.scope.first().filter(|_| modifiers.is_empty())?;
-        let primary = self.tables[first.table].primary_key().into_iter().flatten();
-        let primary: Vec<_> = primary.filter_map(|name| self.column(first, name)).collect();
-        let is_by_first = match groups.is_empty() {
-            true => (1..self.scope.len()).all(|place| self.joins_one_row(place)),
-            false => {
-                primary.iter().all(|part| groups.contains(part))
-                    && groups.iter().all(|it| it.0 == first.table)
+        if key.is_empty() {
+            return self
+                .primary_key(first)
+                .filter(|_| self.decided_by(first).len() == self.scope.len());
+        }
+        for joined in &self.scope {
+            if let Some(primary) =
+                self.primary_key(joined).filter(|it| it.iter().all(|part| key.contains(part)))
+            {
+                let decided = self.decided_by(joined);
+                key.retain(|part| primary.contains(part) || !decided.contains(&part.0));
             }
-        };
-        Some(if is_by_first && !primary.is_empty() { primary } else { groups })
-            .filter(|key| !key.is_empty())
+        }
+        Some(key)
     }
 
-    fn joins_one_row(&self, place: usize) -> bool {
-        let joined = &self.scope[place];
-        let is_earlier = |table| self.scope[..place].iter().any(|earlier| earlier.table == table);
-        let is_tied = |name: &String| {
-            self.ties
-                .iter()
-                .any(|(from, to)| is_earlier(from.0) && Some(*to) == self.column(joined, name))
-        };
+    fn primary_key(&self, joined: &Joined<'_>) -> Option<Vec<Place>> {
         self.tables[joined.table]
-            .unique
+            .primary_key()?
             .iter()
-            .any(|key| !key.partial && key.columns.iter().all(is_tied))
+            .map(|name| self.column(joined, name))
+            .collect()
     }
 
-    /// The column of `table` that holds what `start` does.
-    fn tied_to(&self, start: Place, table: usize) -> Option<usize> {
+    /// The tables of which one row of `start` is joined to one row at most, with itself.
+    fn decided_by(&self, start: &Joined<'_>) -> Vec<usize> {
+        let mut decided = vec![start.table];
+        loop {
+            let is_decided = |joined: &&Joined<'_>| {
+                let is_tied = |name: &String| {
+                    let column = self.column(joined, name);
+                    self.ties
+                        .iter()
+                        .any(|(from, to)| decided.contains(&from.0) && Some(*to) == column)
+                };
+                let mut keys = self.tables[joined.table].unique.iter().filter(|key| !key.partial);
+                !decided.contains(&joined.table) && keys.any(|key| key.columns.iter().all(is_tied))
+            };
+            match self.scope.iter().find(is_decided) {
+                Some(next) => decided.push(next.table),
+                None => return decided,
+            }
+        }
+    }
+
+    /// The columns that hold what `start` does.
+    fn tied_to(&self, start: Place) -> Vec<Place> {
         let mut reached = vec![start];
         while let Some((_, next)) =
             self.ties.iter().find(|(from, to)| reached.contains(from) && !reached.contains(to))
         {
             reached.push(*next);
         }
-        reached.into_iter().find(|place| place.0 == table).map(|place| place.1)
+        reached
     }
 }
 
