@@ -75,6 +75,10 @@ every_database!(
         if let Some(redis) = &redis {
             rig.configure(&format!("shared.url = 'redis://127.0.0.1:{}'", redis.port()));
         }
+        if engine != Engine::Sqlite {
+            // Later than a reader with a stale copy waits, so that loads outlast their rehearsal.
+            rig.proxy().delay(Some(Traffic::Rows), 50..=50);
+        }
         let output = tokio::process::Command::from(rig.command(&["drill", "--json"]))
             .output()
             .await

@@ -206,10 +206,21 @@ impl Drill<'_> {
         tier.sever(false);
     }
 
+    /// Just after an outage, readers take their stale copies and leave their loads running. One that
+    /// landed after the next fault was injected would keep its rows fresh, and out of that rehearsal.
+    async fn wait_for_loads(&self) {
+        let is_loading = |Known { table, key, .. }: &Known| table.loads.flights.lock().has(key);
+        let began = Instant::now();
+        while self.known.iter().any(is_loading) && began.elapsed() < self.timeout * 2 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
     async fn outage(&mut self, name: &'static str, fault: Injected) {
         let parts = self.parts;
         let urls = self.urls.clone();
         self.traffic.send(name, &urls, ONCE).await;
+        self.wait_for_loads().await;
         parts.pool.inject(Some(fault));
         self.expire_all();
         let limit = (self.timeout * 2).min(Duration::from_secs(20));
