@@ -3,10 +3,12 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
+
 use crate::data::{self, ROWS};
 use crate::freshness::commit_to_fresh;
 use crate::load::cpu_share;
-use crate::report::{heading, ms, percentile, rounds, row};
+use crate::report::{heading, median, ms, percentile, rounds, row};
 use crate::servers::{Seawall, keep_awake, redis_url};
 use crate::support::database::{ADMIN, Database, Engine, IS_LOGICAL, postgres_program};
 use crate::support::process::run;
@@ -16,7 +18,9 @@ use crate::support::{millis, seconds};
 
 const FEEDS: [(&str, bool); 2] = [("Triggers", false), ("Logical", true)];
 const BULK_ROWS: u64 = 90_000;
-const TRANSACTIONS: u32 = 3000;
+const TRANSACTIONS: u32 = 1000;
+const WRITERS_CORE: &str = "0";
+const OTHERS_CORE: &str = "1";
 
 pub async fn with_tracks(is_logical: bool, rows: u64) -> Database {
     IS_LOGICAL.set(is_logical);
@@ -29,6 +33,15 @@ pub async fn with_tracks(is_logical: bool, rows: u64) -> Database {
 fn exact_cpu_time(pid: &str) -> Duration {
     let times = std::fs::read_to_string(format!("/proc/{pid}/schedstat")).unwrap();
     Duration::from_nanos(times.split(' ').next().unwrap().parse().unwrap())
+}
+
+fn pin(pid: &str, cores: &str) {
+    run(Command::new("taskset").args(["-apc", cores, pid]));
+}
+
+fn allowed_cores() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().trim().into()
 }
 
 struct Contender {
@@ -46,7 +59,7 @@ impl Contender {
             "2",
             &database.url(ADMIN),
         ]));
-        let file = database.folder().join("rows.tsv");
+        let file = database.data().join("rows.tsv");
         database
             .run(&format!(
                 "create table goods (id integer primary key, name text, stock integer);
@@ -64,40 +77,15 @@ impl Contender {
         Contender { database, sidecar }
     }
 
-    /// The CPU of the writer's backend and of the server's other work for the feed, in µs, for each job.
-    async fn write(&self) -> [f64; 8] {
-        let mut writer = self.database.connect().await;
-        writer.run("truncate goods, pgbench_history").await;
-        writer.run("vacuum pgbench_tellers, pgbench_branches").await;
-        let file = self.database.folder().join("rows.tsv");
-        let jobs = [
-            tpc_b(),
-            vec![format!("copy goods from '{}'", file.display())],
-            vec!["update goods set stock = stock + 1".into()],
-            vec!["delete from goods".into()],
-        ];
-        let mut figures = Vec::new();
-        for job in jobs {
-            figures.extend(self.cost_of(&mut writer, &job).await);
-        }
-        figures.try_into().unwrap()
-    }
-
-    async fn cost_of(&self, writer: &mut Connection, statements: &[String]) -> [f64; 2] {
-        self.catch_up().await;
-        let backend = writer.run("select pg_backend_pid()").await.concat();
+    /// Empties the tables that grow, and gives a connection whose backend runs on the writers' core.
+    async fn writer(&self) -> Writer<'_> {
+        let mut connection = self.database.connect().await;
+        connection.run("truncate goods, pgbench_history").await;
+        connection.run("vacuum pgbench_tellers, pgbench_branches").await;
+        let backend = connection.run("select pg_backend_pid()").await.concat().concat();
         let senders = self.database.run("select pid from pg_stat_replication").await.concat();
-        let spent = || {
-            [&backend, &senders]
-                .map(|pids| pids.iter().map(|pid| exact_cpu_time(pid)).sum::<Duration>())
-        };
-        let before = spent();
-        for statement in statements {
-            writer.run(statement).await;
-        }
-        self.catch_up().await;
-        let after = spent();
-        [0, 1].map(|who| 1e3 * ms(after[who] - before[who]))
+        pin(&backend, WRITERS_CORE);
+        Writer { contender: self, connection, backend, senders }
     }
 
     async fn catch_up(&self) {
@@ -111,6 +99,44 @@ impl Contender {
             }
         }
     }
+}
+
+struct Writer<'a> {
+    contender: &'a Contender,
+    connection: Connection,
+    backend: String,
+    senders: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Spent {
+    writing: Duration,
+    decoding: Duration,
+}
+
+impl Writer<'_> {
+    async fn spent(&self) -> Spent {
+        self.contender.catch_up().await;
+        let decoding = self.senders.iter().map(|pid| exact_cpu_time(pid)).sum();
+        Spent { writing: exact_cpu_time(&self.backend), decoding }
+    }
+}
+
+/// Has all the writers do a job at once on their one core, each step beginning together. The scheduler
+/// then gives them turns of a few milliseconds, so whatever slows the machine slows them alike.
+async fn side_by_side(writers: &mut [Writer<'_>], statements: &[String]) -> Vec<Spent> {
+    let before = join_all(writers.iter().map(Writer::spent)).await;
+    for statement in statements {
+        let mut order: Vec<_> = writers.iter_mut().collect();
+        fastrand::shuffle(&mut order);
+        join_all(order.into_iter().map(|writer| writer.connection.run(statement))).await;
+    }
+    let after = join_all(writers.iter().map(Writer::spent)).await;
+    let difference = |(before, after): (Spent, Spent)| Spent {
+        writing: after.writing - before.writing,
+        decoding: after.decoding - before.decoding,
+    };
+    before.into_iter().zip(after).map(difference).collect()
 }
 
 /// pgbench's own transaction, a statement at a time.
@@ -135,37 +161,52 @@ fn tpc_b() -> Vec<String> {
 }
 
 pub async fn writers() {
+    // The servers and the sidecars inherit this, so the writers' backends have their core to themselves.
+    let (own, cores) = (std::process::id().to_string(), allowed_cores());
+    pin(&own, OTHERS_CORE);
+    // The second is a control: how far its ratio lies from 1 shows what the benchmark can resolve.
     let mut contenders = Vec::new();
-    for feed in [None, Some(false), Some(true)] {
+    for feed in [None, None, Some(false), Some(true)] {
         contenders.push(Contender::start(feed).await);
     }
-    // Other work on the machine only ever adds to a process's CPU time, so each figure is the least.
-    let mut least = [[f64::MAX; 8]; 3];
-    for _ in 0..2 * rounds() {
-        for (contender, least) in contenders.iter().zip(&mut least) {
-            let figures = contender.write().await;
-            *least = std::array::from_fn(|place| least[place].min(figures[place]));
+    let jobs = [
+        ("TPC-B, µs a transaction", 1e3 / f64::from(TRANSACTIONS), tpc_b()),
+        ("COPY of 90,000 rows, ms", 1.0, vec!["copy goods from 'rows.tsv'".into()]),
+        ("UPDATE of them, ms", 1.0, vec!["update goods set stock = stock + 1".into()]),
+        ("DELETE of them, ms", 1.0, vec!["delete from goods".into()]),
+    ];
+    let mut turns = vec![Vec::new(); jobs.len()];
+    for _ in 0..3 * rounds() {
+        let mut writers = join_all(contenders.iter().map(Contender::writer)).await;
+        for ((_, _, statements), turns) in jobs.iter().zip(&mut turns) {
+            turns.push(side_by_side(&mut writers, statements).await);
         }
     }
+    pin(&own, &cores);
+
     heading(
         "What PostgreSQL's feeds cost a writer's backend, in CPU",
         &[
             "Work",
             "No feed",
+            "Control, ratio",
             "Triggers, ratio",
             "Logical, ratio",
             "Decoding, as a ratio to no feed",
         ],
     );
-    let jobs = [
-        ("TPC-B, µs a transaction", f64::from(TRANSACTIONS)),
-        ("COPY of 90,000 rows, ms", 1e3),
-        ("UPDATE of them, ms", 1e3),
-        ("DELETE of them, ms", 1e3),
-    ];
-    for (job, (name, unit)) in jobs.into_iter().enumerate() {
-        let [none, triggers, logical] = [0, 1, 2].map(|feed| least[feed][2 * job]);
-        row(name, &[none / unit, triggers / none, logical / none, least[2][2 * job + 1] / none]);
+    for ((name, scale, _), turns) in jobs.iter().zip(turns) {
+        let ratio = |of: fn(&[Spent]) -> Duration| {
+            median(turns.iter().map(|turn| of(turn).div_duration_f64(turn[0].writing)))
+        };
+        let figures = [
+            scale * median(turns.iter().map(|turn| ms(turn[0].writing))),
+            ratio(|turn| turn[1].writing),
+            ratio(|turn| turn[2].writing),
+            ratio(|turn| turn[3].writing),
+            ratio(|turn| turn[3].decoding),
+        ];
+        row(name, &figures);
     }
 }
 
