@@ -15,7 +15,10 @@ const MB: u64 = 1_000_000;
 /// the name of row `n` is.
 async fn names_of(engine: Engine, lengths: &str, rows: u64) -> Database {
     let db = Database::start(engine).await;
-    let name = db.pick("repeat('x', length)", "repeat('x', length)", "printf('%.*c', length, 'x')");
+    // MySQL's `repeat` makes a copy for each repetition. A byte at a time, a batch nears its timeout.
+    let by_blocks =
+        "concat(repeat(repeat('x', 1000), length div 1000), repeat('x', length % 1000))";
+    let name = db.pick("repeat('x', length)", by_blocks, "printf('%.*c', length, 'x')");
     db.run(&format!(
         "create table lengths (id integer primary key, length integer);
          insert into lengths select n, {lengths} from {};
