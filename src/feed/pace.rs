@@ -8,8 +8,9 @@ use crate::catalog::Catalog;
 
 /// However many readers wait at the barrier. With its burst, no second sees over 1,000.
 pub(super) const ROUNDS_PER_SECOND: f64 = 950.0;
-/// The least time between two polls that the database's own news sets off.
-pub(super) const NEWS_PACE: Duration = Duration::from_millis(4);
+/// Of the polls that the database's own news sets off. It is a rate with a burst, and not a pause
+/// after each poll, because one commit often takes two: it is decoded before it is visible.
+pub(super) const NEWS_PER_SECOND: f64 = 200.0;
 /// Where the database sends news, polls on a timer only show that the feed is alive.
 pub(super) const BESIDE_NEWS: Duration = Duration::from_millis(100);
 pub(super) const RETRY: Duration = Duration::from_millis(200);

@@ -108,6 +108,24 @@ logical!(
         rig.assert_current("goods/1", Some("new")).await;
     }
 
+    async fn commits_set_off_a_bounded_number_of_polls(engine: Engine) {
+        let db = Database::with_goods(engine, 10).await;
+        let rig = Rig::start(&db, "").await;
+        let mut writer = db.connect().await;
+        // A read keeps the feed from dozing. It is a hit, and so asks for no poll.
+        rig.cache("goods", 1..=1).await;
+        let before = rig.proxy().count(Traffic::Feed);
+        let began = std::time::Instant::now();
+        for n in 0..2000 {
+            writer.run(&format!("update goods set name = 'name {n}' where id = 2")).await;
+        }
+
+        // 200 a second for news, and the rest for its burst, the timer and upkeep.
+        let polls = rig.proxy().count(Traffic::Feed) - before;
+        assert!(polls as f64 <= 20.0 + 220.0 * began.elapsed().as_secs_f64(), "{polls}");
+        rig.assert_current("goods/2", Some("name 1999")).await;
+    }
+
     async fn a_held_commit_counts_for_a_table_that_is_followed_only_later(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         db.create_goods("later", 10).await;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::backend::{Feed, Reached};
-use super::pace::{self, BESIDE_NEWS, Demand, NEWS_PACE, RETRY, ROUNDS_PER_SECOND};
+use super::pace::{self, BESIDE_NEWS, Demand, NEWS_PER_SECOND, RETRY, ROUNDS_PER_SECOND};
 use super::relay::Leader;
 use super::routes::Routes;
 use super::{Applier, FeedConnection, FeedProgress};
@@ -45,6 +45,7 @@ pub struct FollowerTask {
     settings: Arc<Settings>,
     pub(super) routes: Routes,
     pub(super) demand: Demand,
+    news_pace: Rate,
     /// Set while this sidecar polls for its fleet.
     leader: Option<Leader>,
     /// Whether its own polls may have applied changes that lie beyond the position.
@@ -62,6 +63,7 @@ impl Follower {
             connection: None,
             spare_feed: None,
             demand: Demand::new(),
+            news_pace: Rate::new(NEWS_PER_SECOND),
             leader: None,
             settings: self.settings.get(),
             routes: Routes::of(&self.catalog),
@@ -162,9 +164,8 @@ impl FollowerTask {
                 Some(connection) => connection.feed.news().await,
                 None => std::future::pending().await,
             }
-            if began.elapsed() < NEWS_PACE * sharers {
-                tokio::time::sleep_until(began + NEWS_PACE * sharers).await;
-            }
+            self.news_pace.set(NEWS_PER_SECOND / f64::from(sharers));
+            self.news_pace.take(1).await;
         };
         let members = async {
             match &mut self.leader {
