@@ -18,7 +18,8 @@ use crate::db::{DbError, Fault};
 /// takes the lock after this long, or from its start once so many long results were spoiled.
 const HOLD_AFTER: Duration = Duration::from_millis(30);
 const HOLD_AFTER_SPOILED: u32 = 3;
-const JOURNAL_PATIENCE: Duration = Duration::from_millis(250);
+/// A count and not a time, since a statement may have waited long for a lock before it meets one.
+const MOST_FALSE_JOURNALS: u32 = 8;
 
 pub struct Runner {
     path: PathBuf,
@@ -83,6 +84,7 @@ impl Runner {
         let began = Instant::now();
         let shared = self.shared.clone();
         let mut hold = None;
+        let mut journals_met = 0;
         loop {
             if let (Some(shared), None) = (&shared, &hold)
                 && (began.elapsed() >= HOLD_AFTER
@@ -99,7 +101,10 @@ impl Runner {
                 Err(Setback::Failed(error))
                     if error.fault == Fault::Denied
                         && self.access == Access::Read
-                        && began.elapsed() < JOURNAL_PATIENCE => {}
+                        && journals_met < MOST_FALSE_JOURNALS =>
+                {
+                    journals_met += 1
+                }
                 Err(Setback::Failed(error)) => return Err(error),
                 Err(Setback::Busy) if self.access == Access::Read && Instant::now() < deadline => {}
                 Err(Setback::Busy) => return Err(DbError::new(Fault::Slow, "database is locked")),
@@ -183,5 +188,37 @@ impl Drop for Runner {
         if let Some(shared) = &self.shared {
             shared.close(self.own.take(), self.access == Access::Write);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_journal_that_goes_is_waited_out_and_one_that_stays_is_an_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("shop.db");
+        let journal = folder.path().join("shop.db-journal");
+        let shop = "create table goods (id); insert into goods values (7)";
+        rusqlite::Connection::open(&path).unwrap().execute_batch(shop).unwrap();
+        let timeout = Duration::from_secs(60);
+        let mut runner = Runner::new(path, timeout, Access::Read).unwrap();
+        // For the first `tries`, there is a journal that no writer holds.
+        let mut read_beside_journal = |tries: u32| {
+            let left = Cell::new(tries);
+            runner.run(Instant::now() + timeout, |connection, _| {
+                if left.replace(left.get().saturating_sub(1)) > 0 {
+                    std::fs::write(&journal, [1; 512]).unwrap();
+                }
+                let id =
+                    connection.query_row("select id from goods", [], |row| row.get::<_, i64>(0));
+                _ = std::fs::remove_file(&journal);
+                id
+            })
+        };
+
+        assert_eq!(read_beside_journal(2).unwrap(), 7);
+        assert_eq!(read_beside_journal(u32::MAX).unwrap_err().fault, Fault::Denied);
     }
 }
