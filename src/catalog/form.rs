@@ -1,8 +1,8 @@
 //! A `select` whose names have been looked up: which fields of which rows go into a document.
 
-use crate::config::TableSettings;
 use crate::config::select::{BadSelect, Selected, Selection};
-use crate::db::{Shape, find_name};
+use crate::config::{LinkSettings, TableSettings};
+use crate::db::{LinkField, Shape, find_name};
 use crate::model::row::json_string;
 
 pub struct Form {
@@ -40,7 +40,7 @@ pub enum Content {
     /// A place in [`Shape::columns`].
     Field(usize),
     /// `on` has the fields that hold the node's key.
-    Link { on: Vec<usize>, node: Node },
+    Link { on: Vec<LinkField>, node: Node },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -170,17 +170,7 @@ impl<'a> Builder<'_, 'a> {
             return Err(unknown(table, name, inner.is_some(), columns.chain(links)).into());
         };
         let link = &settings.links[place];
-        let key = &self.described(&link.to)?.0.key_columns;
-        let on = link.on.iter().filter_map(|name| find_name(shape.columns.iter(), name));
-        let on: Vec<_> = on.collect();
-        if on.len() != key.len() {
-            let why = format!(
-                "the link {} must be on one column for each of ({})",
-                link.name,
-                key.join(", ")
-            );
-            return Err(BadSelect::Wrong(why).into());
-        }
+        let on = link_fields(link, shape, self.described(&link.to)?.0)?;
         let node = self.node(&link.to, inner.unwrap_or(&Selection::all()))?;
         Ok(Member::new(alias, &link.name, Content::Link { on, node }))
     }
@@ -188,6 +178,26 @@ impl<'a> Builder<'_, 'a> {
     fn described(&self, name: &str) -> Result<(&'a Shape, &'a TableSettings), FormError> {
         (self.lookup)(name).ok_or_else(|| FormError::Undescribed(name.into()))
     }
+}
+
+/// The fields of `from` that hold the key of `to`.
+fn link_fields(link: &LinkSettings, from: &Shape, to: &Shape) -> Result<Vec<LinkField>, BadSelect> {
+    let field = |name: &String| {
+        let place = find_name(from.columns.iter(), name)?;
+        from.linking.iter().find(|field| field.place == place).copied()
+    };
+    let on: Vec<_> = link.on.iter().filter_map(field).collect();
+    let wrong = |why: String| Err(BadSelect::Wrong(format!("the link {} {why}", link.name)));
+    if on.len() != to.key_columns.len() {
+        return wrong(format!("must be on one column for each of ({})", to.key_columns.join(", ")));
+    }
+    for ((field, kind), part) in on.iter().zip(&to.key.0).zip(&to.key_columns) {
+        if !field.kind.can_link_to(*kind) {
+            let (own, to) = (&from.columns[field.place], &link.to);
+            return wrong(format!("can't lead from {own} to {to}'s {part}: their types differ"));
+        }
+    }
+    Ok(on)
 }
 
 /// `None` stands for `*`, which gives way to any link or alias that takes a column's name.
@@ -231,14 +241,14 @@ fn assemble(source: usize, shape: &Shape, mut members: Vec<Member>) -> Node {
     for (place, member) in members.iter_mut().enumerate() {
         let opening = if place == 0 { '{' } else { ',' };
         member.joint = format!("{opening}{}:", json_string(&member.name)).into_bytes().into();
-        let read = match &member.content {
+        let last_read = match &member.content {
             Content::Field(field) => {
                 uses[*field] += 1;
-                std::slice::from_ref(field)
+                Some(*field)
             }
-            Content::Link { on, .. } => on,
+            Content::Link { on, .. } => on.iter().map(|field| field.place).max(),
         };
-        fields = read.iter().fold(fields, |fields, field| fields.max(field + 1));
+        fields = fields.max(last_read.map_or(0, |field| field + 1));
     }
     let is_as_served = |(member, place): (&Member, usize)| matches!(member.content, Content::Field(field) if field == place && member.name == member.origin);
     Node {

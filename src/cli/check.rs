@@ -125,6 +125,10 @@ fn describe(
         ("outage", outage),
     ];
     lines.extend(limit_note(plan).map(|note| ("limit", note)));
+    if let Some(list) = plan.list.as_ref().filter(|list| list.sorts_table) {
+        let first = &list.order[0].column.name;
+        lines.push(("warning", format!("each load sorts the whole table: index {first}")));
+    }
     if let Some(warning) = plan.following.warning.as_ref().filter(|warning| *warning != advice) {
         lines.push(("warning", warning.clone()));
     }
@@ -163,7 +167,7 @@ fn limit_note(plan: &Plan) -> Option<String> {
     let list = plan.list.as_ref().filter(|_| plan.shape.identity.is_some())?;
     let first = list.deciding().next()?;
     let cause =
-        if first.key.is_some() && !plan.following.has_new_values(std::slice::from_ref(first)) {
+        if first.is_followable() && !plan.following.has_new_values(std::slice::from_ref(first)) {
             format!(
                 "the feed doesn't log {}: run `seawall feed install` if it is by triggers",
                 first.name

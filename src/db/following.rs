@@ -50,12 +50,12 @@ impl Following {
 
     /// Whether a change says what these columns held before it.
     pub fn has_old_values(&self, columns: &[Column]) -> bool {
-        columns.iter().all(|column| self.logged.contains(&column.name))
+        columns.iter().all(|column| column.can_be_logged && self.logged.contains(&column.name))
     }
 
     pub fn has_new_values(&self, columns: &[Column]) -> bool {
         let is_logged = |name| self.logged.contains(name) || self.logged_when_new.contains(name);
-        columns.iter().all(|column| is_logged(&column.name))
+        columns.iter().all(|column| column.can_be_logged && is_logged(&column.name))
     }
 }
 

@@ -38,7 +38,7 @@ pub use self::pool::{Injected, Pool};
 pub use self::query::{Cursor, Purpose, Query};
 pub use self::schema::{Column, ForeignKey, Index, Relation, UniqueKey};
 pub use self::session::{Cell, Row, Session, TextRow};
-pub use self::shape::{RowIdentity, Shape};
+pub use self::shape::{LinkField, RowIdentity, Shape};
 pub use self::size::RowSize;
 use self::sql::Hex;
 pub(crate) use self::sql::sql;

@@ -74,6 +74,7 @@ impl Postgres {
             key,
             may_be_long,
             may_be_null: !row.flag(9),
+            can_be_logged: !row.flag(10),
             sorting,
             is_case_blind,
             ..Column::plain(name, &quoted, row.number(1), row.text(2).into())
@@ -168,7 +169,7 @@ impl Dialect for Postgres {
                                    ' ' || coalesce(j ->> 'daticurules', j ->> 'collicurules'))
                      FROM pg_database d, LATERAL (SELECT CASE c.collprovider WHEN 'd' THEN to_jsonb(d) ELSE to_jsonb(c) END) l (j)
                      WHERE datname = current_database() AND c.oid IS NOT NULL),
-                    lower('I') = 'i', a.attnotnull
+                    lower('I') = 'i', a.attnotnull, a.attgenerated = 'v'
              FROM base JOIN pg_type t ON t.oid = base.type AND t.typtype <> 'd'
              JOIN pg_namespace n ON n.oid = t.typnamespace
              JOIN pg_attribute a ON a.attrelid = {oid} AND a.attnum = base.attnum

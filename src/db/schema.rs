@@ -38,6 +38,8 @@ pub struct Column {
     /// Whether its type allows a value of more than about 64 KiB.
     pub may_be_long: bool,
     pub may_be_null: bool,
+    /// False for PostgreSQL's virtual columns, which are null to a trigger and lacking from the WAL.
+    pub can_be_logged: bool,
     /// `None` if the type can't be a key.
     pub key: Option<KeyKind>,
     /// Its collation takes two texts of printable ASCII for equal just when they differ only in case,
@@ -56,6 +58,11 @@ impl Column {
     /// Stands for the asked key in [`Column::lookup`]. No identifier can hold this character.
     pub const ASKED: &str = "\0";
 
+    /// Whether a feed can give its values in a form that the sidecar reads.
+    pub fn is_followable(&self) -> bool {
+        self.key.is_some() && self.can_be_logged
+    }
+
     /// A text column that needs no special SQL, for a dialect to adjust.
     pub(super) fn plain(name: &str, quoted: &Sql, position: usize, type_name: String) -> Column {
         Column {
@@ -65,6 +72,7 @@ impl Column {
             value: ValueKind::Text,
             may_be_long: false,
             may_be_null: true,
+            can_be_logged: true,
             key: None,
             is_case_blind: false,
             sorting: Sorting::Unknown,
@@ -117,7 +125,7 @@ impl UniqueKey {
 /// Any index, unique or not.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Index {
-    /// Up to its first expression, if it has one.
+    /// Up to its first expression, or column under another collation than its own.
     pub columns: Vec<String>,
     /// These three are as for a [`UniqueKey`].
     pub partial: bool,

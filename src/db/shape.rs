@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Coverage;
-use crate::model::key::{Key, KeyFormat};
+use crate::model::key::{Key, KeyFormat, KeyKind};
 use crate::model::row;
 use crate::model::sorting::Sorting;
 
@@ -35,6 +35,16 @@ pub struct Shape {
     /// For a view: one for each table whose changed rows are found by their identities.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ingredients: Vec<Ingredients>,
+    /// The fields that links are on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub linking: Vec<LinkField>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LinkField {
+    /// Where it stands in [`Shape::columns`].
+    pub place: usize,
+    pub kind: KeyKind,
 }
 
 /// A hidden field that lists the identities of one table's rows, as a JSON array of arrays.

@@ -64,7 +64,10 @@ pub enum ReadError {
     NotAList,
     #[error("a batch may hold {MAX_IDS} ids at most")]
     TooManyIds,
-    #[error("an answer may hold {MAX_DOCUMENT_ROWS} rows at most, with those of its links")]
+    #[error(
+        "an answer may hold {MAX_DOCUMENT_ROWS} rows at most, with those of its links; each 16 KiB \
+         of the rows and lists that it is made from counts as one more"
+    )]
     TooManyRows,
     #[error("an answer's rows may come to {mebibytes} MiB at most")]
     TooLarge { mebibytes: usize },

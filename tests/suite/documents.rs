@@ -269,3 +269,31 @@ every_feed!(
         );
     }
 );
+
+postgres!(
+    async fn a_link_between_types_finds_what_a_join_does_or_is_refused(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run(
+            "create table code (id varchar(4) primary key); create table size (id integer primary key);
+             create table day (id timestamp primary key);
+             create table item (id integer primary key, code char(4), size numeric(8, 2), day timestamptz, weight real);
+             insert into code values ('ab'); insert into size values (5);
+             insert into item values (1, 'ab', 5), (2, 'abc', 5.5)",
+        )
+        .await;
+        let tables = "[tables.code]\n[tables.size]\n[tables.day]\n[tables.item.links]\n";
+        let link = |to: &str, on: &str| format!("its_{on} = {{ to = '{to}', on = ['{on}'] }}\n");
+        for (to, on, cause) in
+            [("day", "day", "their types differ"), ("size", "weight", "can't be a key")]
+        {
+            let mut rig = Rig::without_feed(&db, &format!("{tables}{}", link(to, on))).await;
+            assert_mentions(&rig.refusal().await, &[cause]);
+        }
+        let links = link("code", "code") + &link("size", "size");
+        let rig = Rig::start(&db, &format!("{tables}{links}")).await;
+        assert_eq!(
+            rig.get("item?ids=1,2&select=its_code,its_size").await.ok(),
+            json!([{"its_code": {"id": "ab"}, "its_size": {"id": 5}}, {"its_code": null, "its_size": null}])
+        );
+    }
+);

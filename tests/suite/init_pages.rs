@@ -100,3 +100,12 @@ every_database!(
         outcome(rig.command(&["check", "--require-feed"])).await.unwrap();
     }
 );
+
+sqlite!(
+    async fn a_column_beside_an_aggregate_of_all_rows_does_not_follow_them_by_key(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run("create table bid (id integer primary key, price integer); create view best as select id, MAX(price) as price from bid").await;
+        let tables = json!(init(&db, &[]).await["tables"]);
+        assert_eq!(tables["best"]["depends_on"], json!({"bid": "*"}));
+    }
+);

@@ -206,6 +206,47 @@ every_server!(
 );
 
 sqlite!(
+    async fn a_list_compares_as_its_column_does_and_not_as_an_index(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run(
+            "create table post (id integer primary key, author text check (author collate nocase <> ''), topic text collate nocase);
+             create index by_author on post (author collate nocase); create index by_topic on post (topic collate nocase);
+             insert into post values (1, 'bob', 'sea'), (2, 'Bob', 'Sea')",
+        )
+        .await;
+        let mut rig = Rig::without_feed(
+            &db,
+            "lists.by_author = { source = 'post', by = ['author'] }\nlists.by_topic = { source = 'post', by = ['topic'] }",
+        )
+        .await;
+        assert_mentions(&rig.refusal().await, &["no index leads with (author)"]);
+        db.run("create index exactly on post (author, topic collate binary)").await;
+        rig.serve().await;
+        assert_eq!(ids(&rig.get("by_author/bob").await.ok()), [1]);
+        assert_eq!(ids(&rig.get("by_topic/SEA").await.ok()), [1, 2]);
+    }
+
+    async fn check_warns_of_a_list_that_sorts_its_table(engine: Engine) {
+        let db = shop(engine, 1).await;
+        for (order_by, is_warned) in [("name", true), ("category desc", false), ("id", false)] {
+            let list = format!(
+                "lists.top = {{ source = 'goods', by = [], order_by = '{order_by}', limit = 1 }}"
+            );
+            let printed =
+                outcome(Rig::without_feed(&db, &list).await.command(&["check"])).await.unwrap();
+            assert_eq!(printed.contains("sorts the whole table"), is_warned, "{printed}");
+        }
+    }
+
+    async fn a_long_list_counts_towards_an_answers_limit_however_little_is_taken(engine: Engine) {
+        let db = shop(engine, 200).await;
+        db.run("update goods set name = hex(zeroblob(10000))").await;
+        let rig = Rig::start(&db, BY_CATEGORY).await;
+        assert_eq!(rig.get("by_category?limit=0&ids=hot,hot").await.ok(), json!([[], []]));
+        let many = format!("by_category?limit=0&ids={}", ["hot"; 1000].join(","));
+        assert_mentions(&rig.get(&many).await.body, &["100000 rows at most"]);
+    }
+
     async fn check_warns_of_a_list_that_serves_what_its_table_hides(engine: Engine) {
         let db = shop(engine, 1).await;
         let rig =
@@ -217,6 +258,16 @@ sqlite!(
 );
 
 mysql!(
+    async fn an_index_that_the_planner_may_not_use_does_not_count(engine: Engine) {
+        let db = shop(engine, 1).await;
+        db.run(
+            "alter table goods alter index goods_category /*!80000 invisible */ /*M! ignored */",
+        )
+        .await;
+        let mut rig = Rig::without_feed(&db, BY_CATEGORY).await;
+        assert_mentions(&rig.refusal().await, &["no index leads with (category)"]);
+    }
+
     async fn the_audit_finds_a_list_that_changed_unseen(engine: Engine) {
         let db = shop(engine, 4).await;
         let rig = Rig::start(&db, &format!("feed.audit_one_in = 1\n{BY_CATEGORY}")).await;
@@ -227,5 +278,21 @@ mysql!(
         })
         .await;
         assert_eq!(rig.count("tables/by_category/audit/mismatches").await, 1);
+    }
+);
+
+postgres!(
+    /// PostgreSQL 18 computes such a column as it is read, and earlier ones store it.
+    async fn a_list_may_be_sorted_by_a_generated_column(engine: Engine) {
+        let db = shop(engine, 6).await;
+        db.run(
+            "do $$ begin execute 'alter table goods add size integer generated always as (length(name)) '
+                 || case when current_setting('server_version_num')::int < 180000 then 'stored' else 'virtual' end; end $$",
+        )
+        .await;
+        let rig = Rig::start(&db, &format!("{BY_CATEGORY}order_by = 'size'\nlimit = 2")).await;
+        assert_eq!(ids(&rig.get("by_category/hot").await.ok()), [2, 4]);
+        db.run("update goods set name = 'a' where id = 6").await;
+        assert_eq!(ids(&rig.get("by_category/hot").strict().await.ok()), [6, 2]);
     }
 );

@@ -67,6 +67,7 @@ mod tests {
             list: None,
             is_grouped: false,
             ingredients: Vec::new(),
+            linking: Vec::new(),
         };
         let rules = Rules::new(settings.tables["goods"].clone(), &shape);
         Arc::new(TableCache::new(cache.into(), "goods".into(), &shape, rules, Arc::default()))

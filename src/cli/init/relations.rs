@@ -72,7 +72,7 @@ impl Namer<'_> {
         };
         if own.len() != referred.len()
             || child_table.has_secret(&own)
-            || !child_table.can_be_key(&own)
+            || !own.iter().zip(&referred).all(|pair| are_linkable(child_table, parent_table, pair))
         {
             return None;
         }
@@ -132,6 +132,15 @@ impl Namer<'_> {
             links.push(LinkSettings { name: name.clone(), to, on });
         }
     }
+}
+
+/// Both ways, since the parent gets a link to its children.
+fn are_linkable(child: &Surveyed, parent: &Surveyed, (own, referred): (&String, &String)) -> bool {
+    let kind = |table: &Surveyed, name: &String| {
+        table.relation.columns.iter().find(|column| column.name == *name)?.key
+    };
+    let kinds = kind(child, own).zip(kind(parent, referred));
+    kinds.is_some_and(|(own, referred)| own.can_link_to(referred) && referred.can_link_to(own))
 }
 
 fn spelled(table: &Surveyed, names: &[String]) -> Option<Vec<String>> {

@@ -262,9 +262,11 @@ impl Dialect for MySql {
     }
 
     async fn indexes(&self, session: &mut Session, name: &Name) -> Result<Vec<Index>, DbError> {
+        // Each server has its own word for an index that the planner may not use.
         let sql = sql!(
             "SELECT index_name, column_name FROM information_schema.statistics
-             WHERE {about} AND index_type IN ('BTREE', 'HASH', 'LSMTREE') ORDER BY index_name, seq_in_index",
+             WHERE {about} AND index_type IN ('BTREE', 'HASH', 'LSMTREE')
+             /*!80000 AND is_visible = 'YES' */ /*M!100600 AND ignored = 'NO' */ ORDER BY index_name, seq_in_index",
             about = self.about(name)
         );
         Ok(groups(&session.rows(sql).await?).map(Index::of).collect())

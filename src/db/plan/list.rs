@@ -13,6 +13,8 @@ pub struct ListPlan {
     pub limit: Option<usize>,
     /// The columns that tell rows apart, if the table has any.
     pub row_key: Vec<Column>,
+    /// It has a limit and no key, and no index gives its order. So each load sorts the whole table.
+    pub sorts_table: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,8 +32,9 @@ impl ListPlan {
 
     /// The start of the order, as far as it can show that a changed row falls beyond the limit.
     pub fn compared(&self) -> impl Iterator<Item = &SortColumn> {
-        let is_useful =
-            |sort: &&SortColumn| self.limit.is_some() && sort.column.sorting != Sorting::Unknown;
+        let is_useful = |SortColumn { column, .. }: &&SortColumn| {
+            self.limit.is_some() && column.can_be_logged && column.sorting != Sorting::Unknown
+        };
         self.order.iter().take_while(is_useful)
     }
 
@@ -93,7 +96,10 @@ pub(super) fn keying(
         }
     }
     let identity = if following.coverage == Coverage::Keys { row_key.clone() } else { Vec::new() };
-    let list = Some(ListPlan { order, limit: list.limit, row_key });
+    let first: Vec<_> = order.iter().take(1).map(|sort| sort.column.clone()).collect();
+    let is_top_of_table = key.is_empty() && list.limit.is_some() && !relation.is_view;
+    let sorts_table = is_top_of_table && leading_index(&first, indexes).is_err();
+    let list = Some(ListPlan { order, limit: list.limit, row_key, sorts_table });
     Some(Keying { key, is_unique: false, identity, following, list })
 }
 

@@ -17,7 +17,7 @@ use twox_hash::XxHash3_64;
 pub use self::list::{ListPlan, SortColumn};
 pub use self::view::{Source, compares_alike};
 use super::proof::Dependence;
-use super::{Column, Coverage, Following, Index, Name, Relation, RowIdentity, Shape};
+use super::{Column, Coverage, Following, Index, LinkField, Name, Relation, RowIdentity, Shape};
 use crate::config::{BigNumbers, Consistency, Engine, TableSettings};
 use crate::model::key::{Comparison, KeyFormat, KeyKind};
 
@@ -127,9 +127,14 @@ impl Plan {
             Some(names) => distinct(resolver.columns("columns", names).unwrap_or_default()),
             None => relation.columns.clone(),
         };
-        let mut hidden = Vec::new();
-        for (setting, name) in columns_read_in_passing(settings) {
-            hidden.extend(resolver.column(&setting, name));
+        let mut ruled = Vec::new();
+        for rule in &settings.ttl_rules {
+            ruled.extend(resolver.column("ttl_rules", &rule.column));
+        }
+        let mut linking = Vec::new();
+        for link in &settings.links {
+            let setting = format!("links.{}.on", link.name);
+            linking.extend(resolver.key(&setting, &link.on).unwrap_or_default());
         }
         let mut problems = resolver.problems;
         if is_replica && settings.consistency == Consistency::Strict {
@@ -143,8 +148,11 @@ impl Plan {
             key.iter_mut().for_each(fold_case);
         }
         let sorted = list.iter().flat_map(ListPlan::compared).map(|sort| sort.column.clone());
-        let stored = served.iter().cloned().chain(hidden).chain(identity.clone()).chain(sorted);
-        let stored = distinct(stored);
+        let hidden = ruled.into_iter().chain(linking.clone()).chain(identity.clone()).chain(sorted);
+        let stored = distinct(served.iter().cloned().chain(hidden));
+        let link_field = |column: &Column| {
+            Some(LinkField { place: place_of(column, &stored)?, kind: column.key? })
+        };
         let names = |columns: &[Column]| columns.iter().map(|column| column.name.clone()).collect();
         let typed = key.iter().chain(&stored).map(|column| (&column.name, &column.type_name));
         let meaning = (
@@ -163,6 +171,7 @@ impl Plan {
             list: list.as_ref().map(|list| list.shape(&stored)),
             is_grouped,
             ingredients: Vec::new(),
+            linking: distinct(linking).iter().filter_map(link_field).collect(),
         };
         Ok(Plan {
             engine,
@@ -195,7 +204,7 @@ impl Plan {
                 .collect();
         }
         let of_list = self.list.iter().flat_map(|list| list.row_key.iter().chain(list.deciding()));
-        let columns = self.key.iter().chain(of_list).filter(|column| column.key.is_some());
+        let columns = self.key.iter().chain(of_list).filter(|column| column.is_followable());
         vec![(&self.relation.name, &self.following, columns.collect())]
     }
 
@@ -211,29 +220,20 @@ impl Plan {
     }
 }
 
-/// The columns that are stored whether or not they are served, each with the setting that names it.
-fn columns_read_in_passing(settings: &TableSettings) -> impl Iterator<Item = (String, &String)> {
-    let ruled = settings.ttl_rules.iter().map(|rule| ("ttl_rules".into(), &rule.column));
-    let linked = settings
-        .links
-        .iter()
-        .flat_map(|link| link.on.iter().map(|name| (format!("links.{}.on", link.name), name)));
-    ruled.chain(linked)
-}
-
 /// Of the settings that decide what a key means and what its row holds.
 pub fn settings_digest(settings: &TableSettings) -> u64 {
     let TableSettings { source, key, condition, columns, list, depends_on, .. } = settings;
     let listed = |name: &&String| columns.as_ref().is_none_or(|columns| columns.contains(name));
-    let in_passing = columns_read_in_passing(settings).map(|(_, name)| name);
-    let hidden: Vec<_> = in_passing.filter(|name| !listed(name)).collect();
+    let ruled = settings.ttl_rules.iter().map(|rule| &rule.column);
+    let hidden: Vec<_> = ruled.filter(|name| !listed(name)).collect();
+    let linking: Vec<_> = settings.links.iter().flat_map(|link| &link.on).collect();
     let big_as_text = settings.big_numbers == BigNumbers::String;
     // Snapshots hold this, so a plain table's must stay as it was released.
     let of_rows = digest(&(source, key, condition, columns, hidden, big_as_text));
-    if list.is_none() && depends_on.is_empty() {
+    if list.is_none() && depends_on.is_empty() && linking.is_empty() {
         of_rows
     } else {
-        digest(&(of_rows, list, depends_on))
+        digest(&(of_rows, list, depends_on, linking))
     }
 }
 

@@ -131,7 +131,7 @@ impl Plan {
 fn any_logged_column(table: &Relation) -> Option<Column> {
     let is_primary =
         |column: &&Column| table.primary_key().is_some_and(|key| key[0] == column.name);
-    let mut usable = table.columns.iter().filter(|column| column.key.is_some());
+    let mut usable = table.columns.iter().filter(|column| column.is_followable());
     usable.clone().find(is_primary).or(usable.next()).cloned()
 }
 
@@ -139,6 +139,9 @@ fn any_logged_column(table: &Relation) -> Option<Column> {
 fn mismatch(key: &[Column], columns: &[Column]) -> Option<String> {
     if key.len() != columns.len() {
         return Some(format!("name {} column(s), one for each part of the view's key", key.len()));
+    }
+    if let Some(Column { name, .. }) = columns.iter().find(|column| !column.can_be_logged) {
+        return Some(format!("{name} is virtual, so no feed logs it; write \"*\" instead"));
     }
     let (part, column) =
         key.iter().zip(columns).find(|(part, column)| !compares_alike(part, column))?;

@@ -122,6 +122,30 @@ pub fn sqlite_pieces(sql: &str) -> Option<Vec<Piece>> {
     Some(sqlite_tokens(sql)?.into_iter().map(piece).collect())
 }
 
+/// The part of a SQLite `CREATE TABLE` statement that defines this column.
+pub fn column_definition<'a>(table: &'a [Piece], column: &str) -> Option<&'a [Piece]> {
+    let mut depth = 0;
+    let definitions = table.split(|piece| {
+        depth += i32::from(piece.is("(")) - i32::from(piece.is(")"));
+        depth == 1 && (piece.is("(") || piece.is(","))
+    });
+    // The first part is what comes before the list of columns.
+    definitions.skip(1).find(|own| own.first().is_some_and(|it| it.names(column)))
+}
+
+/// The collation that such a statement gives a column. One within parentheses is an expression's.
+pub fn column_collation<'a>(table: &'a [Piece], column: &str) -> Option<&'a str> {
+    let mut depth = 0;
+    let mut collation = "binary";
+    for pair in column_definition(table, column)?.windows(2) {
+        depth += i32::from(pair[0].is("(")) - i32::from(pair[0].is(")"));
+        if depth == 0 && pair[0].is("collate") {
+            collation = &pair[1].text;
+        }
+    }
+    Some(collation)
+}
+
 /// One of SQLite's `CREATE INDEX` statements, cut at its `WHERE`.
 pub struct PartialIndex<'a> {
     pub head: &'a str,

@@ -9,7 +9,7 @@ use sqlparser::ast::{
     SelectItem, SetExpr, TableFactor, TableWithJoins, visit_expressions, visit_relations,
 };
 
-use super::syntax;
+use super::{syntax, vocabulary};
 use crate::config::Engine;
 use crate::db::{Column, Relation, compares_alike};
 
@@ -77,7 +77,7 @@ pub fn key_of(
         let columns = |(place, part): (&Place, &&Column)| {
             let tied = reader.tied_to(*place).into_iter().filter(|tied| tied.0 == table);
             let tied = tied.map(|tied| &tables[table].columns[tied.1]);
-            let alike = tied.filter(|column| compares_alike(part, column));
+            let alike = tied.filter(|column| column.can_be_logged && compares_alike(part, column));
             Some(alike.map(|column| column.name.clone()).collect::<Vec<_>>())
                 .filter(|all| !all.is_empty())
         };
@@ -261,6 +261,8 @@ fn keeps_keys_apart(query: &Query, select: &Select, tables: &[Relation]) -> bool
         Expr::Function(function) if function.over.is_some() => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     };
+    let is_grouped =
+        !matches!(&select.group_by, GroupByExpr::Expressions(groups, _) if groups.is_empty());
     let mut named = 0;
     _ = visit_relations(query, |_| {
         named += 1;
@@ -268,10 +270,25 @@ fn keeps_keys_apart(query: &Query, select: &Select, tables: &[Relation]) -> bool
     });
     query.limit_clause.is_none()
         && query.fetch.is_none()
+        && (is_grouped || !may_aggregate(select))
         && !matches!(select.distinct, Some(Distinct::On(_)))
         && visit_expressions(query, is_window).is_continue()
         && named == tables.len()
         && tables.iter().all(|table| mentions(query, table) == 1)
+}
+
+/// With no `GROUP BY`, SQLite and MariaDB let a plain column stand beside an aggregate of all the rows.
+/// A subquery that is a whole column aggregates only its own.
+fn may_aggregate(select: &Select) -> bool {
+    let is_aggregate = |expr: &Expr| match expr {
+        Expr::Function(call) if vocabulary::is_aggregate(&call.name.to_string().to_lowercase()) => {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    };
+    let outputs = select.projection.iter().filter_map(projected).map(without_parentheses);
+    let mut own = outputs.filter(|output| !matches!(output, Expr::Subquery(_)));
+    select.having.is_some() || own.any(|output| visit_expressions(output, is_aggregate).is_break())
 }
 
 fn mentions(query: &Query, table: &Relation) -> usize {

@@ -39,6 +39,10 @@ const SQLITE: &str = "acos asin atan atan2 avg bm25 char cos count cume_dist deg
     percent_rank printf quote radians rank row_number sin snippet soundex string_agg sum tan \
     total trunc typeof unhex unicode unlikely zeroblob";
 
+/// Those of MySQL's and SQLite's that are aggregates. A view that calls an unlisted function is not followed.
+const AGGREGATES: &str = "avg bit_and bit_or count group_concat json_arrayagg json_group_array \
+    json_group_object json_objectagg max min string_agg sum total";
+
 const OPERATORS: &str = "+ - * / % || < <= = <> >= > & | ^ ~ << >> -> ->> AND OR NOT";
 
 fn lists(list: &str, word: &str) -> bool {
@@ -52,6 +56,10 @@ pub fn is_pure_function(engine: Engine, name: &str) -> bool {
         Engine::Sqlite => SQLITE,
     };
     lists(EVERYWHERE, name) || lists(own, name)
+}
+
+pub fn is_aggregate(name: &str) -> bool {
+    lists(AGGREGATES, name)
 }
 
 pub fn is_pure_operator(engine: Engine, operator: &str) -> bool {

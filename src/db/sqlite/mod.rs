@@ -12,7 +12,7 @@ use async_trait::async_trait;
 pub(super) use self::connection::{Connection, SqliteRow};
 pub(super) use self::disk::file_identity;
 pub use self::visits::own_the_process;
-use super::proof::syntax::PartialIndex;
+use super::proof::syntax::{PartialIndex, column_collation, sqlite_pieces};
 use super::schema::groups;
 use super::{
     Column, DbError, Dialect, ForeignKey, Index, Name, Relation, Session, SourceName, Sql, TextRow,
@@ -206,19 +206,30 @@ impl Dialect for Sqlite {
     }
 
     async fn indexes(&self, session: &mut Session, name: &Name) -> Result<Vec<Index>, DbError> {
-        // Those that compare as their columns do come first.
         let sql = sql!(
             "SELECT i.name, c.name, i.partial, m.sql, c.coll
              FROM pragma_index_list({table}) i JOIN pragma_index_xinfo(i.name) c
              LEFT JOIN sqlite_master m ON m.type = 'index' AND m.name = i.name
-             WHERE c.key ORDER BY m.sql LIKE '%collate%', i.name, c.seqno",
+             WHERE c.key ORDER BY i.name, c.seqno",
             table = self.text(&name.table)
         );
         let columns = self.columns(session, name).await?;
-        let index = |parts: &[TextRow]| Index {
-            condition: PartialIndex::parse(parts[0].text(3)).map(|index| index.condition.into()),
-            collated: self.collated(parts, &columns),
-            ..Index::of(parts)
+        let definition = sql!(
+            "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = {table}",
+            table = self.text(&name.table)
+        );
+        let definition = sqlite_pieces(session.row(definition).await?.text(0)).unwrap_or_default();
+        // Under another collation than its own, a column's index finds rows that `=` doesn't.
+        let is_own = |part: &&TextRow| {
+            let own = column_collation(&definition, part.text(1));
+            own.is_some_and(|own| own.eq_ignore_ascii_case(part.text(4)))
+        };
+        let index = |parts: &[TextRow]| {
+            let mut index = Index::of(parts);
+            index.columns.truncate(parts.iter().take_while(is_own).count());
+            index.condition = PartialIndex::parse(parts[0].text(3)).map(|it| it.condition.into());
+            index.collated = self.collated(parts, &columns);
+            index
         };
         let mut indexes: Vec<_> = groups(&session.rows(sql).await?).map(index).collect();
         // The rowid needs no index.

@@ -1,6 +1,6 @@
 //! What the triggers need to know of a table, and why they may not be enough.
 
-use crate::db::proof::syntax::{Piece, sqlite_pieces};
+use crate::db::proof::syntax::{Piece, column_definition, sqlite_pieces};
 use crate::db::sqlite::Sqlite;
 use crate::db::{DbError, Dialect, Name, Session, TextRow, sql};
 
@@ -71,15 +71,7 @@ impl TableSchema {
 
     /// The other columns that a generated one's definition names.
     pub fn inputs(&self, generated: &ColumnSchema) -> Option<Vec<&ColumnSchema>> {
-        let mut depth = 0;
-        let mut definitions = self.definition.split(|piece| {
-            depth += i32::from(piece.is("(")) - i32::from(piece.is(")"));
-            depth == 1 && (piece.is("(") || piece.is(","))
-        });
-        // The first part is what comes before the list of columns.
-        definitions.next();
-        let own =
-            definitions.find(|own| own.first().is_some_and(|it| it.names(&generated.name)))?;
+        let own = column_definition(&self.definition, &generated.name)?;
         let expression = own.iter().position(|piece| piece.is("as"))?;
         let mut inputs = self.named_in(&own[expression..]);
         inputs.retain(|input| input.name != generated.name);

@@ -61,6 +61,27 @@ impl KeyKind {
         }
     }
 
+    /// Whether a value of this kind finds, as a key of kind `to`, the row that a join would.
+    pub fn can_link_to(self, to: KeyKind) -> bool {
+        use KeyKind::{Decimal, Integer, Text, Uuid};
+        match (self, to) {
+            (Integer { .. } | Decimal | Text(_), Integer { .. } | Decimal) => true,
+            (Integer { .. } | Text(_) | Uuid, Text(_)) | (Text(_), Uuid) => true,
+            _ => self == to,
+        }
+    }
+
+    /// Takes from a value what only its own type put there: a `char(n)`'s padding, or the zeros of `5.00`.
+    #[inline]
+    pub fn linked_as<'a>(self, to: &KeyKind, text: &'a str) -> Option<Cow<'a, str>> {
+        match (self, to) {
+            (KeyKind::Integer { .. }, _) => Some(text.into()),
+            (_, KeyKind::Integer { .. }) => decimal(text.trim_end_matches(' ')).map(Cow::from),
+            (KeyKind::Text(Comparison::Padded), _) => self.normalise(text),
+            _ => Some(text.into()),
+        }
+    }
+
     /// The one spelling that a key keeps of this value, or `None` if it is not of this kind.
     /// Integers and UUIDs are packed as bytes instead, and pass through unchanged.
     pub fn normalise<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::catalog::{BoundForm, Content, Node};
+use crate::db::LinkField;
 use crate::load::Failure;
 use crate::memory::Share;
 use crate::model::key::Key;
@@ -13,6 +14,8 @@ use crate::read::{KeyParser, Page};
 
 /// For one request. A row counts each time that it is written, and so does a link that finds none.
 pub const MAX_DOCUMENT_ROWS: usize = 100_000;
+/// So does each such part of an entry, which is copied whole however little of it is written.
+const BYTES_TO_A_ROW: usize = 16 << 10;
 
 /// A copy of an entry. Its links can't be followed under the store's lock.
 pub type Entry = SmallVec<[u8; 512]>;
@@ -92,6 +95,7 @@ impl<'a, P: Parts> Composer<'a, P> {
             Some(key) => self.parts.find(node.source, key, &mut entry)?,
             None => Presence::Absent(Outcome::Hit),
         };
+        self.count_rows(entry.len() / BYTES_TO_A_ROW)?;
         self.bytes_beside += entry.len();
         let mut absence = None;
         match presence {
@@ -164,19 +168,28 @@ impl<'a, P: Parts> Composer<'a, P> {
 
     /// `None` for a null, and for a value that no caller could ask the linked table for.
     #[inline]
-    fn key(&self, node: &Node, on: &[usize], fields: &[Field<'_>]) -> Option<Key> {
+    fn key(&self, node: &Node, on: &[LinkField], fields: &[Field<'_>]) -> Option<Key> {
         let format = &self.form.tables[node.source].shape.key;
         let parser = KeyParser::new(format, &self.form.listings[node.source].settings);
-        if let [only] = on {
-            return parser.key(&[fields[*only].text()?]).ok();
+        if let ([only], [kind]) = (on, &format.0[..]) {
+            return parser.key(&[only.kind.linked_as(kind, &fields[only.place].text()?)?]).ok();
         }
-        let parts: Option<Vec<_>> = on.iter().map(|place| fields[*place].text()).collect();
-        parser.key(&parts?).ok()
+        let mut parts = Vec::new();
+        for (field, kind) in on.iter().zip(&format.0) {
+            parts.push(field.kind.linked_as(kind, &fields[field.place].text()?)?.into_owned());
+        }
+        parser.key(&parts).ok()
+    }
+
+    #[inline]
+    fn count_rows(&mut self, rows: usize) -> Result<(), Stop> {
+        self.rows_left = self.rows_left.checked_sub(rows).ok_or(Stop::TooManyRows)?;
+        Ok(())
     }
 
     #[inline]
     fn begin_row(&mut self, most_bytes: usize, json: &[u8]) -> Result<(), Stop> {
-        self.rows_left = self.rows_left.checked_sub(1).ok_or(Stop::TooManyRows)?;
+        self.count_rows(1)?;
         self.room.bytes = self.bytes_beside + json.len();
         self.room.take(most_bytes + 2 * SLACK, self.share).map_err(Stop::Short)
     }
