@@ -32,17 +32,25 @@ pub struct Requests {
 
 /// Of a process and its descendants, living or reaped.
 pub fn cpu_time(pid: u32) -> Duration {
-    let read = |path: String| std::fs::read_to_string(path).unwrap_or_default();
-    let stat = read(format!("/proc/{pid}/stat"));
-    let fields = stat.rsplit(')').next().unwrap().split_whitespace();
-    let ticks: u64 = fields.skip(11).take(4).map(|ticks| ticks.parse::<u64>().unwrap()).sum();
+    // Its own, and its reaped children's.
+    let ticks = || -> [u64; 2] {
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        let fields: Vec<_> = stat.rsplit(')').next().unwrap().split_whitespace().collect();
+        let sum = |at| fields.iter().skip(at).take(2).map(|it| it.parse::<u64>().unwrap()).sum();
+        [11, 13].map(sum)
+    };
+    let [own, reaped] = ticks();
     let children = Command::new("pgrep").args(["-P", &pid.to_string()]).output().unwrap().stdout;
     let children: Duration = String::from_utf8_lossy(&children)
         .lines()
         .map(|child| cpu_time(child.parse().unwrap()))
         .sum();
-    Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
-        + children
+    // A child that was reaped meanwhile may have been counted neither way.
+    if ticks()[1] != reaped {
+        return cpu_time(pid);
+    }
+    let seconds = (own + reaped) as f64 / rustix::param::clock_ticks_per_second() as f64;
+    Duration::from_secs_f64(seconds) + children
 }
 
 /// Runs a client to its end. Gives what it printed, and the CPU time of `pids` meanwhile in µs.
