@@ -209,8 +209,8 @@ impl Fence<'_> {
         let own = Link::new(offer.key, offer.life);
         // The entry itself is stored only once it is linked.
         let is_live = |link: &Link| {
-            let current = |_: &[u8], life| link.is_of(life);
-            *link == own || self.store.peek(rows, &link.key, self.now, current) == Some(true)
+            *link == own
+                || self.store.life(rows, &link.key, self.now).is_some_and(|life| link.is_of(life))
         };
         for identity in self.table.shape.identities(offer.row)? {
             if let Some(unlinked) = links.insert(self.table.link(&identity), own.clone(), is_live)

@@ -181,6 +181,11 @@ impl Store {
         Some(read(entry.value(&mut None), entry.header.life()))
     }
 
+    /// As [`peek`](Self::peek), without the cost of putting a long value together.
+    pub fn life(&self, space: Space, key: &[u8], now: Time) -> Option<Life> {
+        self.find(space, key, now).map(|(shard, id)| shard.slab.header(id).life())
+    }
+
     /// Whether an entry's value has been read since it was inserted. This is not a use.
     pub fn was_read(&self, space: Space, key: &[u8], now: Time) -> bool {
         self.find(space, key, now).is_some_and(|(shard, id)| shard.slab.header(id).read)
