@@ -13,11 +13,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use parking_lot::MutexGuard;
+use smallvec::SmallVec;
 
 pub(super) use self::groups::OddKeys;
 use super::links::Link;
 use super::table::Generation;
-use super::{Rules, TableCache};
+use super::{Rules, TableCache, Topic};
 use crate::model::clock::Time;
 use crate::model::key::Key;
 use crate::store::{Kept, Life, Origin, Store};
@@ -70,6 +71,8 @@ pub struct Fence<'a> {
     /// The hashes of the keys that were loaded. They are noted last, so that two spellings in one
     /// load don't seem to overtake each other.
     landed: Vec<u64>,
+    /// What it has changed, for clients that keep answers. They are told last, when all of it shows.
+    touched: SmallVec<[Topic; 4]>,
     /// The table's lock.
     odd_keys: MutexGuard<'a, OddKeys>,
 }
@@ -83,6 +86,7 @@ impl TableCache {
             generation: self.generation.load_full(),
             now: self.cache.clock.now(),
             landed: Vec::new(),
+            touched: SmallVec::new(),
             odd_keys,
         }
     }
@@ -105,6 +109,7 @@ impl Fence<'_> {
         self.note_presence(spelling);
         if spelling != offer.key {
             table.note_stored(spelling, self.now);
+            self.touch(spelling);
             self.store.insert(
                 self.generation.aliases,
                 spelling,
@@ -116,7 +121,7 @@ impl Fence<'_> {
         }
         if self.fill(offer, origin).is_none() {
             // The readers are about to see this version, so no older one may stay.
-            self.store.remove(self.generation.rows, offer.key);
+            self.remove(offer.key);
         }
         self.landed.push(table.hash(offer.key));
         Landing::Usable
@@ -126,7 +131,7 @@ impl Fence<'_> {
     pub fn land_absence(&mut self, spelling: &Key, as_of: Option<Time>) {
         let table = self.table;
         for key in self.spellings(spelling) {
-            self.store.remove(self.generation.rows, &key);
+            self.remove(&key);
             self.landed.push(table.hash(&key));
         }
         if table.filter.rejects(spelling).is_none() {
@@ -163,7 +168,7 @@ impl Fence<'_> {
 
     /// Drops the stale copy of a row that a warm-up found to be gone.
     pub fn warm_absence(&mut self, key: &Key) {
-        self.store.remove(self.generation.rows, key);
+        self.remove(key);
     }
 
     /// Comes before a snapshot's rows. They are only stale copies until the feed has replayed the rest.
@@ -191,6 +196,7 @@ impl Fence<'_> {
             self.note_odd(offer.key);
         }
         table.note_stored(offer.key, self.now);
+        self.touch(offer.key);
         Some(self.store.insert(
             self.generation.rows,
             offer.key,
@@ -204,21 +210,27 @@ impl Fence<'_> {
     /// Lets a change to any of the entry's rows find it, where the table needs that. `None` if
     /// they are not all known.
     fn link(&mut self, offer: Offer<'_>) -> Option<()> {
-        let Some(links) = &self.table.links else { return Some(()) };
+        let Fence { table, store, now, .. } = *self;
+        let Some(links) = &table.links else { return Some(()) };
         let rows = self.generation.rows;
         let own = Link::new(offer.key, offer.life);
-        // The entry itself is stored only once it is linked.
-        let is_live = |link: &Link| {
-            *link == own
-                || self.store.life(rows, &link.key, self.now).is_some_and(|life| link.is_of(life))
-        };
-        for identity in self.table.shape.identities(offer.row)? {
-            if let Some(unlinked) = links.insert(self.table.link(&identity), own.clone(), is_live)
+        for identity in table.shape.identities(offer.row)? {
+            let is_live = |link: &Link| match store.life(rows, &link.key, now) {
+                // The entry itself is stored only once it is linked.
+                _ if *link == own => true,
+                Some(life) => link.is_of(life),
+                None => {
+                    // A client may still keep the evicted entry, and no change could find it now.
+                    self.touched.push(table.hash(&link.key));
+                    false
+                }
+            };
+            if let Some(unlinked) = links.insert(table.link(&identity), own.clone(), is_live)
                 && unlinked != *offer.key
             {
-                self.store.remove(rows, &unlinked);
+                self.remove(&unlinked);
                 // The change that moved the row will no longer find that entry to say so.
-                self.table.remember(&Invalidation::Removed(unlinked), self.now);
+                table.remember(&Invalidation::Removed(unlinked), now);
             }
         }
         Some(())
@@ -251,6 +263,7 @@ impl Fence<'_> {
     pub fn invalidate(&mut self, invalidation: Invalidation) {
         let table = self.table;
         table.remember(&invalidation, self.now);
+        self.touched.push(table.any_change_topic());
         match &invalidation {
             Invalidation::Written(key) => {
                 table.filter.add(key);
@@ -291,13 +304,14 @@ impl Fence<'_> {
         for key in self.spellings(spelling) {
             // It may be dropped because it was just inserted, with no feed to say so.
             self.table.filter.add(&key);
-            self.store.remove(self.generation.rows, &key);
+            self.remove(&key);
             self.table.remember(&Invalidation::Removed(key), self.now);
         }
     }
 
     /// An operator's expiry for one entry. False if there is none.
     pub fn set_expiry(&mut self, spelling: &Key, expires: Time) -> bool {
+        self.spellings(spelling).for_each(|key| self.touch(&key));
         self.spellings(spelling)
             .any(|key| self.store.set_expiry(self.generation.rows, &key, expires, self.now))
     }
@@ -310,6 +324,7 @@ impl Fence<'_> {
     /// Keeps nothing from now on, until [`Fence::resume`].
     pub fn suspend(&mut self) {
         self.table.suspended.store(true, Release);
+        self.touch_all();
     }
 
     /// Changes may have been missed meanwhile, so no load or scan that has begun by now may be kept.
@@ -325,12 +340,13 @@ impl Fence<'_> {
         self.table.remember(&Invalidation::Everything, Time::NEVER);
         self.table.filter.clear();
         self.generation.close(self.store);
+        self.touch_all();
         self.table.stats.flushes.fetch_add(1, Relaxed);
     }
 
     fn drop_changed(&mut self, key: &Key) {
         self.table.stats.changes.fetch_add(1, Relaxed);
-        let was_in_use = self.store.remove(self.generation.rows, key) == Some(true);
+        let was_in_use = self.remove(key) == Some(true);
         if was_in_use {
             self.table.cache.follow_ups.refresh(self.table, key);
         }
@@ -351,11 +367,29 @@ impl Fence<'_> {
     fn publish(&mut self, generation: Generation) {
         self.generation = Arc::new(generation);
         self.table.generation.store(self.generation.clone());
+        self.touch_all();
+    }
+
+    /// As [`Store::remove`]. A client may keep the entry though the store doesn't.
+    fn remove(&mut self, key: &Key) -> Option<bool> {
+        self.touch(key);
+        self.store.remove(self.generation.rows, key)
+    }
+
+    fn touch(&mut self, key: &Key) {
+        self.touched.push(self.table.hash(key));
+    }
+
+    fn touch_all(&mut self) {
+        self.touched.push(self.table.topic());
     }
 }
 
 impl Drop for Fence<'_> {
     fn drop(&mut self) {
+        if !self.touched.is_empty() {
+            self.table.cache.watches.announce(self.touched.iter().copied());
+        }
         if self.landed.is_empty() {
             return;
         }

@@ -72,7 +72,7 @@ impl Links {
         &self,
         identity: u64,
         link: Link,
-        is_live: impl Fn(&Link) -> bool,
+        mut is_live: impl FnMut(&Link) -> bool,
     ) -> Option<Key> {
         self.change(identity, |part| {
             if part.by_identity.len() >= LEAST_TO_PRUNE.max(part.kept + part.kept / 2) {

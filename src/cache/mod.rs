@@ -14,6 +14,7 @@ mod rules;
 mod shared;
 mod table;
 mod view;
+mod watch;
 
 pub use self::barrier::Barrier;
 pub use self::fence::{Fence, Invalidation, Landing, Offer};
@@ -22,3 +23,4 @@ pub use self::rules::Rules;
 pub use self::shared::Cache;
 pub use self::table::TableCache;
 pub use self::view::{SILENT_TTL, View};
+pub use self::watch::{Inbox, News, Topic, Watch, WatchStats, Watches};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::absent::NegativeCache;
 use super::recent::RecentEvents;
-use super::{Barrier, FollowUps};
+use super::{Barrier, FollowUps, Watches};
 use crate::model::clock::{Clock, Time, Watermark};
 use crate::store::{Life, Limits, Space, Stats, Store};
 
@@ -13,9 +13,12 @@ use crate::store::{Life, Limits, Space, Stats, Store};
 const RESERVE_STEP: usize = 64 << 10;
 /// Enough that few are written to between two polls, even at tens of thousands of loads a second.
 const STRIPES: usize = 1 << 16;
+/// Watches may take this fraction of `max_memory` from the rows.
+const WATCHES_DIVISOR: usize = 8;
 
 /// Outside this module the store can be measured, swept and copied, but no row can be put in.
 pub struct Cache {
+    pub watches: Watches,
     pub(super) clock: Clock,
     pub(super) barrier: Arc<Barrier>,
     pub(super) store: Store,
@@ -39,6 +42,7 @@ impl Cache {
         // The upper bound just fills a hash table of 2¹⁷ slots.
         let recent = || RecentEvents::new((limits.max_bytes / 512).clamp(4096, 114_688));
         Cache {
+            watches: Watches::new(limits.max_bytes / WATCHES_DIVISOR),
             clock,
             barrier,
             store: Store::new(limits),
@@ -61,6 +65,7 @@ impl Cache {
 
     /// It evicts down to the new limits, so it is not for a thread that serves.
     pub fn set_limits(&self, limits: Limits) {
+        self.watches.set_limit(limits.max_bytes / WATCHES_DIVISOR);
         self.store.set_limits(limits.max_bytes, limits.max_entries);
     }
 

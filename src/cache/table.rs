@@ -12,7 +12,7 @@ use super::absent::Filter;
 use super::entrants::Entrants;
 use super::fence::OddKeys;
 use super::links::Links;
-use super::{Cache, Invalidation, Rules};
+use super::{Cache, Invalidation, Rules, Topic};
 use crate::db::Shape;
 use crate::model::clock::{Time, Watermark};
 use crate::model::key::Key;
@@ -189,11 +189,18 @@ impl TableCache {
     /// can compare keys, a change to any of them may be a change to this one. So may a change that names
     /// only an ingredient of a view.
     pub fn may_have_changed(&self, spelling: &[u8], time: Time) -> bool {
-        if (self.has_exact_keys || self.shape.is_grouped) && self.shape.ingredients.is_empty() {
+        if self.is_named_by_changes(spelling) {
             self.changed_since(spelling, time)
         } else {
             self.changed.get() >= time
         }
+    }
+
+    /// Whether any change that gives this key a row names it, just as it is spelled here.
+    pub(super) fn is_named_by_changes(&self, spelling: &[u8]) -> bool {
+        (self.has_exact_keys || self.shape.is_grouped)
+            && self.shape.ingredients.is_empty()
+            && !self.is_odd(spelling)
     }
 
     /// An entry whose load began at `time` may be kept only if this is false.
@@ -289,6 +296,16 @@ impl TableCache {
     /// An identity's hash, which is not that of a key with the same bytes.
     pub(super) fn link(&self, identity: &[u8]) -> u64 {
         self.cache.hasher.hash_one((identity, &*self.name))
+    }
+
+    /// Announced when all its entries stop being fresh. A key's topic is its [hash](TableCache::hash).
+    pub fn topic(&self) -> Topic {
+        self.cache.hasher.hash_one(&*self.name)
+    }
+
+    /// Announced with each change to any of its keys.
+    pub(super) fn any_change_topic(&self) -> Topic {
+        !self.topic()
     }
 
     pub(super) fn hash(&self, key: &[u8]) -> u64 {

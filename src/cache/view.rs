@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::table::Generation;
-use super::{Barrier, Cache, Rules, TableCache};
+use super::{Barrier, Cache, Rules, TableCache, Topic};
 use crate::config::FilterMode;
 use crate::model::clock::Time;
 use crate::model::key::Key;
@@ -38,6 +38,8 @@ pub struct Absence {
     pub source: Outcome,
     /// Whether it is enough for a 404 on a table with no feed.
     pub recent: bool,
+    /// When the read or the scan that gave it began.
+    as_of: Time,
 }
 
 /// What memory holds for one part of a document.
@@ -152,6 +154,33 @@ impl View<'_> {
         (is_fresh && self.unproven_before == Time::ZERO).then_some(part)
     }
 
+    /// As [`View::part`], but not as a use, and for someone who will keep what they find. `watch` is given
+    /// each topic before what it stands for is looked at. The table's own topic must come before the view.
+    pub fn watched_part(
+        &self,
+        key: &Key,
+        watch: impl Fn(Topic),
+        mut take: impl FnMut(&[u8]),
+    ) -> Option<Part> {
+        let table = self.table;
+        watch(table.hash(key));
+        self.own_key(key).inspect(|own| watch(table.hash(own)));
+        let held = self.peek(key, |entry, _, fresh_until| {
+            take(entry);
+            Part { outcome: Outcome::Hit, fresh_until, is_later: false }
+        });
+        held.or_else(|| {
+            if !table.is_named_by_changes(key) {
+                watch(table.any_change_topic());
+            }
+            let absence = self.absence(key)?;
+            // A feed keeps the evidence current. Even so it is asked for now and then, and so audited.
+            let as_of = if table.is_followed { self.now } else { absence.as_of };
+            let fresh_until = as_of + self.rules().negative_ttl;
+            Some(Part { fresh_until, ..self.absent_part(key, Time::NEVER)? })
+        })
+    }
+
     /// Gives `take` each fresh row with its key's index, in any order. It follows no aliases.
     #[inline]
     pub fn all_fresh(&self, keys: &[Key], mut take: impl FnMut(usize, &[u8], Time)) {
@@ -217,6 +246,7 @@ impl View<'_> {
         let by_filter = self.table.filter.rejects(key).map(|scan_began| Absence {
             source: Outcome::Filter,
             recent: rules.settings.filter == FilterMode::Rescan && is_recent(scan_began),
+            as_of: scan_began,
         });
         if by_filter.is_some_and(|absence| absence.recent || self.table.is_followed) {
             return by_filter;
@@ -224,7 +254,7 @@ impl View<'_> {
         // With no feed to add new keys to it, a filter is weaker evidence than a recent look-up.
         match self.negative(key) {
             Some(as_of) if is_recent(as_of) => {
-                Some(Absence { source: Outcome::Negative, recent: true })
+                Some(Absence { source: Outcome::Negative, recent: true, as_of })
             }
             _ => by_filter,
         }

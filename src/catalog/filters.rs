@@ -13,10 +13,11 @@ impl Catalog {
         others + bytes <= self.cache.stats().max_bytes / 4
     }
 
-    /// Evicts a few rows to make room for the filters and links. True once there is enough.
+    /// Evicts a few rows to make room for the filters, links and watches. True once there is enough.
     pub fn reserve_step(&self) -> bool {
-        self.cache
-            .reserve_step(self.tables().iter().map(|table| table.cache.bytes_beside_rows()).sum())
+        let of_tables: usize =
+            self.tables().iter().map(|table| table.cache.bytes_beside_rows()).sum();
+        self.cache.reserve_step(of_tables + self.watches().stats().bytes)
     }
 
     pub async fn reserve_for_filters(&self) {

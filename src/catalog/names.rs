@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Table;
 use super::forms::{Documents, Forms};
-use crate::cache::{Barrier, Cache, Invalidation, Rules, TableCache};
+use crate::cache::{Barrier, Cache, Invalidation, Rules, TableCache, Watches};
 use crate::config::{Engine, Settings, TableSettings};
 use crate::db::{Coverage, Plan, Shape, settings_digest};
 use crate::guard::{Gate, Guard};
@@ -111,6 +111,10 @@ impl Catalog {
 
     pub fn memory(&self) -> Stats {
         self.cache.stats()
+    }
+
+    pub fn watches(&self) -> &Watches {
+        &self.cache.watches
     }
 
     /// Rises after any table or plan has changed.

@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow};
 use super::{Given, Places, say, serve};
 use crate::config::{Address, DatabaseUrl};
 use crate::db::{Session, sql};
+use crate::sidecar::CantListen;
 use crate::{Sidecar, feed};
 
 /// Each with a table that it creates.
@@ -46,7 +47,8 @@ pub async fn run(mut places: Places) -> anyhow::Result<()> {
 
     // As a flag, so that no variable can point the demo, and its `feed install`, at a real database.
     let database_url = Some(url.secret.expose().into());
-    let sources =
+    let is_resp_chosen = places.resp_listen.is_some();
+    let mut sources =
         Given { config: Some(config.clone()), database_url, tables: Vec::new(), places }.sources();
     // With triggers the whole shop stays warm through a write, and no migration tool runs here.
     let settings = sources.load()?;
@@ -57,7 +59,18 @@ pub async fn run(mut places: Places) -> anyhow::Result<()> {
             config.display()
         ))?;
     }
-    serve::run(sources, |sidecar| invite(sidecar, &shop, &config)).await
+    let invite = |sidecar: &Sidecar| invite(sidecar, &shop, &config);
+    let is_resp_port = |error: &anyhow::Error| {
+        error.downcast_ref::<CantListen>().is_some_and(|it| it.setting == "resp.listen")
+    };
+    match serve::run(sources.clone(), invite).await {
+        // A second demo, on HTTP ports of its own, need not name a third.
+        Err(error) if is_resp_port(&error) && !is_resp_chosen => {
+            sources.flags.push(("--resp-listen", "resp.listen", "127.0.0.1:0".into()));
+            serve::run(sources, invite).await
+        }
+        ended => ended,
+    }
 }
 
 fn invite(sidecar: &Sidecar, shop: &Path, config: &Path) -> anyhow::Result<()> {
@@ -75,6 +88,13 @@ fn invite(sidecar: &Sidecar, shop: &Path, config: &Path) -> anyhow::Result<()> {
     let absent = read("/v1/goods/999999");
     let status = url(sidecar.admin_address(), "/admin/status");
     let console = url(sidecar.admin_address(), "/");
+    let redis = match sidecar.resp_address() {
+        Some(Address::Tcp(at)) => {
+            format!("\n  redis-cli -h {} -p {} GET goods_page:42", at.ip(), at.port())
+        }
+        Some(Address::Unix(at)) => format!("\n  redis-cli -s {} GET goods_page:42", at.display()),
+        None => String::new(),
+    };
     let shop = shop.display();
     let config = config.display();
     say(format_args!(
@@ -86,7 +106,7 @@ The shop has 100,000 goods, and they are warm. Try:
   curl {picked}
   curl {batch}
   curl -i {absent}
-  curl {status}
+  curl {status}{redis}
 
 Change the shop behind its back, and read the page again:
 

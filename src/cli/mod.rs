@@ -147,6 +147,9 @@ struct Places {
     /// Where reads are served: HOST:PORT or unix:PATH [default: 127.0.0.1:7480].
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<String>,
+    /// Where the Redis protocol is served, such as 127.0.0.1:7479 [default: nowhere].
+    #[arg(long, value_name = "ADDRESS")]
+    resp_listen: Option<String>,
     /// Where the admin API and the console are served [default: 127.0.0.1:7481].
     #[arg(long, value_name = "ADDRESS")]
     admin_listen: Option<String>,
@@ -167,10 +170,11 @@ struct Remote {
 
 impl Given {
     fn sources(self) -> Sources {
-        let Places { listen, admin_listen, data_dir } = self.places;
+        let Places { listen, resp_listen, admin_listen, data_dir } = self.places;
         let flags = [
             ("--database-url", "database.url", self.database_url),
             ("--listen", "listen", listen),
+            ("--resp-listen", "resp.listen", resp_listen),
             ("--admin-listen", "admin.listen", admin_listen),
             ("--data-dir", "data_dir", data_dir),
         ];

@@ -41,7 +41,8 @@ pub async fn run(
 
     let mut sidecar = Sidecar::start(settings, Clock::new()).await?;
     let probes = sidecar.probe_address().map(tracing::field::display);
-    tracing::info!(reads = %sidecar.address(), admin = %sidecar.admin_address(), probes, "listening");
+    let resp = sidecar.resp_address().map(tracing::field::display);
+    tracing::info!(reads = %sidecar.address(), resp, admin = %sidecar.admin_address(), probes, "listening");
     let ready = sidecar.ready();
     let mut when_ready = Some(when_ready);
     tokio::pin!(ready);

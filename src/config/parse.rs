@@ -29,8 +29,9 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
     collect(entries, |root| {
         let database = database(root.section("database"));
         let budget = database.as_ref().map_or(1, |database| database.max_queries_per_second);
-        let reads = listener(root, 7480, Anonymous::MayBeAllowed);
-        let admin = listener(&mut root.section("admin"), 7481, Anonymous::Never);
+        let resp_listen = root.section("resp").parse("listen");
+        let reads = listener(root, 7480, resp_listen.as_ref(), Anonymous::MayBeAllowed);
+        let admin = listener(&mut root.section("admin"), 7481, None, Anonymous::Never);
         let probe_listen = root.parse("probe_listen");
         let max_client_connections = root.number("max_client_connections", 1..=1_000_000);
         let max_in_flight = size(root, "max_in_flight", ByteSize::mib(36));
@@ -44,6 +45,7 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
         let Served { tables, documents } = served(root);
         Some(Settings {
             reads,
+            resp_listen,
             admin,
             probe_listen,
             max_client_connections: max_client_connections.unwrap_or(10_000),
@@ -64,7 +66,7 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
 
 pub(super) fn admin_only(entries: Entries) -> Result<Listener, Problems> {
     collect(entries, |root| {
-        let admin = listener(&mut root.section("admin"), 7481, Anonymous::Never);
+        let admin = listener(&mut root.section("admin"), 7481, None, Anonymous::Never);
         root.ignore_the_rest();
         Some(admin)
     })
@@ -93,14 +95,21 @@ enum Anonymous {
     Never,
 }
 
-fn listener(section: &mut Section<'_>, port: u16, anonymous: Anonymous) -> Listener {
+/// `second` is another address that takes the same token.
+fn listener(
+    section: &mut Section<'_>,
+    port: u16,
+    second: Option<&Address>,
+    anonymous: Anonymous,
+) -> Listener {
     let listen =
         section.parse("listen").unwrap_or(Address::Tcp((Ipv4Addr::LOCALHOST, port).into()));
     let may_be_anonymous = anonymous == Anonymous::MayBeAllowed;
     let allow_anonymous = if may_be_anonymous { section.flag("allow_anonymous") } else { false };
-    if !listen.is_local() && !allow_anonymous {
+    let remote = [&listen].into_iter().chain(second).find(|address| !address.is_local());
+    if let Some(remote) = remote.filter(|_| !allow_anonymous) {
         let or = if may_be_anonymous { " (or set allow_anonymous = true)" } else { "" };
-        section.require("token", &format!(", because {listen} is not a loopback address{or}"));
+        section.require("token", &format!(", because {remote} is not a loopback address{or}"));
     }
     let allowed_hosts = section.names("allowed_hosts").unwrap_or_default();
     Listener { listen, token: section.token(), allowed_hosts }

@@ -15,6 +15,8 @@ use crate::store::Limits;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub reads: Listener,
+    /// Where the Redis protocol is served, with the token of `reads`.
+    pub resp_listen: Option<Address>,
     pub admin: Listener,
     pub probe_listen: Option<Address>,
     pub max_client_connections: usize,

@@ -34,10 +34,10 @@ impl Demand {
         self.last_used = Instant::now();
     }
 
-    /// Whether there has been no read for a while.
+    /// Whether there has been no read for a while. A client that keeps answers is reading unseen.
     pub fn is_idle(&mut self, catalog: &Catalog) -> bool {
         let reads = catalog.by_name().values().map(|listing| listing.stats.all_reads()).sum();
-        if std::mem::replace(&mut self.reads, reads) != reads {
+        if std::mem::replace(&mut self.reads, reads) != reads || !catalog.watches().is_empty() {
             self.note_use();
         }
         self.last_used.elapsed() > DOZE_AFTER

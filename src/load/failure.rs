@@ -20,6 +20,8 @@ pub enum Failure {
     Replica,
     #[error("the table can't be described just now; /admin/status says why")]
     Undescribed,
+    #[error("the document can't be read as one moment of the database just now")]
+    NotOneMoment,
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
     #[error(transparent)]

@@ -150,6 +150,16 @@ impl Reservation {
     }
 }
 
+/// As [`Reservation::cover`], for a buffer that may be small enough to need no room.
+#[inline]
+pub fn cover(buffer: Vec<u8>, room: Option<Reservation>) -> Bytes {
+    match room {
+        Some(room) => room.cover(buffer),
+        // This costs less than `Bytes::from` does for a buffer that isn't full.
+        None => Bytes::from_owner(buffer),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::place::{Answer, Object, Place};
+use super::place::{Answer, Place};
 use super::room::{Room, Shortage};
 use super::{Id, Ids, KeyParser, MAX_IDS, ReadError, ReadOptions};
 use crate::cache::View;
 use crate::catalog::Listing;
 use crate::config::Mode;
 use crate::load::Failure;
-use crate::memory::{SMALL_ANSWER, Share};
+use crate::memory::{self, Reservation, SMALL_ANSWER, Share};
 use crate::model::clock::Time;
 use crate::model::key::{BadKey, Key};
 use crate::model::outcome::Outcome;
@@ -101,7 +101,7 @@ impl Answers {
         ids: &I,
         parser: KeyParser<'_>,
     ) -> Result<(), ReadError> {
-        let likely = MAX_IDS.min(ids.bytes() / 4 + 1);
+        let likely = MAX_IDS.min(ids.count().unwrap_or_else(|| ids.bytes() / 4 + 1));
         self.keys.reserve(likely);
         self.places.reserve(likely);
         ids.parse(parser, |id| {
@@ -222,16 +222,19 @@ impl Answers {
     ) -> Result<(), Shortage> {
         if !self.options.strict && !failure.is_about_the_row() {
             let key = self.keys[index].clone();
+            let takes_stale = self.options.takes_stale();
             if let Some(view) = view.filter(|_| self.listing.gate.mode() != Mode::Bypass) {
                 let copy = view.peek(&key, |row, _, until| {
                     let outcome = if view.now < until { Outcome::Hit } else { Outcome::Stale };
-                    self.found(index, outcome, row, until, share)
+                    let will_do = takes_stale || outcome == Outcome::Hit;
+                    will_do.then(|| self.found(index, outcome, row, until, share))
                 });
-                if let Some(copied) = copy {
+                if let Some(copied) = copy.flatten() {
                     return copied;
                 }
             }
             if let Some(fallback) = &self.listing.settings.fallback
+                && takes_stale
                 && !view.is_some_and(|view| view.was_absent(&key))
             {
                 self.room.take(fallback.len() + SLACK, share)?;
@@ -342,6 +345,34 @@ impl Answers {
         self.keys.iter().zip(answers)
     }
 
+    /// Whether the id has its answer already, though others may still be waited for.
+    #[inline]
+    pub fn is_settled(&self, index: usize) -> bool {
+        !self.is_open(index)
+    }
+
+    /// One id's answer, for a protocol that writes several reads' answers among each other.
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> Answer<'_> {
+        self.places[index].answer(&self.listing, &self.packed).served_by(&self.listing)
+    }
+
+    /// Frees the bulk of an answer that has been written, so that it isn't held twice.
+    #[inline]
+    pub fn let_go(&mut self, index: usize) {
+        self.places[index].let_go();
+    }
+
+    /// The most that the answers come to once they are written.
+    pub fn most_bytes(&self) -> usize {
+        self.room.bytes
+    }
+
+    /// The room that they have, which must be held until the client has taken them.
+    pub fn into_room(self) -> Option<Reservation> {
+        self.room.into_reservation()
+    }
+
     /// Has `write` append each id's answer to one body, in order. It gets the id's index.
     #[inline]
     pub fn render<E>(
@@ -349,17 +380,14 @@ impl Answers {
         mut write: impl FnMut(usize, Answer<'_>, &mut Vec<u8>) -> Result<(), E>,
         end: impl FnOnce(&mut Vec<u8>),
     ) -> Result<Json, E> {
-        let is_list = self.listing.settings.list.is_some();
         self.packed.extend_from_slice(&[0; SLACK]);
         let mut body = Vec::with_capacity(self.room.bytes);
         for (index, place) in self.places.into_iter().enumerate() {
-            let answer = match place.answer(&self.listing, &self.packed) {
-                Answer::Absent(outcome) if is_list => Answer::Found(outcome, Object::Json(b"[]")),
-                answer => answer,
-            };
+            let answer = place.answer(&self.listing, &self.packed).served_by(&self.listing);
             write(index, answer, &mut body)?;
         }
         end(&mut body);
-        Ok(Json { bytes: self.room.cover(body), provenance: self.provenance })
+        let bytes = memory::cover(body, self.room.into_reservation());
+        Ok(Json { bytes, provenance: self.provenance })
     }
 }

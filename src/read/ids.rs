@@ -19,6 +19,11 @@ pub trait Ids: Sync {
     /// The length of their text, which stays in memory while the request waits.
     fn bytes(&self) -> usize;
 
+    /// How many there are, if that is known without parsing them.
+    fn count(&self) -> Option<usize> {
+        None
+    }
+
     /// How many parts each has, if the text itself shows it.
     fn width(&self) -> Option<usize> {
         None

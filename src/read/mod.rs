@@ -6,8 +6,10 @@
 //! Lists, documents and selects come the same way, and are then handed to `document`.
 
 mod answers;
+mod catch_up;
 mod document;
 mod ids;
+mod kept;
 mod place;
 mod reader;
 mod request;
@@ -17,6 +19,7 @@ mod wait;
 pub use self::answers::{Answers, Json, Provenance};
 pub use self::document::{MAX_DOCUMENT_ROWS, Moment};
 pub use self::ids::{Id, Ids, KeyParser};
+pub use self::kept::Digest;
 pub use self::place::{Answer, Object};
-pub use self::reader::{Begun, Reader};
+pub use self::reader::{Begun, Hit, Reader};
 pub use self::request::{MAX_IDS, Page, ReadError, ReadOptions, Subject};

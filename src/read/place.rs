@@ -24,6 +24,19 @@ pub enum Object<'a> {
     Json(&'a [u8]),
 }
 
+impl Answer<'_> {
+    /// A list with no entry is an empty one.
+    #[inline(always)]
+    pub(super) fn served_by(self, listing: &Listing) -> Self {
+        match self {
+            Answer::Absent(outcome) if listing.settings.list.is_some() => {
+                Answer::Found(outcome, Object::Json(b"[]"))
+            }
+            answer => answer,
+        }
+    }
+}
+
 impl Object<'_> {
     #[inline]
     pub fn append_to(&self, json: &mut Vec<u8>) {
@@ -78,6 +91,16 @@ impl Place {
             Place::NullId => Answer::Absent(Outcome::Hit),
             Place::Failed(failure) | Place::BadId(failure) => Answer::Failed(failure),
             Place::Open => Answer::Failed(&Failure::Timeout),
+        }
+    }
+
+    /// Leaves only its outcome, if it has memory of its own.
+    #[inline]
+    pub fn let_go(&mut self) {
+        match self {
+            Place::LongRow(_, row) => *row = Box::default(),
+            Place::Document(_, json) => *json = Vec::new(),
+            _ => {}
         }
     }
 

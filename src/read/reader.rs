@@ -13,7 +13,7 @@ use crate::cache::Barrier;
 use crate::catalog::{Catalog, Listing, Table};
 use crate::config::{Consistency, Settings};
 use crate::load::{Failure, Loader};
-use crate::memory::{InFlight, Reservation};
+use crate::memory::{self, InFlight, Reservation};
 use crate::model::clock::{Clock, Time};
 use crate::model::key::{BadKey, Comparison, Key, KeyFormat, KeyKind};
 use crate::model::outcome::Outcome;
@@ -37,6 +37,12 @@ pub struct Reader {
     pub documents: Documents,
 }
 
+pub struct Hit {
+    pub provenance: Provenance,
+    /// A large answer's room, which must be held until the client has taken it.
+    pub room: Option<Reservation>,
+}
+
 /// How far the hit path got with a batch.
 pub enum Begun {
     Answered(Answers),
@@ -53,9 +59,24 @@ impl Reader {
         parse: impl FnOnce(KeyParser<'_>) -> Result<Key, BadKey>,
         options: ReadOptions,
     ) -> Result<Option<Json>, ReadError> {
+        let mut body = Vec::new();
+        let hit = self.hit_into(subject, parse, options, &mut body)?;
+        Ok(hit
+            .map(|Hit { provenance, room }| Json { bytes: memory::cover(body, room), provenance }))
+    }
+
+    /// The same, with the JSON appended to `json`. Unless it hits, the caller must cut off what is there.
+    #[inline(always)]
+    pub fn hit_into(
+        &self,
+        subject: Subject<'_>,
+        parse: impl FnOnce(KeyParser<'_>) -> Result<Key, BadKey>,
+        options: ReadOptions,
+        json: &mut Vec<u8>,
+    ) -> Result<Option<Hit>, ReadError> {
         let listings = self.catalog.by_name();
         let Some(listing) = listings.get(subject.name).filter(|it| is_of_rows(it, subject)) else {
-            return self.hit_document(subject, parse, options);
+            return self.hit_document(subject, parse, options, json);
         };
         let Ok(table) = &listing.table else { return Ok(None) };
         let key = parse(KeyParser::new(&table.shape.key, &listing.settings))?;
@@ -64,18 +85,17 @@ impl Reader {
         }
         let view = table.cache.view().no_older_than(options.max_age);
         let mut room = Room::default();
-        let mut body = Vec::new();
         let fresh_until = view.fresh(&key, |row, _| {
             if room.take(table.layout.room(row.len()), &self.in_flight.answers).is_ok() {
-                body = Vec::with_capacity(room.bytes);
-                table.layout.render(row, &mut body);
+                json.reserve_exact(room.bytes);
+                table.layout.render(row, json);
             }
         });
-        let Some(fresh_until) = fresh_until.filter(|_| !body.is_empty()) else { return Ok(None) };
+        let Some(fresh_until) = fresh_until.filter(|_| room.is_enough()) else { return Ok(None) };
         self.time_some(view.count(Outcome::Hit, 1, |_| Some(&key)), view.now);
         let provenance =
             Provenance { outcome: Outcome::Hit, fresh_until, now: view.now, is_mixed: false };
-        Ok(Some(Json { bytes: room.cover(body), provenance }))
+        Ok(Some(Hit { provenance, room: room.into_reservation() }))
     }
 
     /// `earlier_hits` is its table's count.
@@ -258,6 +278,17 @@ impl Reader {
             given_up.map_err(|_| ReadError::Refused(Failure::NoRoom))?;
         }
         Ok(answers)
+    }
+
+    /// Whether the feed has now confirmed the cache up to `time`.
+    pub(super) async fn wait_for_feed(&self, time: Time, deadline: Instant) -> bool {
+        let Reader { barrier, clock, .. } = self;
+        let patience = self.feed_patience();
+        if barrier.confirmed() < time && barrier.rounds.is_moving(clock.now(), patience) {
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            barrier.wait(time, patience.min(time_left / 2)).await;
+        }
+        barrier.confirmed() >= time
     }
 
     pub(super) fn feed_patience(&self) -> Duration {

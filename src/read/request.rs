@@ -46,8 +46,17 @@ pub struct ReadOptions {
     pub max_age: Option<Duration>,
     /// A bad id fails alone, and not the whole read.
     pub partial: bool,
+    /// The answer can't be marked, so a stale copy, a fallback or a document that should have been one
+    /// moment and isn't fails instead.
+    pub fresh_only: bool,
     /// The keys are those of a document's links, to which an old absence is a stale copy.
     pub is_linked: bool,
+}
+
+impl ReadOptions {
+    pub(super) fn takes_stale(self) -> bool {
+        !self.strict && !self.fresh_only
+    }
 }
 
 /// Why a read has no answers at all.

@@ -1,7 +1,5 @@
 //! An answer's part of the budget of bytes in flight.
 
-use bytes::Bytes;
-
 use crate::memory::{Reservation, SMALL_ANSWER, Share};
 
 /// The bytes that an answer will take, and its reservation once it is too large to go without.
@@ -54,12 +52,7 @@ impl Room {
         if has_grown { Ok(()) } else { Err(Shortage::ForNow) }
     }
 
-    #[inline]
-    pub fn cover(self, body: Vec<u8>) -> Bytes {
-        match self.reservation {
-            Some(reservation) => reservation.cover(body),
-            // This costs less than `Bytes::from` does for a buffer that isn't full.
-            None => Bytes::from_owner(body),
-        }
+    pub fn into_reservation(self) -> Option<Reservation> {
+        self.reservation
     }
 }

@@ -300,6 +300,7 @@ impl<'a> Wait<'a> {
         }
         let judge = |fresh_until| if view.now < fresh_until { Held::Fresh } else { Held::Stale };
         match view.peek(key, |_, _, fresh_until| judge(fresh_until)) {
+            Some(Held::Stale) | None if self.answers.options.fresh_only => Held::Nothing,
             Some(held) => held,
             None if self.answers.options.is_linked && view.was_lately_absent(key) => Held::Stale,
             None => Held::Nothing,

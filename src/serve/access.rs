@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use subtle::ConstantTimeEq;
 
 use super::{Kind, Problem};
-use crate::config::{Address, Listener};
+use crate::config::{Address, Listener, Secret};
 
 const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
@@ -20,8 +20,7 @@ pub fn check(listener: &Listener, uri: &Uri, headers: &HeaderMap) -> Result<(), 
             .get(AUTHORIZATION)
             .and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
         let right = given.is_some_and(|(scheme, given)| {
-            scheme.eq_ignore_ascii_case(b"Bearer ")
-                && given.trim_ascii().ct_eq(token.expose().as_bytes()).into()
+            scheme.eq_ignore_ascii_case(b"Bearer ") && is_token(token, given.trim_ascii())
         });
         return if right {
             Ok(())
@@ -55,6 +54,16 @@ pub fn check(listener: &Listener, uri: &Uri, headers: &HeaderMap) -> Result<(), 
         ));
     }
     Ok(())
+}
+
+/// Whether a connection that has logged in with `given`, if with anything, may read.
+#[inline]
+pub fn admits(listener: &Listener, given: Option<&[u8]>) -> bool {
+    listener.token.as_ref().is_none_or(|token| given.is_some_and(|given| is_token(token, given)))
+}
+
+fn is_token(token: &Secret, given: &[u8]) -> bool {
+    given.ct_eq(token.expose().as_bytes()).into()
 }
 
 fn is_same(origin: &HeaderValue, host: Option<&[u8]>) -> bool {

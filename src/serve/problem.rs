@@ -108,6 +108,15 @@ impl Problem {
         }
     }
 
+    pub fn detail(&self) -> &str {
+        &self.detail
+    }
+
+    /// Whether the same request may work later.
+    pub fn is_passing(&self) -> bool {
+        self.kind == Kind::Unavailable
+    }
+
     pub fn append_to(&self, out: &mut Vec<u8>) {
         serde_json::to_writer(out, self).expect("strings and numbers serialise");
     }

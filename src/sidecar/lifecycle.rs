@@ -18,6 +18,7 @@ use crate::guard::Switch;
 use crate::load::{audit, refresh};
 use crate::model::clock::Clock;
 use crate::serve::http::Reads;
+use crate::serve::resp::Resp;
 use crate::serve::{ListeningSocket, admin};
 use crate::util::disk;
 
@@ -31,6 +32,7 @@ const REPLAY_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Sidecar {
     parts: Arc<Parts>,
     address: Address,
+    resp_address: Option<Address>,
     admin_address: Address,
     probe_address: Option<Address>,
     draining: CancellationToken,
@@ -63,6 +65,7 @@ impl Sidecar {
         let reached = connection.is_some();
         let mut follower = parts.follower().start(connection).await;
         let reads = bind("listen", &settings.reads.listen)?;
+        let resp = settings.resp_listen.as_ref().map(|at| bind("resp.listen", at)).transpose()?;
         let operators = bind("admin.listen", &settings.admin.listen)?;
         let probes = settings
             .probe_listen
@@ -94,6 +97,7 @@ impl Sidecar {
         }
         tasks.spawn(refresh::run(parts.loader.clone(), follow_ups.refreshes));
         tasks.spawn(audit::run(parts.loader.clone(), follow_ups.audits));
+        tasks.spawn(parts.reader.clone().tend_watches());
         tasks.spawn(webhook::run(parts.settings.clone(), level_changes));
         tasks.spawn(upkeep::tidy(parts.clone()));
         tasks.spawn(upkeep::write_snapshots(parts.snapshots()));
@@ -101,6 +105,7 @@ impl Sidecar {
 
         let mut sidecar = Sidecar {
             address: reads.address().clone(),
+            resp_address: resp.as_ref().map(|resp| resp.address().clone()),
             admin_address: operators.address().clone(),
             probe_address: probes.as_ref().map(|probes| probes.address().clone()),
             draining: CancellationToken::new(),
@@ -108,13 +113,14 @@ impl Sidecar {
             parts,
             tasks,
         };
-        sidecar.serve(reads, operators, probes);
+        sidecar.serve(reads, resp, operators, probes);
         Ok(sidecar)
     }
 
     fn serve(
         &mut self,
         reads: ListeningSocket,
+        resp: Option<ListeningSocket>,
         operators: ListeningSocket,
         probes: Option<ListeningSocket>,
     ) {
@@ -123,6 +129,7 @@ impl Sidecar {
         let settings = parts.settings.clone();
         servers.spawn(reads.serve_reads(
             service,
+            resp.map(|socket| (socket, Arc::new(Resp::new(parts.reader.clone())))),
             parts.in_flight.clone(),
             move || settings.get(),
             draining.clone(),
@@ -144,6 +151,10 @@ impl Sidecar {
 
     pub fn address(&self) -> &Address {
         &self.address
+    }
+
+    pub fn resp_address(&self) -> Option<&Address> {
+        self.resp_address.as_ref()
     }
 
     pub fn admin_address(&self) -> &Address {
@@ -230,6 +241,13 @@ async fn describe_tables(
     }
 }
 
-fn bind(setting: &str, address: &Address) -> anyhow::Result<ListeningSocket> {
-    ListeningSocket::bind(address).with_context(|| format!("{setting}: can't listen on {address}"))
+fn bind(setting: &'static str, address: &Address) -> anyhow::Result<ListeningSocket> {
+    ListeningSocket::bind(address).with_context(|| CantListen { setting, address: address.clone() })
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{setting}: can't listen on {address}")]
+pub struct CantListen {
+    pub setting: &'static str,
+    pub address: Address,
 }

@@ -6,5 +6,5 @@ mod reload;
 mod upkeep;
 mod webhook;
 
-pub use self::lifecycle::Sidecar;
+pub use self::lifecycle::{CantListen, Sidecar};
 pub use self::parts::Parts;

@@ -39,6 +39,7 @@ pub async fn reload(parts: &Parts, settings: Settings) -> anyhow::Result<()> {
 fn needing_restart(old: &Settings, new: &Settings) -> Vec<&'static str> {
     let same = [
         ("listen", old.reads.listen == new.reads.listen),
+        ("resp.listen", old.resp_listen == new.resp_listen),
         ("admin.listen", old.admin.listen == new.admin.listen),
         ("probe_listen", old.probe_listen == new.probe_listen),
         ("max_client_connections", old.max_client_connections == new.max_client_connections),

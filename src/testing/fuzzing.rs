@@ -6,6 +6,7 @@ use crate::model::clock::Clock;
 use crate::model::key::{Comparison, Key, KeyFormat, KeyKind};
 use crate::read::{Id, Ids, KeyParser};
 use crate::serve::http::ids::Asked;
+use crate::serve::resp::{self, request};
 use crate::sidecar::Parts;
 use crate::snapshot::Restored;
 use crate::snapshot::format::BlockWriter;
@@ -30,7 +31,25 @@ fn settings() -> Settings {
         .expect("valid")
 }
 
-/// Two bytes pick the key's kinds. The rest is read as a path, a query string and JSON.
+/// Each of RESP's commands is found the same, whether its bytes come at once or one at a time.
+pub fn commands(mut input: &[u8]) {
+    const MAX_BYTES: usize = 1000;
+    loop {
+        let mut words = Vec::new();
+        let whole = request::scan(input, &mut Default::default(), MAX_BYTES, |it| words.push(it));
+        let (mut progress, mut words_in_pieces) = (request::Progress::default(), Vec::new());
+        let mut scan = |end| {
+            request::scan(&input[..end], &mut progress, MAX_BYTES, |it| words_in_pieces.push(it))
+        };
+        let in_pieces = (0..=input.len()).map(&mut scan).find(|scanned| *scanned != Ok(None));
+        assert_eq!((in_pieces.unwrap_or(Ok(None)), words_in_pieces), (whole, words));
+        let Ok(Some(length)) = whole else { return };
+        assert!(length > 0);
+        input = &input[length..];
+    }
+}
+
+/// Two bytes pick the key's kinds. The rest is read as a path, a query string, JSON and a Redis key.
 pub fn keys(input: &[u8]) {
     static SETTINGS: std::sync::LazyLock<Settings> = std::sync::LazyLock::new(settings);
     let [first, second, text @ ..] = input else { return };
@@ -56,6 +75,7 @@ pub fn keys(input: &[u8]) {
             Ok(())
         });
     }
+    keys.extend(resp::keys::split(format!("t:{text}").as_bytes()).1.parse(parser));
     for key in keys {
         let parts: Vec<_> = format.parts(&key).collect();
         assert_eq!(format.parse(&parts).as_ref(), Ok(&key), "a normal form must stay as it is");

@@ -35,6 +35,12 @@ mod list_changes;
 mod lists;
 mod views;
 
+// The Redis protocol.
+mod resp_clients;
+mod resp_guards;
+mod resp_reads;
+mod resp_tracking;
+
 // Following the database.
 mod application;
 mod changes;
@@ -75,6 +81,7 @@ mod prelude {
     pub use crate::support::client::{Answer, Endpoint, Source, answers};
     pub use crate::support::database::{ADMIN, Database, Engine, PASSWORD, PLAIN_READER, READER};
     pub use crate::support::proxy::Traffic;
+    pub use crate::support::resp::{Frame, Resp};
     pub use crate::support::rig::{Rig, outcome};
     pub use crate::support::sql::series;
     pub use crate::support::{eventually, millis, retry, seconds};

@@ -4,6 +4,7 @@
 //! - [`sql`]: one connection type over the three drivers.
 //! - [`proxy`]: counts, holds and breaks what passes between a sidecar and its database.
 //! - [`client`]: the sidecar's HTTP API.
+//! - [`resp`]: its Redis protocol, frame by frame.
 //! - [`rig`]: a sidecar with its settings, clock, proxy and client.
 //! - [`fleet`]: several of those, around one shared tier.
 //! - [`history`]: the stress test's workload and checker.
@@ -19,6 +20,7 @@ pub mod history;
 pub mod invoices;
 pub mod process;
 pub mod proxy;
+pub mod resp;
 pub mod rig;
 pub mod services;
 pub mod sql;

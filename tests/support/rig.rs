@@ -16,12 +16,14 @@ use super::client::Client;
 use super::database::{ADMIN, Database, Engine, PLAIN_READER, READER};
 use super::process::{Port, Process};
 use super::proxy::{Gate, Protocol, Proxy, Traffic};
+use super::resp::Resp;
 use super::retry;
 use super::sql::Connection;
 
 /// Audits would blur query counts. A gate or a busy machine must not pass for a sick database.
 const BASE_SETTINGS: &str = r#"
     listen = "127.0.0.1:0"
+    resp.listen = "127.0.0.1:0"
     admin.listen = "127.0.0.1:0"
     database.timeout = "30s"
     degrade.slow_query = "1h"
@@ -33,7 +35,7 @@ pub struct Rig {
     pub clock: Clock,
     client: Option<Client>,
     sidecar: Option<Sidecar>,
-    binary: Option<(Process, [Port; 2])>,
+    binary: Option<(Process, [Port; 3])>,
     proxy: Option<Proxy>,
     settings: Table,
     admin_url: String,
@@ -170,9 +172,11 @@ impl Rig {
 
     /// As [`Rig::serve_binary`], under the limits that these arguments of `ulimit` set.
     pub async fn serve_binary_under(&mut self, limits: &str) {
-        let ports = [Port::reserve(), Port::reserve()];
-        let [address, admin] = ports.each_ref().map(|port| format!("127.0.0.1:{}", port.number));
+        let ports = [(); 3].map(|()| Port::reserve());
+        let [address, admin, resp] =
+            ports.each_ref().map(|port| format!("127.0.0.1:{}", port.number));
         self.configure(&format!("listen = {address:?}\nadmin.listen = {admin:?}"));
+        self.configure(&format!("resp.listen = {resp:?}"));
         let log = self.folder().join("sidecar.log");
         let mut command = self.command(&["serve"]);
         if !limits.is_empty() {
@@ -194,6 +198,26 @@ impl Rig {
 
     pub fn sidecar(&self) -> &Sidecar {
         self.sidecar.as_ref().expect("a sidecar in this process")
+    }
+
+    pub fn resp_address(&self) -> String {
+        match &self.sidecar {
+            Some(sidecar) => sidecar.resp_address().unwrap().to_string(),
+            None => self.settings["resp"]["listen"].as_str().unwrap().into(),
+        }
+    }
+
+    /// A new connection, which speaks RESP2.
+    pub async fn resp(&self) -> Resp {
+        Resp::connect(&self.resp_address()).await
+    }
+
+    /// A new connection, with `CLIENT TRACKING ON` and these options.
+    pub async fn tracking(&self, options: &str) -> Resp {
+        let mut resp = self.resp().await;
+        resp.call("HELLO 3").await;
+        resp.ok(&format!("CLIENT TRACKING ON {options}")).await;
+        resp
     }
 
     pub fn binary(&mut self) -> &mut Process {

@@ -30,6 +30,7 @@ impl Fence<'_> {
         table.filter.clear();
         table.generation.store(self.generation.clone());
         old.close(self.store);
+        self.touch_all();
         table.stats.flushes.fetch_add(1, Relaxed);
     }
 }

@@ -103,6 +103,7 @@ fn private(mut settings: Settings, folder: &std::path::Path) -> Settings {
     let listen = Address::Tcp(([127, 0, 0, 1], 0).into());
     settings.reads = Listener { listen, token: None, allowed_hosts: Vec::new() };
     settings.admin = settings.reads.clone();
+    settings.resp_listen = None;
     settings.probe_listen = None;
     settings.max_client_connections = 10_000;
     settings.data_dir = folder.into();

@@ -74,7 +74,7 @@ impl Wait<'_> {
 
     fn hold(&self, source: usize, key: &Key, answer: Answer<'_>) -> Held {
         let table = &self.form.tables[source];
-        let may_be_stale = !self.answers.options.strict && !table.is_bypassed();
+        let may_be_stale = self.answers.options.takes_stale() && !table.is_bypassed();
         match answer {
             Answer::Found(outcome, Object::Row { bytes, length, .. }) => {
                 Held::Entry(outcome, bytes[..length].into())

@@ -5,8 +5,6 @@
 //! later transaction is half applied: that can only take parts away. A part that was stored since
 //! may show a commit whose other changes have yet to drop theirs, so it needs a later moment.
 
-use std::time::Duration;
-
 use smallvec::SmallVec;
 
 use super::Moment;
@@ -16,6 +14,7 @@ use crate::catalog::BoundForm;
 use crate::model::clock::Time;
 use crate::model::key::Key;
 use crate::model::outcome::Outcome;
+use crate::read::ReadOptions;
 
 pub struct InMemory<'a> {
     form: &'a BoundForm,
@@ -23,6 +22,7 @@ pub struct InMemory<'a> {
     pub fresh_until: Time,
     /// Whether the document that is being written has a part from after the moment.
     has_later_part: bool,
+    fresh_only: bool,
     /// One for each of the form's tables.
     sources: SmallVec<[Source<'a>; 8]>,
 }
@@ -41,7 +41,8 @@ struct Source<'a> {
 
 impl<'a> InMemory<'a> {
     #[inline]
-    pub fn new(form: &'a BoundForm, barrier: &Barrier, max_age: Option<Duration>) -> InMemory<'a> {
+    pub fn new(form: &'a BoundForm, barrier: &Barrier, options: ReadOptions) -> InMemory<'a> {
+        let ReadOptions { max_age, fresh_only, .. } = options;
         // Before the views, so that all that they show is at least as new.
         let moment = barrier.confirmed();
         let mut sources = SmallVec::new();
@@ -56,7 +57,14 @@ impl<'a> InMemory<'a> {
                 kept_absent: 0,
             });
         }
-        InMemory { form, moment, fresh_until: Time::NEVER, has_later_part: false, sources }
+        InMemory {
+            form,
+            moment,
+            fresh_until: Time::NEVER,
+            has_later_part: false,
+            fresh_only,
+            sources,
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -85,7 +93,9 @@ impl<'a> InMemory<'a> {
     pub fn moment_of_document(&self) -> Option<Moment> {
         if !self.form.has_links || (self.form.is_followed && !self.has_later_part) {
             Some(Moment::Confirmed)
-        } else if !self.form.is_followed || Barrier::is_silent(self.moment, self.now()) {
+        } else if !self.form.is_followed
+            || (Barrier::is_silent(self.moment, self.now()) && !self.fresh_only)
+        {
             Some(Moment::Mixed)
         } else {
             None

@@ -11,6 +11,7 @@
 //! | `gather`, `gathered` | Loads the parts that are lacking, and holds them for the request |
 //! | `take` | Decides which documents will do as they are |
 //! | `transactions` | The last resort: one transaction, which requests for the same documents share |
+//! | `watched` | Looks at an answer's parts once more, for a client that will keep it |
 
 mod compose;
 mod gather;
@@ -19,6 +20,7 @@ mod memory;
 mod take;
 mod transactions;
 mod wait;
+mod watched;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -27,8 +29,9 @@ use self::compose::Composer;
 pub use self::compose::MAX_DOCUMENT_ROWS;
 use self::memory::InMemory;
 use self::transactions::Transactions;
+pub(super) use self::watched::Held;
 use super::room::Room;
-use super::{Json, KeyParser, Provenance, ReadError, ReadOptions, Reader, Subject};
+use super::{Hit, KeyParser, Provenance, ReadError, ReadOptions, Reader, Subject};
 use crate::catalog::{BoundForm, FormError};
 use crate::model::key::{BadKey, Key};
 use crate::model::outcome::Outcome;
@@ -74,7 +77,8 @@ impl Reader {
         subject: Subject<'_>,
         parse: impl FnOnce(KeyParser<'_>) -> Result<Key, BadKey>,
         options: ReadOptions,
-    ) -> Result<Option<Json>, ReadError> {
+        json: &mut Vec<u8>,
+    ) -> Result<Option<Hit>, ReadError> {
         let Ok(form) = self.form(subject)? else { return Ok(None) };
         let key = parse(KeyParser::new(&form.tables[0].shape.key, &form.listings[0].settings))?;
         let must_wait =
@@ -83,12 +87,12 @@ impl Reader {
             return Ok(None);
         }
         let mut room = Room::default();
-        let mut json = Vec::with_capacity(USUAL_BYTES);
-        let parts = InMemory::new(&form, &self.barrier, options.max_age);
+        json.reserve(USUAL_BYTES);
+        let parts = InMemory::new(&form, &self.barrier, options);
         let mut composer =
             Composer::new(&form, subject.page, parts, &mut room, &self.in_flight.answers);
         // Whatever went wrong, the waiting path meets it again. It also proves an absence.
-        if composer.document(&key, &mut json) != Ok(None) {
+        if composer.document(&key, json) != Ok(None) {
             return Ok(None);
         }
         let mut parts = composer.parts;
@@ -102,12 +106,15 @@ impl Reader {
             now: parts.now(),
             is_mixed: moment == Moment::Mixed,
         };
-        Ok(Some(Json { bytes: room.cover(json), provenance }))
+        Ok(Some(Hit { provenance, room: room.into_reservation() }))
     }
 
     /// Or the name of a table that it needs and that is not described.
     #[inline]
-    fn form(&self, subject: Subject<'_>) -> Result<Result<Arc<BoundForm>, String>, ReadError> {
+    pub(super) fn form(
+        &self,
+        subject: Subject<'_>,
+    ) -> Result<Result<Arc<BoundForm>, String>, ReadError> {
         let unknown = || ReadError::unknown_name(subject.name, &self.catalog);
         match self.catalog.form(subject.name, subject.select).ok_or_else(unknown)? {
             Ok(form) if subject.page.is_some() && !form.form.top.is_list => {

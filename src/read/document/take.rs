@@ -9,8 +9,8 @@ use super::memory::InMemory;
 use super::transactions::Snapshot;
 use super::wait::{Setback, Wait};
 use crate::cache::Barrier;
+use crate::load::Failure;
 use crate::model::outcome::Outcome;
-use crate::read::ReadOptions;
 use crate::read::answers::Finished;
 
 /// What the documents that are still open are waiting for.
@@ -34,8 +34,8 @@ pub enum Finality {
 impl Wait<'_> {
     pub fn take_from_memory(&mut self) -> Result<Need, Setback> {
         let Wait { reader, form, page, .. } = *self;
-        let ReadOptions { strict, max_age, .. } = self.answers.options;
-        let mut parts = InMemory::new(form, &reader.barrier, max_age);
+        let strict = self.answers.options.strict;
+        let mut parts = InMemory::new(form, &reader.barrier, self.answers.options);
         let is_caught_up = parts.moment >= self.answers.arrived;
         let is_replica = || form.tables.iter().any(|table| table.shape.replica);
         if self.is_bypassed() || (strict && (!form.is_followed || !is_caught_up || is_replica())) {
@@ -92,6 +92,7 @@ impl Wait<'_> {
         let Wait { reader, form, page, .. } = *self;
         let share = &reader.in_flight.answers;
         let is_silent = Barrier::is_silent(reader.barrier.confirmed(), reader.clock.now());
+        let insists_on_one_moment = self.answers.options.fresh_only && form.is_followed;
         for index in self.answers.open_places() {
             let mut json = Vec::new();
             let (key, room) = self.answers.key_and_room(index);
@@ -111,9 +112,12 @@ impl Wait<'_> {
                 Moment::Confirmed
             } else if finality == Finality::OneMoment {
                 Moment::Transaction
+            } else if finality == Finality::Any && insists_on_one_moment {
+                self.answers.fail(index, Failure::NotOneMoment, share).map_err(Setback::Short)?;
+                continue;
             } else if finality == Finality::Any
                 || !form.is_followed
-                || is_silent
+                || (is_silent && !insists_on_one_moment)
                 || worst >= Outcome::Stale
             {
                 Moment::Mixed

@@ -173,15 +173,8 @@ impl Wait<'_> {
         self.form.tables.iter().any(|table| table.is_bypassed())
     }
 
-    /// Whether the feed has now confirmed the cache up to `time`.
     pub async fn wait_for_feed(&self, time: Time) -> bool {
-        let Reader { barrier, clock, .. } = self.reader;
-        let patience = self.reader.feed_patience();
-        if barrier.confirmed() < time && barrier.rounds.is_moving(clock.now(), patience) {
-            let time_left = self.deadline.saturating_duration_since(Instant::now());
-            barrier.wait(time, patience.min(time_left / 2)).await;
-        }
-        barrier.confirmed() >= time
+        self.reader.wait_for_feed(time, self.deadline).await
     }
 
     pub fn open_keys(&self) -> Vec<Key> {

@@ -15,6 +15,7 @@ pub fn render(status: &Status) -> String {
     add_database(&scrape, status);
     add_memory(&scrape, status);
     add_shared_tier(&scrape, status);
+    add_tracking(&scrape, status);
     add_reads(&scrape, status);
     add_tables(&scrape, status);
 
@@ -92,6 +93,18 @@ fn add_shared_tier(scrape: &Scrape, status: &Status) {
         "Calls to the shared tier that failed.",
         shared.failures,
     );
+}
+
+fn add_tracking(scrape: &Scrape, status: &Status) {
+    let tracking = &status.tracking;
+    scrape.gauge(
+        "tracking_keys",
+        "Answers that Redis clients may be keeping.",
+        tracking.keys as f64,
+    );
+    scrape.gauge("tracking_bytes", "What it takes to track them.", tracking.bytes as f64);
+    let help = "Answers that clients were told to drop.";
+    scrape.counter("tracking_invalidations_total", help, tracking.invalidations);
 }
 
 fn add_reads(scrape: &Scrape, status: &Status) {

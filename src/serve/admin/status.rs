@@ -8,7 +8,7 @@ use strum::IntoEnumIterator;
 use utoipa::ToSchema;
 
 use super::state::Admin;
-use crate::cache::Barrier;
+use crate::cache::{Barrier, WatchStats};
 use crate::catalog::{Listing, Table};
 use crate::config::Mode;
 use crate::db::Coverage;
@@ -39,7 +39,19 @@ pub struct Status {
     /// Answers with links, by how they came to be one moment: `confirmed`, `transaction` or `mixed`.
     #[serde(default)]
     pub documents: BTreeMap<String, u64>,
+    /// The answers that Redis clients keep in their own caches.
+    #[serde(default)]
+    pub tracking: TrackingStatus,
     pub warmups: Vec<JobReport>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct TrackingStatus {
+    /// A key counts once for each connection that is to be told about it.
+    pub keys: usize,
+    /// Out of `max_memory`.
+    pub bytes: usize,
+    pub invalidations: u64,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -190,6 +202,7 @@ impl Status {
         let verdict = guard.verdict();
         let switch = guard.switch();
         let (running, concurrency_limit) = guard.concurrency();
+        let WatchStats { watches: keys, bytes, invalidations } = admin.catalog.watches().stats();
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             ready: admin.ready.load(Relaxed),
@@ -236,6 +249,7 @@ impl Status {
                 .iter()
                 .map(|listing| (listing.name.to_string(), table(admin, listing)))
                 .collect(),
+            tracking: TrackingStatus { keys, bytes, invalidations },
             warmups: admin.warmups.reports(),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::select_all;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, MissedTickBehavior, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -30,13 +31,14 @@ pub struct ConnectionLimits {
 }
 
 /// Returns when `stop` is cancelled and the requests under way are answered.
-/// `refuse` is told the limit that its connection is past.
+/// The sockets share the limits. `serve` and `refuse` are told which one their connection came to, and
+/// `refuse` the limit that it is past.
 pub async fn run<Served, Refused>(
-    socket: ListeningSocket,
+    sockets: Vec<ListeningSocket>,
     budget: Arc<Budget>,
     mut current_limits: impl FnMut() -> ConnectionLimits,
-    serve: impl Fn(ClientStream, Arc<Activity>) -> Served,
-    refuse: impl Fn(ClientStream, Arc<Activity>, usize) -> Refused,
+    serve: impl Fn(usize, ClientStream, Arc<Activity>) -> Served,
+    refuse: impl Fn(usize, ClientStream, Arc<Activity>, usize) -> Refused,
     stop: CancellationToken,
 ) where
     Served: Future<Output = ()> + Send + 'static,
@@ -73,22 +75,31 @@ pub async fn run<Served, Refused>(
                 watches.values().take(excess).for_each(Watch::close);
             }
             () = refusals.end_one(patience) => {}
-            stream = socket.accept(), if can_accept => {
+            (socket, stream) = accept(&sockets), if can_accept => {
                 if is_full {
                     let activity = Activity::new(refusals.budget.clone());
-                    refusals.start(refuse(stream, activity, limits.connections));
+                    refusals.start(refuse(socket, stream, activity, limits.connections));
                 } else {
                     let activity = Activity::new(budget.clone());
-                    let task = tasks.spawn(serve(stream, activity.clone()));
+                    let task = tasks.spawn(serve(socket, stream, activity.clone()));
                     watches.insert(task.id(), Watch::new(activity, task, Instant::now()));
                 }
             }
         }
     }
-    drop(socket);
+    drop(sockets);
     watches.values().for_each(Watch::close);
     let drained = async { while tasks.join_next().await.is_some() {} };
     _ = timeout(limits.working.min(LONGEST_DRAIN) + Duration::from_secs(1), drained).await;
+}
+
+/// It starts with a socket at random, so that a flood on one doesn't shut out another.
+async fn accept(sockets: &[ListeningSocket]) -> (usize, ClientStream) {
+    let first = fastrand::usize(..sockets.len());
+    let accepts = (first..sockets.len())
+        .chain(0..first)
+        .map(|place| Box::pin(async move { (place, sockets[place].accept().await) }));
+    select_all(accepts).await.0
 }
 
 /// The connections past the limit.

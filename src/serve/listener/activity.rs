@@ -48,6 +48,8 @@ pub struct Activity {
     pub is_in_debt: Flag,
     /// Its protocol has state between requests, so it can give up its room only by closing.
     pub is_stateful: Flag,
+    /// Its protocol's clients expect an idle connection to stay open for ever.
+    pub may_stay_idle: Flag,
     /// The watchdog asks it to give up its room.
     pub should_rest: Flag,
     /// It is to finish the requests that it has begun, and no more.
@@ -78,6 +80,7 @@ impl Activity {
             is_queued: Flag::default(),
             is_in_debt: Flag::default(),
             is_stateful: Flag::default(),
+            may_stay_idle: Flag::default(),
             should_rest: Flag::default(),
             should_close: Flag::default(),
             waker: OnceLock::new(),

@@ -1,4 +1,4 @@
-//! The connection layer: serves HTTP/1.1 and h2c within limits on descriptors, memory and time.
+//! The connection layer: serves HTTP/1.1, h2c and RESP within limits on descriptors, memory and time.
 //!
 //! In this folder, *room* is memory that a connection has reserved. A connection is *at rest* when
 //! it has given its room back and keeps only its socket. A *turn* is one poll of its task.
@@ -11,6 +11,7 @@
 //! - [`budget`], [`account`]: make a connection reserve the memory that it holds, or wait for it.
 //! - [`watchdog`]: closes those that are slow, and sooner when others need their room.
 //! - [`outbox`]: gathers small writes into one.
+//! - [`conduit`]: the socket, for a protocol that does its own parsing, as RESP does.
 //!
 //! These are HTTP's:
 //!
@@ -23,6 +24,7 @@ mod accept;
 mod account;
 mod activity;
 mod budget;
+mod conduit;
 mod connection;
 mod descriptors;
 mod exchange;
@@ -49,19 +51,22 @@ use tower::ServiceExt;
 
 use self::accept::ConnectionLimits;
 use self::budget::Budget;
+pub use self::conduit::{Closed, Conduit, Received};
 use self::descriptors::Descriptors;
 use self::exchange::Handler;
 pub use self::socket::ListeningSocket;
+use super::resp::Resp;
 use super::{Kind, Problem, Response};
 use crate::config::Settings;
 use crate::memory::InFlight;
 
 impl ListeningSocket {
-    /// Serves the read listener. Returns when `stop` is cancelled and the requests under way are
+    /// Serves the read listener, and RESP's within the same limits. Returns when `stop` is cancelled and the requests under way are
     /// answered. `settings` gives the current ones.
     pub async fn serve_reads(
         self,
         handler: impl Handler,
+        resp: Option<(ListeningSocket, Arc<Resp>)>,
         in_flight: Arc<InFlight>,
         settings: impl Fn() -> Arc<Settings>,
         stop: CancellationToken,
@@ -75,7 +80,7 @@ impl ListeningSocket {
                 working: settings.database.timeout,
             }
         };
-        self.serve_http(handler, Budget::new(in_flight), limits, stop).await;
+        self.serve(handler, resp, Budget::new(in_flight), limits, stop).await;
     }
 
     /// Serves the admin or the probe listener, on room that no flood of reads can take.
@@ -93,21 +98,33 @@ impl ListeningSocket {
             working,
         };
         let handler = service_fn(move |request| route(router.clone(), request).boxed());
-        self.serve_http(handler, Budget::set_apart(), move || limits, stop).await;
+        self.serve(handler, None, Budget::set_apart(), move || limits, stop).await;
     }
 
-    async fn serve_http(
+    async fn serve(
         self,
         handler: impl Handler,
+        resp: Option<(ListeningSocket, Arc<Resp>)>,
         budget: Arc<Budget>,
         limits: impl FnMut() -> ConnectionLimits,
         stop: CancellationToken,
     ) {
-        let serve = |stream, activity| connection::serve(stream, handler.clone(), activity);
-        let refuse = |stream, activity, limit| {
-            connection::serve(stream, refusing(handler.clone(), limit), activity)
+        let (resp_socket, resp) = resp.unzip();
+        let sockets = [self].into_iter().chain(resp_socket).collect();
+        let resp_at = |socket: usize| resp.clone().filter(|_| socket == 1);
+        let serve = |socket, stream, activity| match resp_at(socket) {
+            None => connection::serve(stream, handler.clone(), activity).boxed(),
+            Some(resp) => {
+                async move { resp.serve(Conduit::new(stream, activity).await).await }.boxed()
+            }
         };
-        accept::run(self, budget, limits, serve, refuse, stop).await;
+        let refuse = |socket, stream, activity, limit| match resp_at(socket) {
+            None => connection::serve(stream, refusing(handler.clone(), limit), activity).boxed(),
+            Some(_) => {
+                async move { Resp::refuse(Conduit::new(stream, activity).await).await }.boxed()
+            }
+        };
+        accept::run(sockets, budget, limits, serve, refuse, stop).await;
     }
 }
 

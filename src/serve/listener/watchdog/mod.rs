@@ -168,7 +168,7 @@ impl Watch {
                 in_phase >= HURRIED
             }
             Phase::Idle if conditions.is_at_connection_limit => silent > slow_request,
-            Phase::Idle => silent > IDLE,
+            Phase::Idle => silent > IDLE && !self.activity.may_stay_idle.get(),
         };
         if is_overdue {
             return Ruling::Abort;
