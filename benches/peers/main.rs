@@ -3,6 +3,8 @@
 
 #[path = "../../src/memory/allocator.rs"]
 mod allocator;
+mod applications;
+mod barrier;
 mod builds;
 mod data;
 mod fleet;
@@ -15,6 +17,8 @@ mod outages;
 mod pages;
 mod postgres_feeds;
 mod report;
+mod resp;
+mod resp_load;
 mod servers;
 mod shapes;
 mod soak;
@@ -30,9 +34,13 @@ static ALLOCATOR: allocator::BySize = allocator::BySize;
 
 type Scenario = (&'static str, fn() -> LocalBoxFuture<'static, ()>);
 
-const SCENARIOS: [Scenario; 21] = [
+const SCENARIOS: [Scenario; 25] = [
     ("hits", || Box::pin(hits::single())),
     ("batch", || Box::pin(hits::batch())),
+    ("resp", || Box::pin(resp::rows())),
+    ("resp-shapes", || Box::pin(resp::shapes())),
+    ("applications", || Box::pin(applications::run())),
+    ("runs", || Box::pin(barrier::runs())),
     ("pages", || Box::pin(pages::cached())),
     ("top", || Box::pin(pages::top_twenty())),
     ("misses", || Box::pin(misses::all_misses())),
@@ -64,6 +72,8 @@ fn main() {
         ["serve-usual", port, database, redis] => {
             runtime.block_on(usual::serve(port, database, redis))
         }
+        ["serve-constant-resp", port, bytes] => runtime.block_on(resp_load::constant(port, bytes)),
+        ["load-resp", address, file] => runtime.block_on(resp_load::generate(address, file)),
         ["list"] => SCENARIOS.iter().for_each(|(name, _)| println!("{name}")),
         ref names => {
             let unknown =

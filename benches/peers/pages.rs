@@ -8,15 +8,14 @@ use crate::data::{self, ENGINES, shuffled};
 use crate::load::{RUN, Requests, measure};
 use crate::postgres_feeds;
 use crate::report::{heading, in_turn, percentile, row};
+use crate::resp_load::{Exchange, Exchanges};
 use crate::servers::{Seawall, Server, fill_redis, pinned, pinned_redis};
 use crate::support::client::Source;
 use crate::support::database::{Database, Engine, READER, postgres_program};
-use crate::support::process::program;
 use crate::support::sql::series;
 use crate::support::{millis, seconds};
-use crate::usual::redis_key;
 
-const FILMS: u64 = 1000;
+pub const FILMS: u64 = 1000;
 const SELECT: &str = "*,language(name),cast(actor(first_name,last_name))";
 const SETTINGS: &str = r#"
     [tables.film.links]
@@ -36,7 +35,7 @@ const SETTINGS: &str = r#"
 "#;
 
 /// The same page as one query. Its JSON has spaces where Seawall's has none.
-const QUERY: &str = "
+pub const QUERY: &str = "
     SELECT row_to_json(page) FROM (
         SELECT f.*, (SELECT row_to_json(l) FROM (SELECT name FROM language WHERE language_id = f.language_id) l) AS language,
                (SELECT json_agg(json_build_object('actor', json_build_object('first_name', first_name, 'last_name', last_name))
@@ -45,7 +44,7 @@ const QUERY: &str = "
         FROM film f WHERE film_id = :id) page";
 
 /// A page is a film, its language, and five each of its roles and actors: four tables and a dozen rows.
-async fn films() -> Database {
+pub async fn films() -> Database {
     let database = data::database(Engine::Postgres).await;
     database
         .run(&format!(
@@ -68,15 +67,20 @@ async fn films() -> Database {
     database
 }
 
+pub fn settings() -> String {
+    format!("{SETTINGS}select = '{SELECT}'")
+}
+
 enum Contender<'a> {
     Http(&'a Server, Requests),
+    Resp,
     Redis,
     Postgres,
 }
 
 pub async fn cached() {
     let database = films().await;
-    let seawall = Seawall::pinned(&database, &format!("{SETTINGS}select = '{SELECT}'")).await;
+    let seawall = Seawall::pinned(&database, &settings()).await;
     let mut pages = Vec::new();
     let mut connection = database.connect().await;
     for id in 1..=FILMS {
@@ -86,8 +90,9 @@ pub async fn cached() {
         pages.push(page.body);
     }
     let redis = pinned_redis("").await;
-    // redis-benchmark's keys count from 0.
-    fill_redis(&redis, (0..).map(redis_key).zip(&pages)).await;
+    let keyed = || (1..).map(|id| format!("film_page:{id}")).zip(&pages);
+    fill_redis(&redis, keyed()).await;
+    let gets = Exchanges::new(keyed().map(|(key, page)| Exchange::gets(&[(key, page)])));
     let floor = Server::constant(&pages[0]).await;
     let script = NamedTempFile::new().unwrap();
     std::fs::write(&script, format!("\\set id random(1, {FILMS})\n{QUERY};\n")).unwrap();
@@ -100,6 +105,7 @@ pub async fn cached() {
     };
     let contenders = [
         ("Seawall, a named document", ours(each(&|id| format!("/v1/film_page/{id}")))),
+        ("Seawall, the same over RESP", Contender::Resp),
         ("Seawall, by `?select=`", ours(each(&|id| format!("/v1/film/{id}?select={SELECT}")))),
         ("Redis, `GET` of the finished page", Contender::Redis),
         ("PostgreSQL, one prepared query", Contender::Postgres),
@@ -114,13 +120,11 @@ pub async fn cached() {
     ];
     let medians = in_turn(&contenders, async |(_, contender)| match contender {
         Contender::Http(server, requests) => [requests.wrk(server).await.cpu_us],
+        Contender::Resp => {
+            [gets.run(&seawall.resp_address, seawall.server.process.id(), false).await]
+        }
         Contender::Redis => {
-            const CALLS: u64 = 300_000;
-            let mut client = pinned(1, program("redis-benchmark"));
-            let options =
-                format!("-q -c 64 -p {} -n {CALLS} -r {FILMS} GET t:__rand_int__", redis.port());
-            client.args(options.split(' '));
-            [measure(&[redis.server().id()], client).await.1 / CALLS as f64]
+            [gets.run(&format!("127.0.0.1:{}", redis.port()), redis.server().id(), false).await]
         }
         Contender::Postgres => {
             let mut client = pinned(1, postgres_program("pgbench"));

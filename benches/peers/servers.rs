@@ -42,8 +42,12 @@ pub fn pinned(core: usize, program: impl AsRef<std::ffi::OsStr>) -> Command {
 
 pub async fn pinned_redis(settings: &str) -> Service {
     let redis = Service::redis(settings).await;
-    run(Command::new("taskset").args(["-apc", "0", &redis.server().id().to_string()]));
+    pin(&redis);
     redis
+}
+
+pub fn pin(service: &Service) {
+    run(Command::new("taskset").args(["-apc", "0", &service.server().id().to_string()]));
 }
 
 pub fn redis_url(redis: &Service) -> String {
@@ -106,6 +110,13 @@ impl Server {
         let mut command = pinned(0, std::env::current_exe().unwrap());
         command.args(["serve-constant", &port.number.to_string(), body]);
         Server::start("hyper, constant bytes", port, folder(), &mut command).await
+    }
+
+    pub async fn constant_resp(bytes: usize) -> Server {
+        let port = Port::reserve();
+        let mut command = pinned(0, std::env::current_exe().unwrap());
+        command.args(["serve-constant-resp", &port.number.to_string(), &bytes.to_string()]);
+        Server::start("Constant bytes", port, folder(), &mut command).await
     }
 
     pub async fn usual(database: &Database, redis_settings: &str) -> Server {
@@ -203,7 +214,8 @@ pub struct Seawall {
     pub client: Client,
     /// From its launch to its first 200 on `/readyz`.
     pub start_up: Duration,
-    _admin_port: Port,
+    pub resp_address: String,
+    _ports: [Port; 2],
 }
 
 impl Seawall {
@@ -227,7 +239,7 @@ impl Seawall {
         cores: Cores,
     ) -> Seawall {
         let port = Port::reserve();
-        let admin_port = Port::reserve();
+        let (admin_port, resp_port) = (Port::reserve(), Port::reserve());
         let folder = folder();
         let file = folder.path().join("seawall.toml");
         fs::write(&file, settings).unwrap();
@@ -261,6 +273,11 @@ impl Seawall {
                 "--config",
             ])
             .arg(file);
+        let resp_address = format!("127.0.0.1:{}", resp_port.number);
+        // Another build may be from before there was such a flag.
+        if binary == THIS_BUILD {
+            command.args(["--resp-listen", &resp_address]);
+        }
         let client = Client::new(address.clone(), admin);
 
         let launched = Instant::now();
@@ -272,7 +289,13 @@ impl Seawall {
         }
         let server =
             Server { name: "Seawall", address, process, redis: None, _port: port, _folder: folder };
-        Seawall { server, client, start_up: launched.elapsed(), _admin_port: admin_port }
+        Seawall {
+            server,
+            client,
+            start_up: launched.elapsed(),
+            resp_address,
+            _ports: [admin_port, resp_port],
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use crate::data::{self, ROWS, shuffled, track_path};
 use crate::load::{Load, Requests};
 use crate::report::{heading, in_turn, row};
 use crate::servers::{Seawall, Server};
-use crate::support::database::Engine;
+use crate::support::database::{Database, Engine};
 
 const TABLES: &str =
     "[tables.track]\n[tables.named]\n[tables.paired]\n[tables.tiny]\n[tables.large]";
@@ -14,7 +14,7 @@ enum Client {
     H2load { http2: bool },
 }
 
-pub async fn run() {
+pub async fn tables() -> Database {
     let database = data::with_tracks(Engine::Postgres, ROWS).await;
     let filler = "repeat('x', 140)";
     data::create(
@@ -49,7 +49,11 @@ pub async fn run() {
         500,
     )
     .await;
+    database
+}
 
+pub async fn run() {
+    let database = tables().await;
     let folder = tempfile::tempdir().unwrap();
     let tcp = Seawall::pinned(&database, TABLES).await;
     let two_threads = Seawall::unpinned(&database, TABLES).await;

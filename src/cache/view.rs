@@ -10,7 +10,7 @@ use crate::config::FilterMode;
 use crate::model::clock::Time;
 use crate::model::key::Key;
 use crate::model::outcome::Outcome;
-use crate::store::{Hit, Life};
+use crate::store::{Hit, Life, StoredValue};
 
 /// While its feed is silent, an entry is fresh for at most this long after it was last confirmed.
 pub const SILENT_TTL: Duration = Duration::from_secs(10);
@@ -109,7 +109,7 @@ impl View<'_> {
 
     /// If the row is fresh, uses it and gives the time until which it stays so.
     #[inline]
-    pub fn fresh(&self, key: &Key, mut take: impl FnMut(&[u8], Time)) -> Option<Time> {
+    pub fn fresh(&self, key: &Key, mut take: impl FnMut(StoredValue<'_>, Time)) -> Option<Time> {
         let mut attempt = |own: &Key| {
             self.cache.store.get(self.generation.rows, own, self.now, |mut hit| {
                 self.accept(own, &mut hit).inspect(|until| take(hit.value(), *until))
@@ -129,7 +129,7 @@ impl View<'_> {
         let mut attempt = |own: &Key| {
             let fresh_until =
                 self.cache.store.get(self.generation.rows, own, self.now, |mut hit| {
-                    self.accept(own, &mut hit).inspect(|_| take(hit.value()))
+                    self.accept(own, &mut hit).inspect(|_| hit.value().whole(&mut take))
                 })??;
             let is_later = table.stored_since(own, moment) || table.stored_since(key, moment);
             Some(Part { outcome: Outcome::Hit, fresh_until, is_later })
@@ -186,7 +186,7 @@ impl View<'_> {
     pub fn all_fresh(&self, keys: &[Key], mut take: impl FnMut(usize, &[u8], Time)) {
         self.cache.store.get_many(self.generation.rows, keys, self.now, |index, mut hit| {
             if let Some(until) = self.accept(&keys[index], &mut hit) {
-                take(index, hit.value(), until);
+                hit.value().whole(|row| take(index, row, until));
             }
         });
     }
@@ -230,9 +230,9 @@ impl View<'_> {
         if self.table.has_exact_keys {
             return None;
         }
-        self.cache
-            .store
-            .get(self.generation.aliases, spelling, self.now, |alias| alias.value().into())
+        self.cache.store.get(self.generation.aliases, spelling, self.now, |alias| {
+            alias.value().whole(|own| own.into())
+        })
     }
 
     /// With a feed, the evidence holds as of [`View::confirmed`].

@@ -6,8 +6,11 @@ use tokio::time::Instant;
 
 use crate::catalog::Catalog;
 
-/// However many readers wait at the barrier. With its burst, no second sees over 1,000.
+/// However many readers wait at the barrier.
 pub(super) const ROUNDS_PER_SECOND: f64 = 950.0;
+/// After a lull, this many seconds' worth may come back to back. One caller's run of 404s or strict
+/// reads needs a round for each, and would otherwise take a millisecond apiece.
+pub(super) const ROUNDS_BURST_SECONDS: f64 = 0.5;
 /// Of the polls that the database's own news sets off. It is a rate with a burst, and not a pause
 /// after each poll, because one commit often takes two: it is decoded before it is visible.
 pub(super) const NEWS_PER_SECOND: f64 = 200.0;

@@ -13,6 +13,8 @@ const LONGEST_NAP: Duration = Duration::from_millis(100);
 
 pub struct Rate {
     limiter: ArcSwap<Limiter>,
+    /// How many seconds' worth may be taken at once, after as long a pause.
+    burst_seconds: f64,
     /// First come, first served, or those who ask for little would starve the rest.
     turn: tokio::sync::Mutex<()>,
 }
@@ -24,9 +26,8 @@ struct Limiter {
 }
 
 impl Limiter {
-    /// The burst is a twentieth of a second's worth, so no second runs over by more than 5%.
-    fn new(per_second: f64) -> Limiter {
-        let burst = NonZeroU32::new((per_second / 20.0) as u32).unwrap_or(NonZeroU32::MIN);
+    fn new(per_second: f64, burst_seconds: f64) -> Limiter {
+        let burst = NonZeroU32::new((per_second * burst_seconds) as u32).unwrap_or(NonZeroU32::MIN);
         let period = Duration::from_nanos((1e9 / per_second.max(0.01)).ceil() as u64);
         let quota = Quota::with_period(period).expect("the period was rounded up");
         Limiter { per_second, burst, inner: RateLimiter::direct(quota.allow_burst(burst)) }
@@ -34,8 +35,14 @@ impl Limiter {
 }
 
 impl Rate {
+    /// The burst is a twentieth of a second's worth, so no second runs over by more than 5%.
     pub fn new(per_second: f64) -> Rate {
-        Rate { limiter: ArcSwap::from_pointee(Limiter::new(per_second)), turn: Default::default() }
+        Rate::with_burst(per_second, 0.05)
+    }
+
+    pub fn with_burst(per_second: f64, burst_seconds: f64) -> Rate {
+        let limiter = ArcSwap::from_pointee(Limiter::new(per_second, burst_seconds));
+        Rate { limiter, burst_seconds, turn: Default::default() }
     }
 
     pub fn per_second(&self) -> f64 {
@@ -49,7 +56,7 @@ impl Rate {
 
     pub fn set(&self, per_second: f64) {
         if self.per_second() != per_second {
-            let limiter = Limiter::new(per_second);
+            let limiter = Limiter::new(per_second, self.burst_seconds);
             // It starts empty, or each change would grant another burst.
             _ = limiter.inner.check_n(limiter.burst);
             self.limiter.store(Arc::new(limiter));

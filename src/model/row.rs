@@ -119,6 +119,8 @@ pub const SLACK: usize = 64;
 const JOINT: usize = 32;
 /// To copy a row this short, and so give it slack, costs less than to render it with none.
 const SHORT_ROW: usize = 192;
+/// To clear the room for a row this long costs more than fixed-size copies into it save.
+const LONG_ROW: usize = 2048;
 const NULL: &[u8; 4] = b"null";
 
 /// The varint that a field begins with.
@@ -215,6 +217,9 @@ impl Layout {
 
     /// The row is the first `length` of `bytes`. It is fastest with [`SLACK`] more after it.
     pub fn render_first(&self, mut bytes: &[u8], length: usize, json: &mut Vec<u8>) {
+        if length > LONG_ROW {
+            return self.render_pieces([&bytes[..length]].into_iter(), json);
+        }
         let start = json.len();
         json.resize(start + self.room(length), 0);
         let mut out = &mut json[start..];
@@ -232,6 +237,45 @@ impl Layout {
         out[0] = b'}';
         let unused = out.len() - 1;
         json.truncate(json.len() - unused);
+    }
+
+    /// For a long row, which may be cut anywhere. Each byte is written once, and nothing is cleared first.
+    #[inline(never)]
+    pub fn render_pieces<'a>(&self, pieces: impl Iterator<Item = &'a [u8]>, json: &mut Vec<u8>) {
+        let mut row = Pieces { current: &[], rest: pieces };
+        for (joint, joint_length) in &self.joints {
+            let header = varint::take_from(|| row.take(1).map(|byte| byte[0]));
+            let Some(header) = header.and_then(|it| it.try_into().ok()).map(Header) else { break };
+            json.extend_from_slice(&joint[..joint_length + usize::from(header.is_quoted())]);
+            let mut left = header.length();
+            while left > 0
+                && let Some(text) = row.take(left)
+            {
+                json.extend_from_slice(text);
+                left -= text.len();
+            }
+            if header.is_null() {
+                json.extend_from_slice(NULL);
+            } else if header.is_quoted() {
+                json.push(b'"');
+            }
+        }
+        json.push(b'}');
+    }
+}
+
+struct Pieces<'a, I> {
+    current: &'a [u8],
+    rest: I,
+}
+
+impl<'a, I: Iterator<Item = &'a [u8]>> Pieces<'a, I> {
+    /// The next bytes, from one up to `most` of them. `None` at the end.
+    fn take(&mut self, most: usize) -> Option<&'a [u8]> {
+        while self.current.is_empty() {
+            self.current = self.rest.next()?;
+        }
+        self.current.split_off(..most.min(self.current.len()))
     }
 }
 
@@ -259,6 +303,7 @@ mod tests {
         fn a_rendered_row_is_its_served_columns_as_json(
             columns in prop::collection::btree_map(".{0,40}", value(), 1..12),
             hidden in value(),
+            piece in 1..300_usize,
         ) {
             let mut row = Vec::new();
             for value in columns.values().chain([&hidden]) {
@@ -274,7 +319,8 @@ mod tests {
             layout.render(&row, &mut out);
             let expected = serde_json::to_string(&columns).unwrap();
             layout.render_first(&[&row[..], &[7; SLACK]].concat(), row.len(), &mut out);
-            prop_assert_eq!(String::from_utf8(out).unwrap(), format!("before{expected}{expected}"));
+            layout.render_pieces(row.chunks(piece), &mut out);
+            prop_assert_eq!(String::from_utf8(out).unwrap(), format!("before{}", expected.repeat(3)));
         }
 
         #[test]
@@ -285,6 +331,9 @@ mod tests {
             let layout = Layout::new(&vec!["name".to_owned(); columns]);
             let mut out = Vec::new();
             layout.render(&row, &mut out);
+            prop_assert!(out.len() <= layout.room(row.len()));
+            out.clear();
+            layout.render_pieces(row.chunks(7), &mut out);
             prop_assert!(out.len() <= layout.room(row.len()));
         }
     }

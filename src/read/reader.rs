@@ -18,6 +18,7 @@ use crate::model::clock::{Clock, Time};
 use crate::model::key::{BadKey, Comparison, Key, KeyFormat, KeyKind};
 use crate::model::outcome::Outcome;
 use crate::model::stats::Histogram;
+use crate::store::StoredValue;
 use crate::util::Live;
 
 /// One single hit in this many is timed.
@@ -86,9 +87,12 @@ impl Reader {
         let view = table.cache.view().no_older_than(options.max_age);
         let mut room = Room::default();
         let fresh_until = view.fresh(&key, |row, _| {
-            if room.take(table.layout.room(row.len()), &self.in_flight.answers).is_ok() {
+            if room.take(table.layout.room(row.bytes()), &self.in_flight.answers).is_ok() {
                 json.reserve_exact(room.bytes);
-                table.layout.render(row, json);
+                match row {
+                    StoredValue::Short(row) => table.layout.render(row, json),
+                    StoredValue::Long(row) => table.layout.render_pieces(row.pieces(), json),
+                }
             }
         });
         let Some(fresh_until) = fresh_until.filter(|_| room.is_enough()) else { return Ok(None) };

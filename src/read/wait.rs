@@ -209,7 +209,9 @@ impl<'a> Wait<'a> {
         if !strict || feed == Vouching::CaughtUp {
             let mut copied = None;
             view.fresh(&key, |row, until| {
-                copied = Some(self.answers.found(index, Outcome::Hit, row, until, self.share))
+                let copy =
+                    |row: &[u8]| self.answers.found(index, Outcome::Hit, row, until, self.share);
+                copied = Some(row.whole(copy))
             });
             if let Some(copied) = copied {
                 return copied.map(|()| Decision::Answered);

@@ -1,7 +1,8 @@
 //! The bulk of long values, cut into chunks of one size and packed into pages with no holes.
 //!
 //! Given an allocation each, long values left the process at up to 2.5 times `max_bytes`: the few
-//! that stayed in use pinned the allocator's pages. The price of chunks is a copy on each read.
+//! that stayed in use pinned the allocator's pages. The price of chunks is a copy for a reader who
+//! needs the value in one piece.
 
 use std::cell::Cell;
 use std::ops::Deref;
@@ -69,17 +70,68 @@ impl Chunks {
         self.chains.items[chain as usize].len()
     }
 
-    /// A chain's bytes followed by `tail`.
+    pub fn value<'a>(&'a self, pages: &'a Pages, chain: u32, tail: &'a [u8]) -> LongValue<'a> {
+        LongValue { chunks: self, pages, chain: &self.chains.items[chain as usize], tail }
+    }
+}
+
+/// A chain's bytes followed by a tail.
+#[derive(Clone, Copy)]
+pub struct LongValue<'a> {
+    chunks: &'a Chunks,
+    pages: &'a Pages,
+    chain: &'a [u32],
+    tail: &'a [u8],
+}
+
+impl<'a> LongValue<'a> {
+    pub fn bytes(self) -> usize {
+        self.chain.len() * CHUNK + self.tail.len()
+    }
+
+    pub fn pieces(self) -> impl Iterator<Item = &'a [u8]> {
+        let bytes_of =
+            move |chunk: &u32| &self.pages.at(self.chunks.locate(*chunk as usize))[..CHUNK];
+        self.chain.iter().map(bytes_of).chain([self.tail])
+    }
+
     #[cold]
-    pub fn join(&self, pages: &Pages, chain: u32, tail: &[u8]) -> JoinedValue {
+    pub fn join(self) -> JoinedValue {
         let mut bytes = BUFFER.take();
         bytes.clear();
-        bytes.reserve(self.count(chain) * CHUNK + tail.len());
-        for &chunk in &self.chains.items[chain as usize] {
-            bytes.extend_from_slice(&pages.at(self.locate(chunk as usize))[..CHUNK]);
-        }
-        bytes.extend_from_slice(tail);
+        bytes.reserve(self.bytes());
+        self.pieces().for_each(|piece| bytes.extend_from_slice(piece));
         JoinedValue(bytes)
+    }
+}
+
+/// An entry's value, where it lies.
+#[derive(Clone, Copy)]
+pub enum StoredValue<'a> {
+    Short(&'a [u8]),
+    Long(LongValue<'a>),
+}
+
+impl StoredValue<'_> {
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        match self {
+            StoredValue::Short(bytes) => bytes.len(),
+            StoredValue::Long(long) => long.bytes(),
+        }
+    }
+
+    /// Gives `read` the value in one piece, which costs a copy if it is long.
+    #[inline(always)]
+    pub fn whole<R>(self, read: impl FnOnce(&[u8]) -> R) -> R {
+        let joined;
+        read(match self {
+            StoredValue::Short(bytes) => bytes,
+            StoredValue::Long(long) => {
+                joined = long.join();
+                &joined
+            }
+        })
     }
 }
 

@@ -31,6 +31,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
+pub use self::chunks::{LongValue, StoredValue};
 use self::header::{EntryHeader, Millis};
 use self::ledger::{Arrival, Ledger};
 use self::shard::Shard;
@@ -54,13 +55,13 @@ pub struct Store {
 
 /// An entry being read. Its shard is locked meanwhile.
 pub struct Hit<'a> {
-    value: &'a [u8],
+    value: StoredValue<'a>,
     header: &'a mut EntryHeader,
 }
 
 impl Hit<'_> {
     #[inline]
-    pub fn value(&self) -> &[u8] {
+    pub fn value(&self) -> StoredValue<'_> {
         self.value
     }
 
@@ -154,8 +155,7 @@ impl Store {
         let Shard { slab, unread, reuses, .. } = shard;
         let entry = slab.entry(id);
         let mut header = entry.header;
-        let mut joined = None;
-        let result = read(Hit { value: entry.value(&mut joined), header: &mut header });
+        let result = read(Hit { value: entry.value(), header: &mut header });
 
         let at = self.shards.moment(now);
         header.standing = if header.warm {
@@ -178,7 +178,7 @@ impl Store {
     ) -> Option<R> {
         let (shard, id) = self.find(space, key, now)?;
         let entry = shard.slab.entry(id);
-        Some(read(entry.value(&mut None), entry.header.life()))
+        Some(entry.value().whole(|value| read(value, entry.header.life())))
     }
 
     /// As [`peek`](Self::peek), without the cost of putting a long value together.

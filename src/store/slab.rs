@@ -4,7 +4,7 @@
 //! moves the class's last cell into its place. Every page is the same size. So when the sizes of
 //! rows drift, the survivors pin no memory, and what one class frees any other can use.
 
-use super::chunks::{CHUNK, Chunks, JoinedValue};
+use super::chunks::{CHUNK, Chunks, StoredValue};
 use super::header::{EntryHeader, HEADER};
 use super::pages::{PAGE, PageAddress, Pages};
 
@@ -108,23 +108,17 @@ impl<'a> StoredEntry<'a> {
         })
     }
 
-    /// The value, put together in `joined` if it is in pieces.
     #[inline(always)]
-    pub fn value(&self, joined: &'a mut Option<JoinedValue>) -> &'a [u8] {
+    pub fn value(&self) -> StoredValue<'a> {
         let tail = &self.after_key[..self.header.tail_len.into()];
         match self.chain() {
-            None => tail,
-            Some(chain) => joined.insert(self.slab.chunks.join(&self.slab.pages, chain, tail)),
+            None => StoredValue::Short(tail),
+            Some(chain) => StoredValue::Long(self.slab.chunks.value(&self.slab.pages, chain, tail)),
         }
     }
 
-    fn value_len(&self) -> usize {
-        let chunks = self.chain().map_or(0, |chain| self.slab.chunks.count(chain));
-        chunks * CHUNK + usize::from(self.header.tail_len)
-    }
-
     pub fn cost(&self) -> usize {
-        cost(self.key.len(), self.value_len())
+        cost(self.key.len(), self.value().bytes())
     }
 }
 
@@ -223,7 +217,7 @@ impl Slab {
     /// Frees a cell. If another entry moved into it, returns the id that that entry had.
     pub fn free(&mut self, id: CellId) -> Option<CellId> {
         let entry = self.entry(id);
-        let class = class_of(entry.key.len(), entry.value_len());
+        let class = class_of(entry.key.len(), entry.value().bytes());
         if let Some(chain) = entry.chain() {
             self.chunks.remove(&mut self.pages, chain);
         }

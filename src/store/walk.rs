@@ -126,12 +126,11 @@ impl Store {
             if let Some(space) = shard.space_of(&header)
                 && !shard.is_dead(&header, at.now)
             {
-                let mut joined = None;
                 let key = entry.key;
-                let value = entry.value(&mut joined);
+                let value = entry.value();
                 slice.bytes.extend_from_slice(key);
-                slice.bytes.extend_from_slice(value);
-                slice.entries.push((space, header.life(), key.len(), value.len()));
+                value.whole(|value| slice.bytes.extend_from_slice(value));
+                slice.entries.push((space, header.life(), key.len(), value.bytes()));
             }
             shard.slab.update(id, |header| header.lap = !header.lap);
             shard.unwalked -= 1;

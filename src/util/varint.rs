@@ -17,9 +17,14 @@ pub fn push(out: &mut Vec<u8>, value: u128) {
 /// Takes one integer off the front. `None` if the bytes end first.
 #[inline]
 pub fn take(bytes: &mut &[u8]) -> Option<u128> {
+    take_from(|| bytes.split_off_first().copied())
+}
+
+#[inline]
+pub fn take_from(mut next_byte: impl FnMut() -> Option<u8>) -> Option<u128> {
     let mut value = 0;
     for shift in (0..u128::BITS).step_by(7) {
-        let byte = *bytes.split_off_first()?;
+        let byte = next_byte()?;
         value |= u128::from(byte & 0x7f) << shift;
         if byte < 0x80 {
             return Some(value);

@@ -106,7 +106,9 @@ postgres!(
         for round in 0..12 {
             let id = 1 + round % 3;
             let rename = format!("update quiet set name = 'v{round}' where id = {id}");
-            long[round % 3].run(&format!("commit; begin; {rename}")).await;
+            // At this level it never trims the log, which would keep `AGE` waiting for the state's row.
+            let begin = "begin isolation level repeatable read";
+            long[round % 3].run(&format!("commit; {begin}; {rename}")).await;
             if round >= 3 {
                 rig.assert_current(&format!("quiet/{id}"), Some(&format!("v{}", round - 3))).await;
             }

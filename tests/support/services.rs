@@ -38,6 +38,10 @@ impl Service {
         Service::redis_family("redis-server", &format!("save \"\"\n{settings}")).await
     }
 
+    pub async fn valkey() -> Service {
+        Service::redis_family("valkey-server", "save \"\"").await
+    }
+
     /// A Sentinel. `settings` are more lines of `sentinel.conf`.
     pub async fn sentinel(settings: &str) -> Service {
         Service::redis_family("redis-sentinel", settings).await

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::backend::{Feed, Reached};
-use super::pace::{self, BESIDE_NEWS, Demand, NEWS_PER_SECOND, RETRY, ROUNDS_PER_SECOND};
+use super::pace::{
+    self, BESIDE_NEWS, Demand, NEWS_PER_SECOND, RETRY, ROUNDS_BURST_SECONDS, ROUNDS_PER_SECOND,
+};
 use super::relay::Leader;
 use super::routes::Routes;
 use super::{Applier, FeedConnection, FeedProgress};
@@ -100,7 +102,7 @@ impl FollowerTask {
     }
 
     pub async fn run(mut self) {
-        let pace = Rate::new(ROUNDS_PER_SECOND);
+        let pace = Rate::with_burst(ROUNDS_PER_SECOND, ROUNDS_BURST_SECONDS);
         loop {
             let sharers = match self.take_role().await {
                 Role::Listener => {

@@ -18,7 +18,9 @@ fn the_bounds_hold_and_values_stay_whole_under_concurrent_use() {
             let now = START + Duration::from_millis(turn);
             match rng.u16(..1000) {
                 0..400 => {
-                    let whole = rig.get(rig.space, &key, now, |hit| is_whole(&key, hit.value()));
+                    let whole = rig.get(rig.space, &key, now, |hit| {
+                        hit.value().whole(|value| is_whole(&key, value))
+                    });
                     assert_ne!(whole, Some(false));
                 }
                 400..900 => {

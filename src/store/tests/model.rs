@@ -206,7 +206,8 @@ impl Model {
     }
 
     fn get(&mut self, name: EntryName) {
-        let see = |mut hit: Hit<'_>| (hit.value().to_vec(), hit.life(), hit.claim_refresh());
+        let see =
+            |mut hit: Hit<'_>| (hit.value().whole(<[u8]>::to_vec), hit.life(), hit.claim_refresh());
         let space = self.spaces[name.0].0;
         let mut got = None;
         if name.1.is_multiple_of(2) {
