@@ -117,6 +117,7 @@ pub fn fields(mut row: &[u8]) -> impl Iterator<Item = Field<'_>> {
 /// Values up to this long are copied as if they were this long, which needs no call or branch.
 pub const SLACK: usize = 64;
 const JOINT: usize = 32;
+const NUMBER: usize = 16;
 /// To copy a row this short, and so give it slack, costs less than to render it with none.
 const SHORT_ROW: usize = 192;
 /// To clear the room for a row this long costs more than fixed-size copies into it save.
@@ -225,12 +226,18 @@ impl Layout {
         let mut out = &mut json[start..];
         for (joint, joint_length) in &self.joints {
             let Some((header, from)) = next_field(&mut bytes) else { break };
+            // A column's values are mostly of one kind, so the processor learns this branch.
+            if !header.is_quoted() && !header.is_null() {
+                out = put::<JOINT>(out, joint, *joint_length);
+                out = put::<NUMBER>(out, from, header.length());
+                continue;
+            }
             let quote = usize::from(header.is_quoted());
             out = put::<JOINT>(out, joint, joint_length + quote);
             out = put::<SLACK>(out, from, header.length());
-            // What follows the stored text is `null`, a closing quote or nothing.
+            // What follows the stored text is `null` or a closing quote.
             let (end, end_length) =
-                select_unpredictable(header.is_null(), (*NULL, NULL.len()), ([b'"'; _], quote));
+                select_unpredictable(header.is_null(), (*NULL, NULL.len()), ([b'"'; _], 1));
             out[..end.len()].copy_from_slice(&end);
             out = &mut out[end_length..];
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::place::{Answer, Place};
+use super::place::{Answer, Object, Place};
 use super::room::{Room, Shortage};
 use super::{Id, Ids, KeyParser, MAX_IDS, ReadError, ReadOptions};
 use crate::cache::View;
@@ -152,6 +152,7 @@ impl Answers {
             self.provenance.fresh_until = self.provenance.fresh_until.min(until);
             self.open -= 1;
         });
+        self.packed.extend_from_slice(&[0; SLACK]);
         self.hits = open_before - self.open;
     }
 
@@ -355,6 +356,16 @@ impl Answers {
     #[inline(always)]
     pub fn get(&self, index: usize) -> Answer<'_> {
         self.places[index].answer(&self.listing, &self.packed).served_by(&self.listing)
+    }
+
+    /// The same, if it is a row that has no memory of its own.
+    #[inline(always)]
+    pub fn short_row(&self, index: usize) -> Option<Object<'_>> {
+        let (Place::Row(_, range), Ok(table)) = (&self.places[index], &self.listing.table) else {
+            return None;
+        };
+        let bytes = &self.packed[range.start..];
+        Some(Object::Row { layout: &table.layout, bytes, length: range.len() })
     }
 
     /// Frees the bulk of an answer that has been written, so that it isn't held twice.

@@ -108,6 +108,12 @@ impl<'a> KeyParser<'a> {
         &self.format.0
     }
 
+    /// From one column's bytes, if they are plain digits and need no more checking.
+    #[inline(always)]
+    pub fn id(&self, digits: &[u8]) -> Option<Key> {
+        self.format.parse_id(digits).filter(|_| self.pattern.is_none())
+    }
+
     /// From the text of each of the key's columns.
     #[inline(always)]
     pub fn key(&self, parts: &[impl AsRef<str>]) -> Result<Key, BadKey> {

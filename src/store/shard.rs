@@ -13,6 +13,9 @@ use super::types::Space;
 use super::unread::Unread;
 use crate::model::clock::Time;
 
+/// An offset in each cache line of a typical row.
+pub const ROW_LINES: [usize; 3] = [0, 64, 112];
+
 /// Seeded at random, so that callers can't choose keys that collide. In unit tests the seed is
 /// fixed, so that every run is the same.
 #[derive(Clone, Default)]
@@ -123,11 +126,20 @@ impl Shard {
 
     /// Pulls into the processor's cache what finding these hashes will read. No step waits for
     /// the one before it to finish, so their misses overlap.
+    #[inline]
     pub fn prefetch(&self, hashes: impl Iterator<Item = u64>, ids: &mut [CellId]) {
-        let found = hashes.filter_map(|hash| self.index.iter_hash(hash).next());
-        let count = ids.iter_mut().zip(found).map(|(place, id)| *place = *id).count();
-        // The cache lines of a typical row.
-        self.slab.prefetch(&ids[..count], [0, 64, 112]);
+        let mut count = 0;
+        for id in hashes.filter_map(|hash| self.likely_cell(hash)) {
+            ids[count] = id;
+            count += 1;
+        }
+        self.slab.prefetch(&ids[..count], ROW_LINES);
+    }
+
+    /// Goes by the index alone, so it is now and then another key's.
+    #[inline(always)]
+    pub fn likely_cell(&self, hash: u64) -> Option<CellId> {
+        self.index.find(hash, |_| true).copied()
     }
 
     pub fn find_by_hash(&self, hash: u64) -> Option<CellId> {

@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 
 use super::auto::MissClock;
-use super::shard::{KeyHasher, Shard};
+use super::shard::{KeyHasher, ROW_LINES, Shard};
 use super::slab::CellId;
 use super::standing::Moment;
 use crate::model::clock::Time;
@@ -15,6 +16,8 @@ const BYTES_A_SHARD: usize = 32 << 20;
 const MAX_SHARDS: usize = 256;
 /// How many keys are prefetched together.
 const BATCH: usize = 128;
+/// So many keys are read under all their locks at once, which takes a few microseconds at most.
+const FEW: usize = 24;
 
 /// Keeps what one core writes out of the cache lines that another reads.
 #[repr(align(128))]
@@ -67,9 +70,12 @@ impl Shards {
     #[inline]
     pub fn visit(
         &self,
-        mut hashes: impl Iterator<Item = u64>,
+        mut hashes: impl ExactSizeIterator<Item = u64> + Clone,
         mut visit: impl FnMut(&mut Shard, usize, u64),
     ) {
+        if hashes.len() <= FEW && self.try_visit_few(hashes.clone(), &mut visit) {
+            return;
+        }
         const END: u8 = u8::MAX;
         let mut batch = [(0, END); BATCH];
         let mut ids = [CellId::NONE; BATCH];
@@ -96,6 +102,42 @@ impl Shards {
                 return;
             }
         }
+    }
+
+    /// A few hashes have about a shard each, and taking a lock waits for the fetches before it. So this
+    /// takes all their locks first. It waits for none, which could deadlock, and is false if one is held.
+    #[inline]
+    fn try_visit_few(
+        &self,
+        hashes: impl Iterator<Item = u64>,
+        mut visit: impl FnMut(&mut Shard, usize, u64),
+    ) -> bool {
+        let mut locked = SmallVec::<[MutexGuard<'_, Shard>; FEW]>::new();
+        // For each shard its place in `locked`, and the same for each hash.
+        let mut places = [u8::MAX; MAX_SHARDS];
+        let mut found = [(0, 0, None); FEW];
+        let mut count = 0;
+        for hash in hashes {
+            let place = &mut places[self.number(hash)];
+            if *place == u8::MAX {
+                let Some(shard) = self.shards[self.number(hash)].0.try_lock() else { return false };
+                *place = locked.len() as u8;
+                locked.push(shard);
+            }
+            found[count] = (hash, usize::from(*place), None);
+            count += 1;
+        }
+        let (found, locked) = (&mut found[..count], &mut locked[..]);
+        for (hash, place, id) in found.iter_mut() {
+            *id = locked[*place].likely_cell(*hash);
+        }
+        for (_, place, id) in found.iter() {
+            locked[*place].slab.prefetch(id.as_slice(), ROW_LINES);
+        }
+        for (index, (hash, place, _)) in found.iter().enumerate() {
+            visit(&mut locked[*place], index, *hash);
+        }
+        true
     }
 
     #[inline]

@@ -173,6 +173,7 @@ impl Slab {
 
     /// Pulls cells into the processor's cache, by reading a byte at each of `offsets`. The loop
     /// does nothing else, so the misses overlap.
+    #[inline]
     pub fn prefetch<const N: usize>(&self, ids: &[CellId], offsets: [usize; N]) {
         let mut sum = 0;
         for id in ids {

@@ -17,7 +17,7 @@ random.shuffle(ids)
 
 
 def by_redis(url, name, **options):
-    client = redis.Redis.from_url(url, protocol=3, decode_responses=True, **options)
+    client = redis.Redis.from_url(url, protocol=3, decode_responses=True, **{"single_connection_client": True, **options})
     return lambda id: json.loads(client.get(f"{name}:{id}"))
 
 
@@ -67,6 +67,9 @@ for what, name, query in [
         "redis-py": by_redis(setting["seawall"], name),
         "redis-py, from Redis": by_redis(setting["redis"], name),
         "redis-py with its cache": by_redis(setting["seawall"], name, cache_config=CacheConfig()),
+        "redis-py with its cache and a pool": by_redis(
+            setting["seawall"], name, cache_config=CacheConfig(), single_connection_client=False
+        ),
         "http.client": by_http(name),
         "psycopg, a prepared query": by_query(query),
     }

@@ -71,13 +71,15 @@ postgres!(
         let shop = Shop::open(engine).await;
         let mut python = Command::new(format!("{ROOT}/target/clients-venv/bin/python"));
         python.env("PYTHONPATH", &shop.recipes);
-        let printed = shop.run(python, &[&check("check.py"), &shop.port, &shop.db.url(ADMIN)]).await;
+        let printed =
+            shop.run(python, &[&check("check.py"), &shop.port, &shop.db.url(ADMIN)]).await;
         assert_mentions(&printed, &["Ran 5 tests", "OK"]);
     }
 
     async fn node(engine: Engine) {
         let shop = Shop::open(engine).await;
-        std::os::unix::fs::symlink(check("node_modules"), shop.recipes.join("node_modules")).unwrap();
+        std::os::unix::fs::symlink(check("node_modules"), shop.recipes.join("node_modules"))
+            .unwrap();
         let (url, recipes) = (shop.db.url(ADMIN), shop.recipes.to_str().unwrap());
         let node = Command::new(program("node"));
         assert_eq!(shop.run(node, &[&check("check.js"), &shop.port, &url, recipes]).await, "");
@@ -88,13 +90,18 @@ postgres!(
         std::fs::copy(check("check.go"), shop.recipes.join("check.go")).unwrap();
         let go = || {
             let mut go = Command::new(program("go"));
-            go.envs([("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode"), ("CGO_ENABLED", "0")]);
+            go.envs([
+                ("GO111MODULE", "off"),
+                ("GOPATH", "/usr/share/gocode"),
+                ("CGO_ENABLED", "0"),
+            ]);
             go.env("GOCACHE", format!("{ROOT}/target/go-cache"));
             go
         };
         shop.run(go(), &["vet", "check.go", "over_redis.go"]).await;
         let printed = shop.run(go(), &["run", "check.go", "over_redis.go"]).await;
-        let expected = "true 12345678901234567890.10 <nil>\nfalse  <nil>\nfalse  ERR nothing is not";
+        let expected =
+            "true 12345678901234567890.10 <nil>\nfalse  <nil>\nfalse  ERR nothing is not";
         assert!(printed.starts_with(expected), "{printed}");
     }
 
@@ -102,16 +109,21 @@ postgres!(
         let shop = Shop::open(engine).await;
         let libraries = "/usr/share/java/gson.jar:.";
         let compile = ["-Xlint:all", "-Werror", "-cp", libraries, "-d", ".", "Seawall.java"];
-        shop.run(Command::new(program("javac")), &[&compile[..], &[&check("Check.java")]].concat()).await;
+        shop.run(Command::new(program("javac")), &[&compile[..], &[&check("Check.java")]].concat())
+            .await;
         let printed = shop.run(Command::new(program("java")), &["-cp", libraries, "Check"]).await;
-        assert_mentions(&printed, &["12345678901234567890.10\nOptional.empty\nnothing is not among"]);
+        assert_mentions(
+            &printed,
+            &["12345678901234567890.10\nOptional.empty\nnothing is not among"],
+        );
     }
 
     async fn redis_cli(engine: Engine) {
         let shop = Shop::open(engine).await;
         let row = shop.rig.goods(1).await.body;
         for options in [&[][..], &["-3"], &["-n", "1"]] {
-            let arguments = [&["-p", &shop.port], options, &["MGET", "goods:1", "goods:0"]].concat();
+            let arguments =
+                [&["-p", &shop.port], options, &["MGET", "goods:1", "goods:0"]].concat();
             let printed = shop.run(Command::new(program("redis-cli")), &arguments).await;
             assert_eq!(printed, format!("{row}\n\n"));
         }
@@ -129,8 +141,12 @@ sqlite!(
                 .set_connection_timeout(None)
                 .set_response_timeout(None);
             let client = redis::Client::open(url).unwrap();
-            let mut link = client.get_multiplexed_async_connection_with_config(&config).await.unwrap();
-            assert_eq!(link.mget(&["goods:1", "goods:2"]).await.unwrap(), [Some(row.clone()), None]);
+            let mut link =
+                client.get_multiplexed_async_connection_with_config(&config).await.unwrap();
+            assert_eq!(
+                link.mget(&["goods:1", "goods:2"]).await.unwrap(),
+                [Some(row.clone()), None]
+            );
             let mut transaction = redis::pipe();
             transaction.atomic().get("goods:1").exists("goods:2");
             assert_eq!(transaction.query_async(&mut link).await, Ok((row.clone(), false)));

@@ -12,10 +12,11 @@ use crate::util::varint;
 
 /// The longest key that a caller may ask for, in bytes, over all its columns.
 pub const MAX_KEY_BYTES: usize = 2048;
+const INLINE_BYTES: usize = 24;
 
 /// A key's columns in their normal form, packed. It means nothing without its [`KeyFormat`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Key(SmallVec<[u8; 24]>);
+pub struct Key(SmallVec<[u8; INLINE_BYTES]>);
 
 impl Deref for Key {
     type Target = [u8];
@@ -73,6 +74,39 @@ impl KeyFormat {
 
     #[inline(always)]
     pub fn parse(&self, parts: &[impl AsRef<str>]) -> Result<Key, BadKey> {
+        if let [only] = parts
+            && let Some(key) = self.parse_id(only.as_ref().as_bytes())
+        {
+            return Ok(key);
+        }
+        self.parse_any(parts)
+    }
+
+    /// The commonest key by far is one integer of plain digits. `None` for anything else.
+    ///
+    /// It is packed in a register. A key that is stored a byte at a time stalls whoever copies it next.
+    #[inline(always)]
+    pub fn parse_id(&self, digits: &[u8]) -> Option<Key> {
+        // Each number of so many digits packs into eight bytes.
+        const MOST_DIGITS: usize = 16;
+        let ([KeyKind::Integer { min: ..=0, max }], 1..=MOST_DIGITS) = (&self.0[..], digits.len())
+        else {
+            return None;
+        };
+        let number = digits.iter().try_fold(0, |number: u64, digit| {
+            digit.is_ascii_digit().then(|| 10 * number + u64::from(digit - b'0'))
+        })?;
+        let (mut packed, mut length) = (0, 0);
+        varint::emit(u128::from(number << 1), |byte| {
+            packed |= u64::from(byte) << (8 * length);
+            length += 1;
+        });
+        let mut bytes = [0; INLINE_BYTES];
+        bytes[..8].copy_from_slice(&packed.to_le_bytes());
+        (number <= *max).then(|| Key(SmallVec::from_buf_and_len(bytes, length)))
+    }
+
+    fn parse_any(&self, parts: &[impl AsRef<str>]) -> Result<Key, BadKey> {
         if parts.len() != self.0.len() {
             return Err(BadKey::Parts { given: parts.len(), expected: self.0.len() });
         }

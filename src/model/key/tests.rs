@@ -79,3 +79,16 @@ proptest! {
         prop_assert_eq!(format.parse(&[&a, &b]) == format.parse(&[&c, &d]), a == c && b == d);
     }
 }
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn the_quick_way_to_parse_an_id_agrees_with_the_general_one(
+        text in "[-+ ]?[0-9]{0,20}|9{1,20}", bits in 8..=64_u32, is_signed: bool,
+    ) {
+        let kind = if is_signed { KeyKind::signed(bits) } else { KeyKind::unsigned(bits) };
+        let format = KeyFormat(vec![kind]);
+        prop_assert_eq!(format.parse(&[&text]), format.parse_any(&[&text]));
+    }
+}

@@ -14,7 +14,6 @@ use crate::serve::listener::Closed;
 /// A pipeline of large rows is answered about this much at a time, so that it leaves room for others.
 const BYTES_AT_ONCE: usize = 1 << 20;
 
-#[derive(Default)]
 pub struct Batch<'a> {
     steps: Vec<Step>,
     keys: Vec<&'a [u8]>,
@@ -37,6 +36,11 @@ enum Kind {
 }
 
 impl<'a> Batch<'a> {
+    pub fn for_keys(likely: usize) -> Batch<'a> {
+        let steps = Vec::with_capacity(likely.min(64));
+        Batch { steps, keys: Vec::with_capacity(likely), said: Vec::new() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }
@@ -181,8 +185,14 @@ impl Connection<'_> {
             self.replies.array(keys.len());
         }
         let is_watched = is_tracked || self.server.clients.has_broadcasts();
+        // Small rows that need only writing have a shorter way through the loop.
+        let is_plain = !is_watched && matches!(command, Command::Get | Command::Mget);
         let mut found = 0;
         for (place, key) in (first..).zip(keys) {
+            if is_plain && let Some(object) = reading.found(place) {
+                self.replies.bulk_with(|json| object.append_to(json));
+                continue;
+            }
             let answer = match reading.get(place)? {
                 Ok(answer) => answer,
                 Err(refusal) => return Some(Err(refusal.about(key))),

@@ -51,7 +51,10 @@ impl Command {
     /// Checks the command's name, and the number of its arguments.
     #[inline]
     pub fn of(name: &[u8], arguments: usize) -> Result<Command, Refusal> {
-        let command = str::from_utf8(name).ok().and_then(|name| name.parse::<Command>().ok());
+        let command = match name {
+            b"GET" | b"get" => Some(Command::Get),
+            _ => str::from_utf8(name).ok().and_then(|name| name.parse::<Command>().ok()),
+        };
         match command {
             Some(command) if command.arguments().contains(&arguments) => Ok(command),
             Some(command) => Err(command.wrong_arguments()),

@@ -147,8 +147,9 @@ impl<'s> Connection<'s> {
     /// Runs every whole command, and gives their length. It is boxed, so that an idle connection is small.
     fn run<'a>(&'a mut self, input: &'a [u8]) -> BoxFuture<'a, Result<usize, End>> {
         Box::pin(async move {
-            let mut batch = Batch::default();
-            let mut words = Vec::with_capacity((input.len() / 16).min(MAX_IDS) + 1);
+            let likely_keys = (input.len() / 12).min(MAX_IDS);
+            let mut batch = Batch::for_keys(likely_keys);
+            let mut words = Vec::with_capacity(likely_keys + 1);
             let mut used = 0;
             loop {
                 words.clear();

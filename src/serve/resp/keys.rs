@@ -35,6 +35,13 @@ pub fn name(bytes: &[u8]) -> Result<&str, ReadError> {
 impl RawId<'_> {
     #[inline(always)]
     pub fn parse(self, parser: KeyParser<'_>) -> Result<Key, BadKey> {
+        match self.0.and_then(|bytes| parser.id(bytes)) {
+            Some(key) => Ok(key),
+            None => self.parse_text(parser),
+        }
+    }
+
+    fn parse_text(self, parser: KeyParser<'_>) -> Result<Key, BadKey> {
         let Some(bytes) = self.0 else { return parser.key(&[""; 0]) };
         let text = str::from_utf8(bytes).map_err(|_| BadKey::Syntax("a key must be UTF-8"))?;
         match parser.kinds().len() {

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use super::keys::{self, RawId};
 use super::reply::Refusal;
 use crate::memory::Reservation;
-use crate::read::{Answer, Answers, Begun, ReadError, ReadOptions, Reader, Subject};
+use crate::read::{Answer, Answers, Begun, Object, ReadError, ReadOptions, Reader, Subject};
 use crate::serve::Problem;
 
 pub struct Reading<'a> {
@@ -127,6 +127,13 @@ impl<'a> Reading<'a> {
         })
     }
 
+    /// The key's row, if it has a short one.
+    #[inline(always)]
+    pub fn found(&self, key: usize) -> Option<Object<'_>> {
+        let (group, index) = self.places[key];
+        self.groups[usize::from(group)].state.answers()?.short_row(index.into())
+    }
+
     /// Frees the bulk of an answer that has been written.
     #[inline]
     pub fn let_go(&mut self, key: usize) {
@@ -145,6 +152,7 @@ impl<'a> Reading<'a> {
 }
 
 impl State {
+    #[inline]
     fn answers(&self) -> Option<&Answers> {
         match self {
             State::Unfinished(begun) => begun.as_ref(),
