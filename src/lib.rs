@@ -1,5 +1,6 @@
-//! Seawall is a caching sidecar: it serves rows, lists and documents by id over HTTP, follows the database's changes,
-//! and bounds the database's load. [`Sidecar::start`] runs one.
+//! Seawall is a caching sidecar: it serves rows, lists and documents by id, over HTTP and the Redis
+//! protocol, follows the database's changes, and bounds the database's load.
+//! [`Sidecar::start`] runs one.
 //!
 //! docs/architecture.md explains the parts. A read passes through these in order, as far as it has to:
 //!
