@@ -184,11 +184,20 @@ impl View<'_> {
     /// Gives `take` each fresh row with its key's index, in any order. It follows no aliases.
     #[inline]
     pub fn all_fresh(&self, keys: &[Key], mut take: impl FnMut(usize, &[u8], Time)) {
-        self.cache.store.get_many(self.generation.rows, keys, self.now, |index, mut hit| {
-            if let Some(until) = self.accept(&keys[index], &mut hit) {
-                hit.value().whole(|row| take(index, row, until));
-            }
-        });
+        self.cache.store.get_many(
+            self.generation.rows,
+            keys,
+            self.now,
+            #[inline(always)]
+            |index, mut hit| {
+                if let Some(until) = self.accept(&keys[index], &mut hit) {
+                    hit.value().whole(
+                        #[inline(always)]
+                        |row| take(index, row, until),
+                    );
+                }
+            },
+        );
     }
 
     #[inline(always)]

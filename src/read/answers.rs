@@ -101,7 +101,12 @@ impl Answers {
         ids: &I,
         parser: KeyParser<'_>,
     ) -> Result<(), ReadError> {
-        let likely = MAX_IDS.min(ids.count().unwrap_or_else(|| ids.bytes() / 4 + 1));
+        if let Some(keys) = ids.parse_plain(parser).filter(|keys| keys.len() <= I::MOST) {
+            self.places.resize_with(keys.len(), || Place::Open);
+            (self.open, self.keys) = (keys.len(), keys);
+            return Ok(());
+        }
+        let likely = MAX_IDS.min(ids.bytes() / 4 + 1);
         self.keys.reserve(likely);
         self.places.reserve(likely);
         ids.parse(parser, |id| {
@@ -141,17 +146,21 @@ impl Answers {
         let Ok(table) = &self.listing.table else { return };
         let open_before = self.open;
         self.packed.reserve(128 * self.keys.len());
-        view.all_fresh(&self.keys, |index, row, until| {
-            let bytes = table.layout.room(row.len());
-            if self.room.take(bytes, share).is_err() {
-                // The waiting path will come to it again.
-                self.room.bytes -= bytes;
-                return;
-            }
-            self.places[index] = Place::row(Outcome::Hit, row, &mut self.packed);
-            self.provenance.fresh_until = self.provenance.fresh_until.min(until);
-            self.open -= 1;
-        });
+        view.all_fresh(
+            &self.keys,
+            #[inline(always)]
+            |index, row, until| {
+                let bytes = table.layout.room(row.len());
+                if self.room.take(bytes, share).is_err() {
+                    // The waiting path will come to it again.
+                    self.room.bytes -= bytes;
+                    return;
+                }
+                self.places[index] = Place::row(Outcome::Hit, row, &mut self.packed);
+                self.provenance.fresh_until = self.provenance.fresh_until.min(until);
+                self.open -= 1;
+            },
+        );
         self.packed.extend_from_slice(&[0; SLACK]);
         self.hits = open_before - self.open;
     }

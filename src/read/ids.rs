@@ -19,8 +19,8 @@ pub trait Ids: Sync {
     /// The length of their text, which stays in memory while the request waits.
     fn bytes(&self) -> usize;
 
-    /// How many there are, if that is known without parsing them.
-    fn count(&self) -> Option<usize> {
+    /// A shorter way than [`Ids::parse`], if each of them is a [plain id](KeyParser::id).
+    fn parse_plain(&self, _: KeyParser<'_>) -> Option<Vec<Key>> {
         None
     }
 

@@ -139,7 +139,13 @@ impl Store {
         self.shards.visit(hashes, |shard, index, hash| {
             let found = shard.find(hash, space, &keys[index]);
             if let Some(id) = found.filter(|id| !shard.is_dead(&shard.slab.header(*id), now)) {
-                self.use_entry(shard, id, now, |hit| read(index, hit));
+                self.use_entry(
+                    shard,
+                    id,
+                    now,
+                    #[inline(always)]
+                    |hit| read(index, hit),
+                );
             }
         });
     }

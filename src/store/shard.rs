@@ -117,11 +117,13 @@ impl Shard {
         if self.spaces.get(space.slot as usize)?.generation != Some(space.generation) {
             return None;
         }
-        let is_it = |&id: &CellId| {
-            let entry = self.slab.entry(id);
-            entry.header.slot == space.slot && same(entry.key, key)
-        };
-        self.index.find(hash, is_it).copied()
+        self.index.iter_hash(hash).copied().find(
+            #[inline(always)]
+            |&id| {
+                let entry = self.slab.entry(id);
+                entry.header.slot == space.slot && same(entry.key, key)
+            },
+        )
     }
 
     /// Pulls into the processor's cache what finding these hashes will read. No step waits for

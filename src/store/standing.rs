@@ -88,7 +88,7 @@ impl Policy {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_use(self, standing: Standing, at: Moment, reuses: &mut Reuses) -> Standing {
         match self {
             Policy::Auto => reuses.record(standing.into(), at.clock).into(),

@@ -89,7 +89,12 @@ impl Ids for Vec<RawId<'_>> {
         self.iter().map(|id| id.0.map_or(0, <[u8]>::len) + ":".len()).sum()
     }
 
-    fn count(&self) -> Option<usize> {
-        Some(self.len())
+    #[inline]
+    fn parse_plain(&self, parser: KeyParser<'_>) -> Option<Vec<Key>> {
+        let mut keys = Vec::with_capacity(self.len());
+        for id in self {
+            keys.push(parser.id(id.0?)?);
+        }
+        Some(keys)
     }
 }
