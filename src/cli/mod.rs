@@ -147,7 +147,7 @@ struct Places {
     /// Where reads are served: HOST:PORT or unix:PATH [default: 127.0.0.1:7480].
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<String>,
-    /// Where the Redis protocol is served, such as 127.0.0.1:7479 [default: nowhere].
+    /// Where the Redis protocol is served, such as 127.0.0.1:7479. Only the demo has it on unasked.
     #[arg(long, value_name = "ADDRESS")]
     resp_listen: Option<String>,
     /// Where the admin API and the console are served [default: 127.0.0.1:7481].

@@ -33,6 +33,11 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
         let reads = listener(root, 7480, resp_listen.as_ref(), Anonymous::MayBeAllowed);
         let admin = listener(&mut root.section("admin"), 7481, None, Anonymous::Never);
         let probe_listen = root.parse("probe_listen");
+        let others = [Some(&reads.listen), Some(&admin.listen), probe_listen.as_ref()];
+        let is_any_port = matches!(&resp_listen, Some(Address::Tcp(at)) if at.port() == 0);
+        if resp_listen.is_some() && !is_any_port && others.contains(&resp_listen.as_ref()) {
+            root.complain("resp.listen", "is the address of another listener, and needs its own");
+        }
         let max_client_connections = root.number("max_client_connections", 1..=1_000_000);
         let max_in_flight = size(root, "max_in_flight", ByteSize::mib(36));
         let data_dir = root.text("data_dir").unwrap_or("data".into()).into();

@@ -47,6 +47,13 @@ impl Demand {
     }
 }
 
+/// How long news waits after a round that took `took`. A caller whom that round has answered may be
+/// about to ask again, and behind a round that began a moment earlier would wait twice as long.
+pub(super) fn pause_before_news(took: Duration) -> Option<Duration> {
+    // After a quick round, the shortest sleep would cost more than it could save.
+    (took >= Duration::from_millis(8)).then_some(Duration::from_millis(1))
+}
+
 /// From the start of a round that took `took` to the start of the next, if nobody asks for one.
 pub(super) fn period(interval: Duration, is_dozing: bool, took: Duration) -> Duration {
     let interval = if is_dozing { interval.max(DOZE) } else { interval };

@@ -101,7 +101,7 @@ postgres!(
         shop.run(go(), &["vet", "check.go", "over_redis.go"]).await;
         let printed = shop.run(go(), &["run", "check.go", "over_redis.go"]).await;
         let expected =
-            "true 12345678901234567890.10 <nil>\nfalse  <nil>\nfalse  ERR nothing is not";
+            "true 12345678901234567890.10 <nil>\nfalse  <nil>\nfalse  ERR key 'nothing:1'";
         assert!(printed.starts_with(expected), "{printed}");
     }
 

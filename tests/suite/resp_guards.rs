@@ -47,6 +47,8 @@ sqlite!(
         let db = Database::with_goods(engine, 1).await;
         let mut rig = Rig::without_feed(&db, "resp.listen = '0.0.0.0:0'").await;
         assert_mentions(&rig.refusal().await, &["token", "0.0.0.0:0 is not a loopback"]);
+        rig.configure("listen = '127.0.0.1:1'\nresp.listen = '127.0.0.1:1'");
+        assert_mentions(&rig.refusal().await, &["resp.listen", "another listener"]);
     }
 
     async fn a_web_page_runs_nothing(engine: Engine) {
@@ -59,8 +61,12 @@ sqlite!(
             let mut resp = rig.resp().await;
             let request = format!("{start}\r\nHost: localhost\r\n\r\nGET goods:1\r\n");
             resp.send_bytes([request.into_bytes(), packed("GET goods:1")].concat()).await;
-            assert_mentions(resp.reply().await.error(), &["Protocol error"]);
-            assert_eq!(resp.frame().await, None);
+            let said = resp.rest().await;
+            assert!(
+                said.contains("speaks the Redis") || said.starts_with("-ERR Protocol"),
+                "{said}"
+            );
+            assert!(!said.contains("item"), "{said}");
         }
         assert_eq!(rig.queries().await, 0);
     }

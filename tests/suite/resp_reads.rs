@@ -161,14 +161,14 @@ sqlite!(
             ("pairs:1", "a part for each column"),
             ("pairs:[1,null]", "none is null"),
             ("pairs:x:x", "must be an integer"),
-            ("words", "1 part(s), not 0"),
+            ("words", "add a colon"),
             ("all:1", "0 part(s), not 1"),
             ("Words:a", "did you mean words?"),
             ("session:7", "not among the tables"),
         ] {
             for command in ["GET", "MGET words:", "EXISTS", "TTL", "DEL"] {
                 let reply = resp.call(&format!("{command} {key}")).await;
-                assert_mentions(reply.error(), &["ERR ", words]);
+                assert_mentions(reply.error(), &["ERR key ", key, words]);
             }
         }
         resp.send_bytes(
@@ -232,6 +232,7 @@ sqlite!(
         assert!(resp.call("HELLO 4").await.error().starts_with("NOPROTO"));
         assert_mentions(resp.call("INFO").await.text(), &["loading:0", "role:master", "seawall"]);
         assert_eq!(resp.call("INFO cluster").await.text(), "# Cluster\r\ncluster_enabled:0\r\n");
+        assert_mentions(resp.call("INFO NAMES").await.text(), &["tables:goods\r\n"]);
         let count = resp.call("COMMAND COUNT").await.integer();
         assert_eq!(resp.call("COMMAND").await.items().len() as i64, count);
         resp.ok("CLIENT SETNAME shop").await;

@@ -136,6 +136,13 @@ impl Resp {
         })
     }
 
+    /// All that comes until the connection is closed.
+    pub async fn rest(&mut self) -> String {
+        let mut text = String::new();
+        self.stream.read_to_string(&mut text).await.unwrap();
+        text
+    }
+
     /// The next frame that is no invalidation.
     pub async fn reply(&mut self) -> Frame {
         loop {

@@ -33,6 +33,9 @@ const PREAMBLE: &str = "\
 # token_file = \"/run/secrets/seawall-token\"
 # data_dir = \"data\"              # the snapshot, and the degrade switch's position
 
+# [resp]
+# listen = \"127.0.0.1:7479\"      # reads for Redis clients; off unless set
+
 # [admin]
 # listen = \"127.0.0.1:7481\"      # the console is here too
 

@@ -156,12 +156,15 @@ impl FollowerTask {
         if !self.is_ahead && self.connection.as_ref().is_some_and(|it| it.feed.brings_news()) {
             interval = interval.max(BESIDE_NEWS);
         }
-        let period =
-            pace::period(interval, is_dozing || self.routes.tables.is_empty(), began.elapsed());
+        let took = began.elapsed();
+        let period = pace::period(interval, is_dozing || self.routes.tables.is_empty(), took);
         if !is_healthy {
             tokio::time::sleep(RETRY).await;
         }
         let news = async {
+            if let Some(pause) = pace::pause_before_news(took) {
+                tokio::time::sleep(pause).await;
+            }
             match self.connection.as_mut().filter(|_| !is_dozing) {
                 Some(connection) => connection.feed.news().await,
                 None => std::future::pending().await,

@@ -76,7 +76,12 @@ fn info(server: &Resp, asked: &[&[u8]]) -> String {
     let Resp { reader, clients } = server;
     let (memory, watches) = (reader.catalog.memory(), reader.catalog.watches().stats());
     let uptime = reader.clock.now().since(reader.catalog.started()).as_secs();
-    let sections: [(&str, &[Field<'_>]); 8] = [
+    let (listings, documents) = (reader.catalog.listings(), reader.catalog.documents());
+    let names_in = |section: &str| {
+        let listed = listings.iter().filter(|listing| listing.settings.section() == section);
+        one_line(listed.map(|listing| &*listing.name))
+    };
+    let sections: [(&str, &[Field<'_>]); 9] = [
         (
             "Server",
             &[
@@ -104,6 +109,14 @@ fn info(server: &Resp, asked: &[&[u8]]) -> String {
         ("Replication", &[("role", &"master"), ("connected_slaves", &0)]),
         ("Cluster", &[("cluster_enabled", &0)]),
         ("Keyspace", &[("db0", &format!("keys={0},expires={0},avg_ttl=0", memory.entries))]),
+        (
+            "Names",
+            &[
+                ("tables", &names_in("tables")),
+                ("lists", &names_in("lists")),
+                ("documents", &one_line(documents.keys().map(String::as_str))),
+            ],
+        ),
     ];
     let is_asked = |title: &str| {
         let names = [title, "all", "default", "everything"];
@@ -115,6 +128,10 @@ fn info(server: &Resp, asked: &[&[u8]]) -> String {
         format!("# {title}\r\n{lines}")
     });
     texts.collect::<Vec<_>>().join("\r\n")
+}
+
+fn one_line<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    names.collect::<Vec<_>>().join(" ").replace(char::is_control, " ")
 }
 
 fn commands(arguments: &[&[u8]], replies: &mut Replies) -> Result<(), Refusal> {

@@ -44,8 +44,7 @@ pub enum Command {
 
 /// Only for a better message. Whatever is not a [`Command`] is refused.
 const WRITES: &str = "set setex psetex setnx mset msetnx getset getdel getex append incr incrby decr \
-    decrby expire pexpire expireat pexpireat persist rename hset hmset hdel lpush rpush sadd zadd \
-    flushdb flushall";
+    decrby expire pexpire expireat pexpireat persist rename hset hmset hdel lpush rpush sadd zadd";
 
 impl Command {
     /// Checks the command's name, and the number of its arguments.
@@ -102,19 +101,22 @@ impl Command {
 
 #[cold]
 fn unknown(name: &[u8]) -> Refusal {
-    if name.eq_ignore_ascii_case(b"cluster") {
+    let is_among =
+        |names: &str| names.split(' ').any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
+    let name = quoted(name);
+    let read_only = "is refused, since Seawall is read-only: write to the database instead, and the \
+        change shows here by itself";
+    let line = if is_among("cluster") {
         // Clients look for these words, to learn that they are talking to one server.
-        return "ERR This instance has cluster support disabled".into();
-    }
-    let instead = "write to the database instead, and the change shows here by itself; \
-        to be sure that your next read shows it, DEL the key";
-    let line = if WRITES.split(' ').any(|write| name.eq_ignore_ascii_case(write.as_bytes())) {
-        format!("ERR {} is refused, since Seawall is read-only: {instead}", quoted(name))
+        "ERR This instance has cluster support disabled".into()
+    } else if is_among(WRITES) {
+        format!("ERR {name} {read_only}; to be sure that your next read shows it, DEL the key")
+    } else if is_among("flushdb flushall") {
+        format!("ERR {name} {read_only}; the admin API's DELETE /admin/cache/NAME drops a table")
     } else {
         format!(
-            "ERR unknown command {}: Seawall serves a database's rows as JSON, by GET and MGET of \
-             NAME:KEY, and is read-only: write to the database instead",
-            quoted(name)
+            "ERR unknown command {name}: Seawall gives JSON by GET and MGET of NAME:ID, and INFO \
+             NAMES lists the names; it is read-only, so to change a row, write to the database"
         )
     };
     line.into()

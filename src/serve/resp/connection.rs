@@ -19,7 +19,7 @@ use super::request::{self, Malformed, Progress};
 use super::session::Session;
 use super::tracking::Outgoing;
 use crate::memory::SMALL_ANSWER;
-use crate::read::{MAX_IDS, ReadError};
+use crate::read::MAX_IDS;
 use crate::serve::listener::{Closed, Conduit, Received};
 
 /// How long a DEL waits for other connections to pass on their pushes.
@@ -234,14 +234,14 @@ impl<'s> Connection<'s> {
         let Resp { reader, clients } = self.server;
         let (reading, own) = (Reading::of(keys), self.session.id);
         let caught_up = self.wait(reading.own_bytes(), async {
-            reading.catch_up(reader).await?;
+            reading.catch_up(reader, keys).await?;
             // The caller's next read may come from its own cache, which any connection of its pool feeds.
             _ = tokio::time::timeout(PUSH_PATIENCE, clients.deliveries_but(own)).await;
-            Ok::<_, ReadError>(())
+            Ok(())
         });
         let caught_up = caught_up.await?;
         self.write_news();
-        Ok(caught_up.map(|()| self.replies.integer(keys.len())).map_err(Refusal::from))
+        Ok(caught_up.map(|()| self.replies.integer(keys.len())))
     }
 
     /// The commands run as a pipeline would.
@@ -261,7 +261,12 @@ impl<'s> Connection<'s> {
 
     #[cold]
     fn refuse_malformed(&mut self, why: Malformed) -> End {
-        self.replies.error(&format!("ERR Protocol error: {why}").into());
+        if why == Malformed::Http {
+            let head = "HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-type: text/plain";
+            self.replies.bytes.extend_from_slice(format!("{head}\r\n\r\n{why}\n").as_bytes());
+        } else {
+            self.replies.error(&format!("ERR Protocol error: {why}").into());
+        }
         End::Orderly
     }
 

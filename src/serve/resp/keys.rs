@@ -42,7 +42,9 @@ impl RawId<'_> {
     }
 
     fn parse_text(self, parser: KeyParser<'_>) -> Result<Key, BadKey> {
-        let Some(bytes) = self.0 else { return parser.key(&[""; 0]) };
+        let Some(bytes) = self.0 else {
+            return parser.key(&[""; 0]).map_err(|_| BadKey::Syntax("add a colon and an id"));
+        };
         let text = str::from_utf8(bytes).map_err(|_| BadKey::Syntax("a key must be UTF-8"))?;
         match parser.kinds().len() {
             1 => parser.key(&[text]),

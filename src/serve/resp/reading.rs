@@ -86,13 +86,19 @@ impl<'a> Reading<'a> {
         join_all(self.groups.iter_mut().map(finish)).await;
     }
 
-    /// See [`Reader::catch_up`].
-    pub async fn catch_up(&self, reader: &Reader) -> Result<(), ReadError> {
+    /// See [`Reader::catch_up`]. `keys` are those that the reading was made of.
+    pub async fn catch_up(&self, reader: &Reader, keys: &[&[u8]]) -> Result<(), Refusal> {
         let each = self
             .groups
             .iter()
             .map(|group| async { reader.catch_up(keys::name(group.name)?, &group.ids).await });
-        join_all(each).await.into_iter().collect()
+        let mut results = (0..).zip(join_all(each).await);
+        let Some((group, Err(error))) = results.find(|(_, result)| result.is_err()) else {
+            return Ok(());
+        };
+        let index = if let ReadError::BadId { index: Some(at), .. } = error { at } else { 0 };
+        let place = self.places.iter().position(|place| *place == (group, index as u16));
+        Err(Refusal::from(error).about(keys[place.unwrap_or(0)]))
     }
 
     /// Whether fewer keys at a time might be answered.

@@ -30,14 +30,22 @@ impl From<Problem> for Refusal {
 
 impl From<ReadError> for Refusal {
     fn from(error: ReadError) -> Refusal {
-        Problem::from(error).into()
+        match error {
+            ReadError::UnknownName(why) => {
+                format!("ERR {why} (a key is NAME:ID, and INFO NAMES lists the names)").into()
+            }
+            // A place among one name's ids would mean nothing to the caller.
+            ReadError::BadId { why, .. } => Problem::from(why).into(),
+            _ => Problem::from(error).into(),
+        }
     }
 }
 
 impl Refusal {
     /// Says which key it is about.
     pub fn about(self, key: &[u8]) -> Refusal {
-        format!("{}, for the key {}", self.0, quoted(key)).into()
+        let (code, why) = self.0.split_once(' ').unwrap_or_default();
+        format!("{code} key {}: {why}", quoted(key)).into()
     }
 }
 
