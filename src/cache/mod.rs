@@ -23,4 +23,4 @@ pub use self::rules::Rules;
 pub use self::shared::Cache;
 pub use self::table::TableCache;
 pub use self::view::{SILENT_TTL, View};
-pub use self::watch::{Inbox, News, Topic, Watch, WatchStats, Watches};
+pub use self::watch::{Inbox, News, Recipient, Topic, Watch, WatchNumber, WatchStats, Watches};

@@ -41,7 +41,7 @@ impl Digest {
 }
 
 impl Reader {
-    /// Makes the watch last for as long as the `given` answer is fresh.
+    /// Makes the watch last for as long as the `given` answer is fresh. If it is not, it is taken back.
     pub fn watch(
         &self,
         watch: Watch<'_>,
@@ -65,8 +65,14 @@ impl Reader {
             {
                 watch.keep_until(fresh_until)
             }
-            _ => watch.end(),
+            _ => self.take_back(watch),
         }
+    }
+
+    /// For an answer that must not be kept. A simple client stores a reply only after it has dealt with a
+    /// push that came in the same write, so the push comes again a little later.
+    pub fn take_back(&self, watch: Watch<'_>) {
+        watch.tell_twice(self.clock.now() + 2 * TICK);
     }
 
     /// For how long memory's answer stays fresh, if nothing changes. `None` is for ever.

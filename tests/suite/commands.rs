@@ -122,6 +122,16 @@ sqlite!(
         assert_eq!(client.goods(100_001).await.name(), None);
         assert_eq!(client.status("tables/goods/feed/coverage").await, "keys");
         eventually("curl lines", async || process.log().contains("curl ")).await;
+
+        // Another demo may have the usual port, so this goes by the one that was printed.
+        let line = regex::Regex::new(r"redis-cli -h (\S+) -p (\d+) (GET \S+)").unwrap();
+        let log = retry("a redis-cli line", async || {
+            Some(process.log()).filter(|log| line.is_match(log)).ok_or_else(String::new)
+        });
+        let log = log.await;
+        let (_, [host, port, command]) = line.captures(&log).unwrap().extract();
+        let page = Resp::connect(&format!("{host}:{port}")).await.call(command).await;
+        assert_eq!(page.text(), client.get("goods_page/42").await.body);
     }
 
     async fn serve_needs_no_file_and_flags_override_variables(engine: Engine) {

@@ -90,7 +90,7 @@ every_database!(
         ))
         .await;
         let mut settings: toml::Table = read("config/demo.toml").parse().unwrap();
-        settings.retain(|name, _| !matches!(name, "data_dir" | "database"));
+        settings.retain(|name, _| !matches!(name, "data_dir" | "database" | "resp"));
         let rig = Rig::start(&db, &settings.to_string()).await;
 
         let page = rig.get("goods_page/42").await;

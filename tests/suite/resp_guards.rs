@@ -17,7 +17,13 @@ async fn with_wide_rows(engine: Engine, rows: u64, bytes: u64) -> Database {
 sqlite!(
     async fn a_token_is_needed_by_auth_or_hello_and_for_as_long_as_it_holds(engine: Engine) {
         let db = Database::with_goods(engine, 1).await;
-        let mut rig = Rig::start(&db, "token = 'first-secret'").await;
+        let mut rig = Rig::start(&db, "").await;
+        let mut early = rig.resp().await;
+        early.ok("AUTH first-secret").await;
+        rig.configure("token = 'first-secret'");
+        rig.reload().await;
+        assert!(early.name("goods:1").await.is_some());
+
         let mut resp = rig.resp().await;
         for command in ["GET goods:1", "PING", "INFO", "HELLO 3", "MULTI", "CLIENT ID"] {
             assert!(resp.call(command).await.error().starts_with("NOAUTH"), "{command}");

@@ -52,6 +52,21 @@ every_feed!(
         assert_eq!(resp.told_by_now("album:9").await, NOTHING);
     }
 
+    /// The list is evicted, and then the link by which a change to its row would have found it.
+    async fn a_list_that_only_a_client_still_keeps_is_invalidated(engine: Engine) {
+        let db = music(engine, 3000).await;
+        let settings = format!(
+            "cache = {{ max_entries = 50, policy = 'allkeys-lru' }}\n{}",
+            documents::SETTINGS
+        );
+        let rig = Rig::start(&db, &settings).await;
+        let mut resp = rig.tracking("").await;
+        read_until_tracked(&mut resp, "tracks:1", "album:1").await;
+        rig.cache("tracks", 2..=3000).await;
+        db.run("delete from track where id = 3").await;
+        assert_eq!(resp.told_by_now("album:1").await, ["tracks:1"]);
+    }
+
     /// The cache is too small for the tables, so lists are evicted while clients keep them.
     async fn no_client_keeps_an_old_answer_once_writes_stop(engine: Engine) {
         const ALBUMS: u64 = 60;
@@ -116,6 +131,10 @@ fn drop_told(resp: &mut Resp, kept: &mut HashMap<String, Frame>) {
 /// A reload in the background may end the first watch, which is safe, but is not what is being tested.
 async fn read_until_tracked(resp: &mut Resp, key: &str, any_key: &str) {
     retry("the key to be tracked", async || {
+        // An earlier turn's watch may be about to tell a second time.
+        resp.ok("CLIENT TRACKING OFF").await;
+        resp.ok("CLIENT TRACKING ON").await;
+        resp.told.clear();
         resp.call(&format!("GET {key}")).await;
         let told = resp.told_by_now(any_key).await;
         if told.is_empty() { Ok(()) } else { Err(format!("{told:?}")) }
@@ -133,7 +152,23 @@ every_server_feed!(
         rig.clock.advance(seconds(3));
         resp.assert_told(&["goods:1", "goods:2"]).await;
         resp.call("GET goods:1").await;
-        resp.assert_told(&["goods:1"]).await;
+        resp.assert_told(&["goods:1", "goods:1"]).await;
+    }
+
+    async fn a_redirected_push_that_came_before_its_reply_comes_again(engine: Engine) {
+        let db = Database::with_goods(engine, 2).await;
+        let rig = Rig::start(&db, "").await;
+        rig.cache("goods", [1]).await;
+        let [mut listener, mut reader] = [rig.tracking("").await, rig.resp().await];
+        let id = listener.call("CLIENT ID").await.integer();
+        reader.ok(&format!("CLIENT TRACKING ON REDIRECT {id}")).await;
+        let gate = rig.proxy().hold_requests(Traffic::Rows);
+        reader.send(["MULTI", "GET goods:1", "GET goods:2", "EXEC"]).await;
+        gate.reached().await;
+        db.rename(1, "new").await;
+        listener.assert_told(&["goods:1"]).await;
+        gate.open();
+        listener.assert_told(&["goods:1"]).await;
     }
 
     async fn pushes_come_while_a_miss_waits_and_never_before_their_reply(engine: Engine) {
@@ -166,7 +201,7 @@ every_server_feed!(
         resp.reply().await;
         assert_eq!(resp.frame().await.unwrap().name().as_deref(), Some("item 1"));
         resp.reply().await;
-        resp.assert_told(&["goods:1"]).await;
+        resp.assert_told(&["goods:1", "goods:1"]).await;
     }
 );
 
@@ -186,25 +221,25 @@ mysql!(
 );
 
 sqlite!(
-    async fn a_strict_answer_is_taken_back_in_the_same_write(engine: Engine) {
+    async fn a_strict_answer_is_taken_back_after_its_reply_and_again_later(engine: Engine) {
         let db = Database::with_goods(engine, 1).await;
         let settings = "[tables.goods]\n[tables.exact]\nsource = 'goods'\nconsistency = 'strict'";
         let rig = Rig::start(&db, settings).await;
         let mut resp = rig.tracking("").await;
         resp.call("MGET goods:1 exact:1").await;
-        resp.assert_told(&["exact:1"]).await;
+        resp.assert_told(&["exact:1", "exact:1"]).await;
         resp.ok("SELECT 1").await;
         resp.assert_told(&["*"]).await;
         resp.send(["MULTI", "GET goods:1", "DEL goods:2", "PING", "EXEC"]).await;
         for _ in 0..5 {
             assert!(!matches!(resp.frame().await.unwrap(), Frame::Push(_)));
         }
-        resp.assert_told(&["goods:1"]).await;
+        resp.assert_told(&["goods:1", "goods:1"]).await;
     }
 
     async fn whatever_ends_freshness_invalidates(engine: Engine) {
         let db = Database::with_goods(engine, 2).await;
-        let mut rig = Rig::start(&db, "[tables.goods]\nttl = '1s'\nnegative_ttl = '1s'").await;
+        let mut rig = Rig::start(&db, "[tables.goods]\nttl = '3s'\nnegative_ttl = '3s'").await;
         let mut resp = rig.tracking("").await;
         resp.call("MGET goods:1 goods:9").await;
         resp.assert_told(&["goods:1", "goods:9"]).await;
@@ -260,6 +295,7 @@ sqlite!(
             let caching = &format!("CLIENT CACHING {choice}");
             let commands = [
                 caching,
+                "CLIENT ID",
                 "GET goods:1",
                 "GET goods:2",
                 caching,
@@ -296,8 +332,18 @@ sqlite!(
         db.run("update goods set name = 'new'").await;
         listener.assert_told(&["goods:1", "goods:2"]).await;
         broadcast.assert_told(&["goods:1", "goods:12"]).await;
+        let second = rig.tracking("BCAST").await;
+        assert_eq!(broadcast.told_by_now("goods:1").await, NOTHING);
+        broadcast.call("GET goods:19").await;
+        assert!(rig.count("tracking/keys").await <= 1, "broadcasts share a watch");
+        drop((broadcast, second));
+        rig.wait_for("tracking/keys", 0).await;
 
+        let mut moved = rig.tracking("").await;
+        moved.ok(&format!("CLIENT TRACKING ON REDIRECT {id}")).await;
+        listener.assert_told(&["*"]).await;
         drop(listener);
+        assert_eq!(moved.frame().await.unwrap().items()[0].text(), "tracking-redir-broken");
         eventually("reads to fail", async || {
             matches!(reader.call("GET goods:1").await, Frame::Error(why) if why.contains("has closed"))
         })

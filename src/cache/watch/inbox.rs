@@ -7,6 +7,7 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::Recipient;
 use crate::model::key::KeyList;
 
 /// With more names than this waiting, the client is told to drop everything instead.
@@ -37,16 +38,6 @@ pub enum News {
 }
 
 impl Inbox {
-    pub fn post(&self, name: &[u8]) {
-        self.change(|state| {
-            state.bytes += name.len() + 1;
-            match state.news.get_or_insert_with(|| News::Names(KeyList::default())) {
-                News::Names(names) if state.bytes <= MOST_BYTES => names.push(name),
-                news => *news = News::Everything,
-            }
-        });
-    }
-
     pub fn post_everything(&self) {
         self.change(|state| state.news = Some(News::Everything));
     }
@@ -95,12 +86,25 @@ impl Inbox {
         async move { _ = delivered.wait_for(|delivered| *delivered >= posts).await }
     }
 
-    pub(super) fn close(&self) {
+    /// Other connections may still be reading on its behalf, and are then given no watch.
+    pub fn close(&self) {
         self.state.lock().is_closed = true;
         self.note_stalled();
     }
+}
 
-    pub fn is_closed(&self) -> bool {
+impl Recipient for Inbox {
+    fn post(&self, name: &[u8]) {
+        self.change(|state| {
+            state.bytes += name.len() + 1;
+            match state.news.get_or_insert_with(|| News::Names(KeyList::default())) {
+                News::Names(names) if state.bytes <= MOST_BYTES => names.push(name),
+                news => *news = News::Everything,
+            }
+        });
+    }
+
+    fn is_closed(&self) -> bool {
         self.state.lock().is_closed
     }
 }

@@ -11,4 +11,4 @@ mod inbox;
 mod watches;
 
 pub use self::inbox::{Inbox, News};
-pub use self::watches::{Topic, Watch, WatchStats, Watches};
+pub use self::watches::{Recipient, Topic, Watch, WatchNumber, WatchStats, Watches};

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::Inbox;
 use crate::model::clock::Time;
 
 /// What the trees spend on a watch, besides its name, and on each of its topics.
@@ -19,8 +18,20 @@ const LARGEST_DIVISOR: usize = 8;
 
 /// A hash. Two things that share one only cost each other needless news.
 pub type Topic = u64;
-/// Numbers rise, so the lowest is the oldest watch.
-type Number = u64;
+/// WatchNumbers rise, so the lowest is the oldest watch.
+pub type WatchNumber = u64;
+
+/// Whoever is told when a watch ends. It is called under the watches' lock.
+pub trait Recipient: Send + Sync {
+    fn post(&self, name: &[u8]);
+
+    /// Whether it takes no more watches.
+    fn is_closed(&self) -> bool;
+}
+
+fn address(recipient: &Arc<dyn Recipient>) -> usize {
+    Arc::as_ptr(recipient).addr()
+}
 
 pub struct Watches {
     all: Mutex<All>,
@@ -30,17 +41,17 @@ pub struct Watches {
 
 #[derive(Default)]
 struct All {
-    by_number: BTreeMap<Number, Record>,
-    by_topic: BTreeSet<(Topic, Number)>,
-    by_expiry: BTreeSet<(Time, Number)>,
-    last_number: Number,
+    by_number: BTreeMap<WatchNumber, Record>,
+    by_topic: BTreeSet<(Topic, WatchNumber)>,
+    by_expiry: BTreeSet<(Time, WatchNumber)>,
+    last_number: WatchNumber,
     bytes: usize,
     max_bytes: usize,
     invalidations: u64,
 }
 
 struct Record {
-    inbox: Arc<Inbox>,
+    recipient: Arc<dyn Recipient>,
     name: Box<[u8]>,
     topics: SmallVec<[Topic; 6]>,
     expires: Time,
@@ -49,7 +60,7 @@ struct Record {
 /// A watch that is being set up. It may end at any moment, and then these calls do nothing.
 pub struct Watch<'a> {
     watches: &'a Watches,
-    number: Number,
+    pub number: WatchNumber,
 }
 
 #[derive(Clone, Copy)]
@@ -71,16 +82,16 @@ impl Watches {
         all.shrink();
     }
 
-    /// Gives the inbox's watch of this name, which it may have already. `None` if it is closed.
-    pub fn open(&self, inbox: &Arc<Inbox>, name: &[u8]) -> Option<Watch<'_>> {
-        let own_topic = self.hasher.hash_one((Arc::as_ptr(inbox), name));
+    /// Gives the recipient's watch of this name, which it may have already. `None` if it is closed.
+    pub fn open(&self, recipient: &Arc<dyn Recipient>, name: &[u8]) -> Option<Watch<'_>> {
+        let own_topic = self.hasher.hash_one((address(recipient), name));
         let mut all = self.all.lock();
-        if inbox.is_closed() {
+        if recipient.is_closed() {
             return None;
         }
-        let is_it = |number: &Number| {
+        let is_it = |number: &WatchNumber| {
             let record = &all.by_number[number];
-            Arc::ptr_eq(&record.inbox, inbox) && *record.name == *name
+            address(&record.recipient) == address(recipient) && *record.name == *name
         };
         if let Some(number) = all.watching(own_topic).find(is_it) {
             return Some(Watch { watches: self, number });
@@ -90,13 +101,13 @@ impl Watches {
         }
         all.last_number += 1;
         let number = all.last_number;
-        let (inbox_topic, inbox) = (self.topic_of(inbox), inbox.clone());
+        let (recipient_topic, recipient) = (self.topic_of(recipient), recipient.clone());
         let record =
-            Record { inbox, name: name.into(), topics: SmallVec::new(), expires: Time::NEVER };
+            Record { recipient, name: name.into(), topics: SmallVec::new(), expires: Time::NEVER };
         all.bytes += record.bytes();
         all.by_number.insert(number, record);
         all.add_topic(number, own_topic);
-        all.add_topic(number, inbox_topic);
+        all.add_topic(number, recipient_topic);
         Some(Watch { watches: self, number })
     }
 
@@ -121,21 +132,21 @@ impl Watches {
         }
     }
 
-    /// Ends the inbox's watches, and tells nobody.
-    pub fn forget(&self, inbox: &Arc<Inbox>) {
+    /// Ends the recipient's watches, and tells nobody.
+    pub fn forget(&self, recipient: &Arc<dyn Recipient>) {
+        self.all.lock().forget(recipient, self.topic_of(recipient));
+    }
+
+    /// The same for one that may open again. It is asked under the lock, so no new watch is lost.
+    pub fn forget_if_closed(&self, recipient: &Arc<dyn Recipient>) {
         let mut all = self.all.lock();
-        let numbers: Vec<_> = all.watching(self.topic_of(inbox)).collect();
-        for number in numbers {
-            if Arc::ptr_eq(&all.by_number[&number].inbox, inbox) {
-                all.remove(number);
-            }
+        if recipient.is_closed() {
+            all.forget(recipient, self.topic_of(recipient));
         }
     }
 
-    /// The same for good. Other connections may still be reading on its behalf.
-    pub fn close(&self, inbox: &Arc<Inbox>) {
-        inbox.close();
-        self.forget(inbox);
+    pub fn has_ended(&self, number: WatchNumber) -> bool {
+        !self.all.lock().by_number.contains_key(&number)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -158,8 +169,8 @@ impl Watches {
         }
     }
 
-    fn topic_of(&self, inbox: &Arc<Inbox>) -> Topic {
-        self.hasher.hash_one(Arc::as_ptr(inbox))
+    fn topic_of(&self, recipient: &Arc<dyn Recipient>) -> Topic {
+        self.hasher.hash_one(address(recipient))
     }
 }
 
@@ -179,9 +190,12 @@ impl Watch<'_> {
         }
     }
 
-    /// Ends it, and tells the client.
-    pub fn end(self) {
-        self.watches.all.lock().tell(self.number);
+    /// Tells the client now, and again when the watch ends at `time`.
+    pub fn tell_twice(self, time: Time) {
+        if let Some(record) = self.watches.all.lock().by_number.get(&self.number) {
+            record.recipient.post(&record.name);
+        }
+        self.keep_until(time);
     }
 }
 
@@ -192,15 +206,15 @@ impl Record {
 }
 
 impl All {
-    fn watching(&self, topic: Topic) -> impl Iterator<Item = Number> {
-        self.by_topic.range((topic, 0)..=(topic, Number::MAX)).map(|(_, number)| *number)
+    fn watching(&self, topic: Topic) -> impl Iterator<Item = WatchNumber> {
+        self.by_topic.range((topic, 0)..=(topic, WatchNumber::MAX)).map(|(_, number)| *number)
     }
 
-    fn first_watching(&self, topic: Topic) -> Option<Number> {
+    fn first_watching(&self, topic: Topic) -> Option<WatchNumber> {
         self.watching(topic).next()
     }
 
-    fn add_topic(&mut self, number: Number, topic: Topic) {
+    fn add_topic(&mut self, number: WatchNumber, topic: Topic) {
         let Some(record) = self.by_number.get_mut(&number) else { return };
         if !self.by_topic.insert((topic, number)) {
             return;
@@ -213,6 +227,14 @@ impl All {
         self.shrink();
     }
 
+    fn forget(&mut self, recipient: &Arc<dyn Recipient>, its_topic: Topic) {
+        for number in self.watching(its_topic).collect::<Vec<_>>() {
+            if address(&self.by_number[&number].recipient) == address(recipient) {
+                self.remove(number);
+            }
+        }
+    }
+
     fn shrink(&mut self) {
         while self.bytes > self.max_bytes
             && let Some((&oldest, _)) = self.by_number.first_key_value()
@@ -221,14 +243,14 @@ impl All {
         }
     }
 
-    fn tell(&mut self, number: Number) {
+    fn tell(&mut self, number: WatchNumber) {
         if let Some(record) = self.remove(number) {
-            record.inbox.post(&record.name);
+            record.recipient.post(&record.name);
             self.invalidations += 1;
         }
     }
 
-    fn remove(&mut self, number: Number) -> Option<Record> {
+    fn remove(&mut self, number: WatchNumber) -> Option<Record> {
         let record = self.by_number.remove(&number)?;
         for topic in &record.topics {
             self.by_topic.remove(&(*topic, number));
@@ -246,7 +268,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::cache::News;
+    use crate::cache::{Inbox, News};
     use crate::testing::seeded;
 
     proptest! {
@@ -260,11 +282,12 @@ mod tests {
             const LIMIT: usize = 6000;
             let watches = Watches::new(LIMIT);
             let inbox = Arc::<Inbox>::default();
+            let recipient: Arc<dyn Recipient> = inbox.clone();
             let mut kept = HashMap::<u8, Vec<Topic>>::new();
             for (name, topic) in steps {
                 match name {
                     Some(name) => {
-                        watches.open(&inbox, &[name]).unwrap().add(topic);
+                        watches.open(&recipient, &[name]).unwrap().add(topic);
                         kept.entry(name).or_default().push(topic);
                     }
                     None => watches.announce([topic]),
@@ -276,9 +299,10 @@ mod tests {
                 prop_assert_eq!(watches.stats().watches, kept.len());
                 prop_assert!(watches.stats().bytes <= LIMIT);
             }
-            watches.close(&inbox);
+            inbox.close();
+            watches.forget(&recipient);
             prop_assert_eq!(watches.stats().bytes, 0);
-            prop_assert!(watches.open(&inbox, b"late").is_none());
+            prop_assert!(watches.open(&recipient, b"late").is_none());
         }
     }
 }

@@ -73,7 +73,7 @@ fn is(word: &[u8], name: &str) -> bool {
 }
 
 fn info(server: &Resp, asked: &[&[u8]]) -> String {
-    let Resp { reader, clients } = server;
+    let Resp { reader, clients, .. } = server;
     let (memory, watches) = (reader.catalog.memory(), reader.catalog.watches().stats());
     let uptime = reader.clock.now().since(reader.catalog.started()).as_secs();
     let (listings, documents) = (reader.catalog.listings(), reader.catalog.documents());

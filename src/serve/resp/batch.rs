@@ -184,7 +184,7 @@ impl Connection<'_> {
         if command == Command::Mget {
             self.replies.array(keys.len());
         }
-        let is_watched = is_tracked || self.server.clients.has_broadcasts();
+        let is_watched = is_tracked || self.server.broadcasts.is_any();
         // Small rows that need only writing have a shorter way through the loop.
         let is_plain = !is_watched && matches!(command, Command::Get | Command::Mget);
         let mut found = 0;

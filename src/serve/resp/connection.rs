@@ -13,11 +13,11 @@ use tokio::task::coop::{consume_budget, unconstrained};
 use super::Resp;
 use super::batch::Batch;
 use super::command::Command;
+use super::pushes::Outgoing;
 use super::reading::Reading;
 use super::reply::{Refusal, Replies};
 use super::request::{self, Malformed, Progress};
 use super::session::Session;
-use super::tracking::Outgoing;
 use crate::memory::SMALL_ANSWER;
 use crate::read::MAX_IDS;
 use crate::serve::listener::{Closed, Conduit, Received};
@@ -175,7 +175,7 @@ impl<'s> Connection<'s> {
                         self.run_other(command, arguments, &rest[..length], &mut batch).await?
                     }
                 }
-                if !self.is_executing {
+                if !self.is_executing && !name.eq_ignore_ascii_case(b"client") {
                     self.session.end_command();
                 }
             }
@@ -231,7 +231,7 @@ impl<'s> Connection<'s> {
     }
 
     async fn delete(&mut self, keys: &[&[u8]]) -> Result<Result<(), Refusal>, Closed> {
-        let Resp { reader, clients } = self.server;
+        let Resp { reader, clients, .. } = self.server;
         let (reading, own) = (Reading::of(keys), self.session.id);
         let caught_up = self.wait(reading.own_bytes(), async {
             reading.catch_up(reader, keys).await?;
@@ -282,7 +282,7 @@ impl<'s> Connection<'s> {
             loop {
                 self.send(held).await?;
                 let news = poll_fn(|cx| {
-                    self.conduit.settle(self.input_bytes + held, cx)?;
+                    self.conduit.settle(held + self.held_bytes(), cx)?;
                     match self.is_executing {
                         true => Poll::Pending,
                         false => self.session.inbox.poll_news(cx).map(Ok),
@@ -299,6 +299,10 @@ impl<'s> Connection<'s> {
         }
     }
 
+    fn held_bytes(&self) -> usize {
+        self.input_bytes + self.session.queued_bytes() + self.outgoing.bytes()
+    }
+
     /// Sends the replies so far, and in the same write any pushes about them.
     #[inline]
     pub(super) async fn send(&mut self, held: usize) -> Result<(), Closed> {
@@ -307,12 +311,11 @@ impl<'s> Connection<'s> {
         let Connection { conduit, replies, .. } = self;
         let at_once = pin!(unconstrained(poll_fn(|cx| conduit.poll_send(&mut replies.bytes, cx))));
         let at_once = at_once.now_or_never();
-        self.watch_for_others();
         match at_once {
             Some(result) => result?,
             None => {
                 self.note_stalled();
-                let held = held + self.input_bytes + self.session.queued_bytes();
+                let held = held + self.held_bytes();
                 Box::pin(self.conduit.send(&mut self.replies.bytes, held)).await?;
             }
         }

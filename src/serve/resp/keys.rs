@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use crate::model::key::{BadKey, Key};
+use crate::model::key::{BadKey, Key, MAX_KEY_BYTES};
 use crate::read::{Id, Ids, KeyParser, ReadError};
 use crate::serve::json_ids::{KeyParts, in_json};
 
@@ -57,6 +57,10 @@ impl RawId<'_> {
 fn composite(parser: KeyParser<'_>, text: &str) -> Result<Key, BadKey> {
     const HOW: &str = "a key of several columns is written 1:2, or [1,\"a:b\"] if a part has a colon; \
         it has a part for each column, and none is null";
+    // Escapes make a key's text up to six times as long, and spaces any length.
+    if text.len() > 8 * MAX_KEY_BYTES {
+        return Err(BadKey::TooLong);
+    }
     let columns = parser.kinds().len();
     if columns == 0 && text.is_empty() {
         return parser.key(&[""; 0]);

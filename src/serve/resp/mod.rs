@@ -7,15 +7,18 @@
 //! | `connection` | One connection's loop: receives, runs commands in order, sends replies and pushes |
 //! | `batch`, `reading` | Answers a pipeline's reads together, so that their misses share queries |
 //! | `session` | What a connection has set, and the commands that set it |
-//! | `tracking`, `clients` | `CLIENT TRACKING`, and the connections that it may tell |
+//! | `tracking`, `pushes` | What `CLIENT TRACKING` sets, and how it is carried out |
+//! | `clients`, `broadcasts` | The other connections that it may tell |
 //! | `about` | What clients ask about the server |
 
 mod about;
 mod batch;
+mod broadcasts;
 mod clients;
 mod command;
 mod connection;
 pub mod keys;
+mod pushes;
 mod reading;
 mod reply;
 pub mod request;
@@ -25,6 +28,7 @@ mod tracking;
 use std::future::poll_fn;
 use std::sync::Arc;
 
+use self::broadcasts::Broadcasts;
 use self::clients::Clients;
 use self::connection::Connection;
 use super::listener::Conduit;
@@ -34,11 +38,12 @@ use crate::read::Reader;
 pub struct Resp {
     reader: Arc<Reader>,
     clients: Clients,
+    broadcasts: Arc<Broadcasts>,
 }
 
 impl Resp {
     pub fn new(reader: Arc<Reader>) -> Resp {
-        Resp { reader, clients: Clients::default() }
+        Resp { reader, clients: Clients::default(), broadcasts: Arc::default() }
     }
 
     pub(super) async fn serve(&self, conduit: Conduit) {

@@ -12,6 +12,7 @@ use crate::read::ReadOptions;
 use crate::serve::access;
 
 const MAX_NAME_BYTES: usize = 256;
+const MAX_UNASKED_TOKEN_BYTES: usize = 1024;
 const NO_AUTH: &str = "NOAUTH Authentication required: give the sidecar's token as the password";
 
 pub struct Session<'s> {
@@ -91,7 +92,7 @@ impl<'s> Session<'s> {
         self.is_admitted
             && self.transaction.is_none()
             && self.tracking.is_unused()
-            && !self.server.clients.has_broadcasts()
+            && !self.server.broadcasts.is_any()
     }
 
     /// Whether the command may be given now.
@@ -107,10 +108,11 @@ impl<'s> Session<'s> {
         self.tracking.permit(command, is_resp3)
     }
 
+    /// `CLIENT CACHING` holds for one command other than `CLIENT`, or for one transaction.
     #[inline]
     pub fn end_command(&mut self) {
         if self.transaction.is_none() {
-            self.tracking.end_command();
+            self.tracking.choice = None;
         }
     }
 
@@ -155,8 +157,9 @@ impl<'s> Session<'s> {
                 "WRONGPASS invalid username-password pair: the password is the token".into()
             );
         }
-        // With no token set, it is not worth its memory.
-        self.token = (!self.admits(None)).then(|| token.into());
+        // It is kept even if no token is set, since a reload may set this one.
+        let is_worth_keeping = token.len() <= MAX_UNASKED_TOKEN_BYTES || !self.admits(None);
+        self.token = is_worth_keeping.then(|| token.into());
         self.is_admitted = true;
         Ok(())
     }
@@ -297,7 +300,8 @@ impl Session<'_> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
+        self.inbox.close();
         self.server.clients.leave(self.id);
-        self.server.reader.catalog.watches().close(&self.inbox);
+        self.stop_tracking();
     }
 }

@@ -1,28 +1,23 @@
-//! `CLIENT TRACKING`: which reads are watched, who is told of them, and the pushes that tell.
-//!
-//! A client that got a push before the reply that it is about would keep that reply for ever. So a watch
-//! begins only once the reply is in line before any push, or for another connection, on the wire.
+//! What `CLIENT TRACKING` sets: which of a connection's reads are watched, and who is told of them.
 
 use std::sync::Arc;
 
-use super::clients::Broadcast;
+use super::Resp;
+use super::broadcasts::Broadcast;
 use super::command::Command;
-use super::connection::Connection;
-use super::keys;
 use super::reply::{Refusal, Replies, quoted};
 use super::session::Session;
-use crate::cache::{Inbox, News};
-use crate::read::Digest;
+use crate::cache::{Inbox, Recipient};
 
 /// Where a RESP2 connection hears of the reads that others have redirected to it.
-const CHANNEL: &[u8] = b"__redis__:invalidate";
+pub const CHANNEL: &[u8] = b"__redis__:invalidate";
 const MAX_PREFIX_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub struct Tracking {
     on: Option<Box<On>>,
-    /// What `CLIENT CACHING` has said of the next command, and for how many commands that still holds.
-    choice: Option<(bool, u8)>,
+    /// What `CLIENT CACHING` has said of the next command.
+    pub choice: Option<bool>,
     pub is_subscribed: bool,
 }
 
@@ -42,31 +37,25 @@ enum Mode {
     Broadcast,
 }
 
-/// What a connection has yet to do about its replies and pushes once they are sent.
-#[derive(Default)]
-pub struct Outgoing {
-    for_others: Vec<Given>,
-    /// The number of the last news that it took, and whether its inbox knows that this has been sent.
-    posts: u64,
-    is_unconfirmed: bool,
-}
-
-/// An answer that a client may keep.
-struct Given {
-    inbox: Arc<Inbox>,
-    key: Box<[u8]>,
-    /// `None` if it must not.
-    digest: Option<Digest>,
-}
-
 impl Tracking {
     #[inline]
     pub fn is_unused(&self) -> bool {
         self.on.is_none() && !self.is_subscribed
     }
 
+    /// The inbox that is told of its tracked reads.
+    pub fn inbox(&self) -> Option<&Arc<Inbox>> {
+        self.on.as_ref().map(|on| &on.inbox)
+    }
+
+    /// Whether it is redirected to a connection that has closed.
+    #[inline]
+    pub fn is_broken(&self) -> bool {
+        self.on.as_ref().is_some_and(|on| on.redirect.is_some() && on.inbox.is_closed())
+    }
+
     pub fn is_told_directly(&self, own: &Arc<Inbox>) -> bool {
-        self.on.as_ref().is_some_and(|on| Arc::ptr_eq(&on.inbox, own))
+        self.inbox().is_some_and(|inbox| Arc::ptr_eq(inbox, own))
     }
 
     #[inline]
@@ -78,8 +67,7 @@ impl Tracking {
                 "ERR only SUBSCRIBE, UNSUBSCRIBE, PING, QUIT and RESET are allowed now".into()
             );
         }
-        let is_broken = |on: &On| on.redirect.is_some() && on.inbox.is_closed();
-        if command.is_read() && self.on.as_deref().is_some_and(is_broken) {
+        if command.is_read() && self.is_broken() {
             let why = "ERR the connection that tracking was redirected to has closed, so nothing would \
                 tell you of a change: drop your cache, and turn CLIENT TRACKING on again";
             return Err(why.into());
@@ -95,14 +83,8 @@ impl Tracking {
             (Some(Mode::OptOut), b"no") => false,
             _ => return Err("ERR CLIENT CACHING takes YES in OPTIN mode, and NO in OPTOUT".into()),
         };
-        // This command, and the next.
-        self.choice = Some((is_wanted, 2));
+        self.choice = Some(is_wanted);
         Ok(())
-    }
-
-    #[inline]
-    pub fn end_command(&mut self) {
-        self.choice = self.choice.filter(|(_, left)| *left > 1).map(|(it, left)| (it, left - 1));
     }
 
     /// As Redis gives it: -1 with tracking off, and 0 if it is not redirected.
@@ -115,6 +97,7 @@ impl Tracking {
         replies.bulk("flags");
         replies.strings(match self.on.as_ref().map(|on| on.mode) {
             None => &["off"][..],
+            Some(_) if self.is_broken() => &["on", "broken_redirect"],
             Some(Mode::AllReads) => &["on"],
             Some(Mode::OptIn) => &["on", "optin"],
             Some(Mode::OptOut) => &["on", "optout"],
@@ -131,7 +114,7 @@ impl Session<'_> {
     /// A broadcast's own reads are watched as anyone's are.
     #[inline]
     pub fn tracks_next_read(&self) -> bool {
-        let choice = self.tracking.choice.map(|(is_wanted, _)| is_wanted);
+        let choice = self.tracking.choice;
         match self.tracking.on.as_ref().map(|on| on.mode) {
             Some(Mode::AllReads) => true,
             Some(Mode::OptIn) => choice == Some(true),
@@ -189,9 +172,13 @@ impl Session<'_> {
         }
         let inbox = self.server.clients.point_at(redirect.unwrap_or(self.id), self.id);
         let inbox = inbox.ok_or("ERR The client ID you want redirect to does not exist")?;
+        // What it has read so far is watched for another inbox, which may no longer be heard.
+        if self.tracking.inbox().is_some_and(|earlier| !Arc::ptr_eq(earlier, &inbox)) {
+            inbox.post_everything();
+        }
         if mode == Mode::Broadcast {
             let broadcast = Broadcast { prefixes: prefixes.clone(), inbox: inbox.clone() };
-            self.server.clients.set_broadcast(self.id, Some(broadcast));
+            self.server.broadcasts.set(self.id, Some(broadcast));
         }
         self.tracking.on = Some(Box::new(On { mode, inbox, redirect, prefixes }));
         replies.ok();
@@ -199,15 +186,20 @@ impl Session<'_> {
     }
 
     pub(super) fn stop_tracking(&mut self) {
-        (self.tracking.on, self.tracking.choice) = (None, None);
-        self.server.clients.set_broadcast(self.id, None);
-        if !self.server.clients.is_told_for_others(self.id) {
-            self.server.reader.catalog.watches().forget(&self.inbox);
+        let Resp { reader, clients, broadcasts } = self.server;
+        let watches = reader.catalog.watches();
+        self.tracking.choice = None;
+        if self.tracking.on.take().is_some_and(|on| on.mode == Mode::Broadcast) {
+            broadcasts.set(self.id, None);
+            watches.forget_if_closed(&(broadcasts.clone() as _));
+        }
+        if !clients.is_told_for_others(self.id) {
+            watches.forget(&(self.inbox.clone() as _));
         }
     }
 
     pub(super) fn tell_to_drop_everything(&self) {
-        self.tracking.on.iter().for_each(|on| on.inbox.post_everything());
+        self.tracking.inbox().inspect(|inbox| inbox.post_everything());
     }
 
     pub(super) fn subscribe(
@@ -244,93 +236,11 @@ impl Session<'_> {
     }
 
     /// Whether a push can be sent, and is expected.
-    fn hears(&self, is_resp3: bool) -> bool {
+    pub(super) fn hears(&self, is_resp3: bool) -> bool {
         let is_told = || {
             self.tracking.is_told_directly(&self.inbox)
                 || self.server.clients.is_told_for_others(self.id)
         };
         self.tracking.is_subscribed || (is_resp3 && is_told())
-    }
-}
-
-impl Connection<'_> {
-    /// Has an answer watched, whose reply has just been written.
-    pub(super) fn note_given(&mut self, key: &[u8], digest: Digest, is_tracked: bool) {
-        let Session { tracking, server, .. } = &self.session;
-        let own = tracking.on.as_ref().filter(|_| is_tracked).map(|on| on.inbox.clone());
-        let digest = Some(digest).filter(|_| !self.session.options().strict);
-        for inbox in own.into_iter().chain(server.clients.listening_to(key)) {
-            let given = Given { inbox, key: key.into(), digest };
-            if Arc::ptr_eq(&given.inbox, &self.session.inbox) {
-                self.watch(given);
-            } else {
-                self.outgoing.for_others.push(given);
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn watch_for_others(&mut self) {
-        if !self.outgoing.for_others.is_empty() {
-            std::mem::take(&mut self.outgoing.for_others).into_iter().for_each(|it| self.watch(it));
-        }
-    }
-
-    fn watch(&self, Given { inbox, key, digest }: Given) {
-        let reader = &self.server.reader;
-        let Some(watch) = reader.catalog.watches().open(&inbox, &key) else { return };
-        let (name, id) = keys::split(&key);
-        match digest.zip(keys::name(name).ok()) {
-            Some((digest, name)) => reader.watch(watch, name, |parser| id.parse(parser), digest),
-            None => watch.end(),
-        }
-    }
-
-    /// Puts the inbox's news behind the replies so far.
-    #[inline]
-    pub(super) fn write_news(&mut self) {
-        if self.session.inbox.has_news()
-            && !self.is_executing
-            && let Some((news, posts)) = self.session.inbox.take()
-        {
-            (self.outgoing.posts, self.outgoing.is_unconfirmed) = (posts, true);
-            self.write_push(news);
-        }
-    }
-
-    fn write_push(&mut self, news: News) {
-        let Connection { session, replies, .. } = self;
-        if !session.hears(replies.is_resp3) {
-            return;
-        }
-        if replies.is_resp3 {
-            replies.push(2);
-            replies.bulk("invalidate");
-        } else {
-            replies.push(3);
-            replies.bulk("message");
-            replies.bulk(CHANNEL);
-        }
-        // Other clients' keys are no business of one whose token has been withdrawn.
-        session.check_token();
-        match news {
-            News::Names(names) if session.is_admitted => {
-                replies.array(names.len());
-                names.iter().for_each(|name| replies.bulk(&*name));
-            }
-            _ => replies.nil(),
-        }
-    }
-
-    pub(super) fn note_stalled(&mut self) {
-        self.session.inbox.note_stalled();
-        self.outgoing.is_unconfirmed = true;
-    }
-
-    #[inline]
-    pub(super) fn note_delivered(&mut self) {
-        if std::mem::take(&mut self.outgoing.is_unconfirmed) {
-            self.session.inbox.note_delivered(self.outgoing.posts);
-        }
     }
 }
