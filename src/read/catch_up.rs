@@ -5,12 +5,17 @@ use tokio::time::Instant;
 use super::room::Room;
 use super::{Answer, Answers, Ids, KeyParser, ReadError, ReadOptions, Reader, Subject};
 use crate::catalog::Table;
-use crate::load::Failure;
+use crate::model::clock::Time;
 
 impl Reader {
-    /// Returns once later reads of these ids reflect every commit that has finished by now.
-    pub async fn catch_up(&self, name: &str, ids: &impl Ids) -> Result<(), ReadError> {
-        let (arrived, deadline) = (self.clock.now(), Instant::now() + self.timeout());
+    /// Returns once later reads of these ids reflect every commit that had finished by `arrived`.
+    pub async fn catch_up(
+        &self,
+        name: &str,
+        ids: &impl Ids,
+        arrived: Time,
+    ) -> Result<(), ReadError> {
+        let deadline = Instant::now() + self.timeout();
         let subject = Subject::whole(name);
         let strict = ReadOptions { strict: true, ..ReadOptions::default() };
         if let Ok(form) = self.form(subject)? {
@@ -33,7 +38,7 @@ impl Reader {
             Answer::Failed(failure) if !failure.is_about_the_row() => Some(failure.clone()),
             _ => None,
         });
-        failure.map_or(Ok(()), |failure: Failure| Err(ReadError::Refused(failure)))
+        failure.map_or(Ok(()), |failure| Err(ReadError::Refused(failure)))
     }
 }
 

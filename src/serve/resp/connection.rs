@@ -19,6 +19,7 @@ use super::reply::{Refusal, Replies};
 use super::request::{self, Malformed, Progress};
 use super::session::Session;
 use crate::memory::SMALL_ANSWER;
+use crate::model::clock::Time;
 use crate::read::MAX_IDS;
 use crate::serve::listener::{Closed, Conduit, Received};
 
@@ -35,6 +36,8 @@ pub struct Connection<'s> {
     pub(super) bytes_a_key: usize,
     /// The commands that are being run, which are held for as long as any of them waits.
     input_bytes: usize,
+    /// A time by which all of them had come. A pipeline's DELs then share one wait for the feed.
+    input_arrived: Option<Time>,
     /// An EXEC's reply is half written, so no push may come.
     pub(super) is_executing: bool,
 }
@@ -62,6 +65,7 @@ impl<'s> Connection<'s> {
             outgoing: Outgoing::default(),
             bytes_a_key: 0,
             input_bytes: 0,
+            input_arrived: None,
             is_executing: false,
         }
     }
@@ -95,7 +99,7 @@ impl<'s> Connection<'s> {
             match received.await? {
                 Some(Received::NoMore) => return Err(End::Orderly),
                 Some(Received::Bytes) => {
-                    self.input_bytes = input.capacity();
+                    (self.input_bytes, self.input_arrived) = (input.capacity(), None);
                     self.session.check_token();
                     if self.has_whole_command(&input, &mut progress)? {
                         let used = match self.answer_lone_get(&input) {
@@ -233,8 +237,9 @@ impl<'s> Connection<'s> {
     async fn delete(&mut self, keys: &[&[u8]]) -> Result<Result<(), Refusal>, Closed> {
         let Resp { reader, clients, .. } = self.server;
         let (reading, own) = (Reading::of(keys), self.session.id);
+        let arrived = *self.input_arrived.get_or_insert_with(|| reader.clock.now());
         let caught_up = self.wait(reading.own_bytes(), async {
-            reading.catch_up(reader, keys).await?;
+            reading.catch_up(reader, keys, arrived).await?;
             // The caller's next read may come from its own cache, which any connection of its pool feeds.
             _ = tokio::time::timeout(PUSH_PATIENCE, clients.deliveries_but(own)).await;
             Ok(())

@@ -5,6 +5,7 @@ use futures_util::future::join_all;
 use super::keys::{self, RawId};
 use super::reply::Refusal;
 use crate::memory::Reservation;
+use crate::model::clock::Time;
 use crate::read::{Answer, Answers, Begun, Object, ReadError, ReadOptions, Reader, Subject};
 use crate::serve::Problem;
 
@@ -87,11 +88,15 @@ impl<'a> Reading<'a> {
     }
 
     /// See [`Reader::catch_up`]. `keys` are those that the reading was made of.
-    pub async fn catch_up(&self, reader: &Reader, keys: &[&[u8]]) -> Result<(), Refusal> {
-        let each = self
-            .groups
-            .iter()
-            .map(|group| async { reader.catch_up(keys::name(group.name)?, &group.ids).await });
+    pub async fn catch_up(
+        &self,
+        reader: &Reader,
+        keys: &[&[u8]],
+        arrived: Time,
+    ) -> Result<(), Refusal> {
+        let each = self.groups.iter().map(|group| async {
+            reader.catch_up(keys::name(group.name)?, &group.ids, arrived).await
+        });
         let mut results = (0..).zip(join_all(each).await);
         let Some((group, Err(error))) = results.find(|(_, result)| result.is_err()) else {
             return Ok(());
