@@ -19,7 +19,7 @@ pub trait Ids: Sync {
     /// The length of their text, which stays in memory while the request waits.
     fn bytes(&self) -> usize;
 
-    /// A shorter way than [`Ids::parse`], if each of them is a [plain id](KeyParser::id).
+    /// A shorter way than [`Ids::parse`], which gives `None` unless each of them is simply a key.
     fn parse_plain(&self, _: KeyParser<'_>) -> Option<Vec<Key>> {
         None
     }

@@ -17,6 +17,7 @@ use crate::memory::{self, InFlight, Reservation};
 use crate::model::clock::{Clock, Time};
 use crate::model::key::{BadKey, Comparison, Key, KeyFormat, KeyKind};
 use crate::model::outcome::Outcome;
+use crate::model::row::SLACK;
 use crate::model::stats::Histogram;
 use crate::store::StoredValue;
 use crate::util::Live;
@@ -90,7 +91,10 @@ impl Reader {
             if room.take(table.layout.room(row.bytes()), &self.in_flight.answers).is_ok() {
                 json.reserve_exact(room.bytes);
                 match row {
-                    StoredValue::Short(row) => table.layout.render(row, json),
+                    StoredValue::Short { bytes, length } => {
+                        let with_slack = &bytes[..bytes.len().min(length + SLACK)];
+                        table.layout.render_first(with_slack, length, json)
+                    }
                     StoredValue::Long(row) => table.layout.render_pieces(row.pieces(), json),
                 }
             }

@@ -108,7 +108,11 @@ impl<'a> LongValue<'a> {
 /// An entry's value, where it lies.
 #[derive(Clone, Copy)]
 pub enum StoredValue<'a> {
-    Short(&'a [u8]),
+    /// It is the first `length` of `bytes`.
+    Short {
+        bytes: &'a [u8],
+        length: usize,
+    },
     Long(LongValue<'a>),
 }
 
@@ -116,7 +120,7 @@ impl StoredValue<'_> {
     #[inline(always)]
     pub fn bytes(self) -> usize {
         match self {
-            StoredValue::Short(bytes) => bytes.len(),
+            StoredValue::Short { length, .. } => length,
             StoredValue::Long(long) => long.bytes(),
         }
     }
@@ -126,7 +130,7 @@ impl StoredValue<'_> {
     pub fn whole<R>(self, read: impl FnOnce(&[u8]) -> R) -> R {
         let joined;
         read(match self {
-            StoredValue::Short(bytes) => bytes,
+            StoredValue::Short { bytes, length } => &bytes[..length],
             StoredValue::Long(long) => {
                 joined = long.join();
                 &joined

@@ -134,6 +134,10 @@ impl Shards {
         for (_, place, id) in found.iter() {
             locked[*place].slab.prefetch(id.as_slice(), ROW_LINES);
         }
+        // Only an entry's header says how much more there is.
+        for (_, place, id) in found.iter() {
+            id.inspect(|id| locked[*place].slab.prefetch_rest(*id, ROW_LINES[2]));
+        }
         for (index, (hash, place, _)) in found.iter().enumerate() {
             visit(&mut locked[*place], index, *hash);
         }

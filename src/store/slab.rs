@@ -112,7 +112,7 @@ impl<'a> StoredEntry<'a> {
     pub fn value(&self) -> StoredValue<'a> {
         let tail = &self.after_key[..self.header.tail_len.into()];
         match self.chain() {
-            None => StoredValue::Short(tail),
+            None => StoredValue::Short { bytes: self.after_key, length: tail.len() },
             Some(chain) => StoredValue::Long(self.slab.chunks.value(&self.slab.pages, chain, tail)),
         }
     }
@@ -183,6 +183,17 @@ impl Slab {
             }
         }
         std::hint::black_box(sum);
+    }
+
+    /// The same for all of a cell that lies past `offset`.
+    #[inline]
+    pub fn prefetch_rest(&self, id: CellId, offset: usize) {
+        let header = self.header(id);
+        let last = HEADER + usize::from(header.key_len) + usize::from(header.tail_len) - 1;
+        if last > offset {
+            let rest = &self.pages.at(id.address())[offset..=last];
+            std::hint::black_box(rest.iter().rev().step_by(64).fold(0, |sum, byte| sum ^ byte));
+        }
     }
 
     /// Stores the part of `header` that a hit changes.

@@ -180,6 +180,41 @@ sqlite!(
         assert_eq!(resp.call("PING").await.text(), "PONG");
     }
 
+    async fn random_pipelines_get_the_right_replies_and_count_each_key_once(engine: Engine) {
+        let db = Database::with_goods(engine, 300).await;
+        db.run("update goods set name = name || hex(zeroblob(id * id / 8)) where id % 7 = 0").await;
+        let rig = Rig::start(&db, "[tables.goods]\n[tables.other]\nsource = 'goods'").await;
+        let mut rows = vec![Frame::Nil];
+        for id in 1..=300 {
+            rows.push(Frame::Bulk(rig.goods(id).await.body));
+        }
+        let counted = async || {
+            let tables = rig.status("tables").await;
+            let of = |name: &str| tables[name]["reads"].as_object().unwrap().values();
+            of("goods").chain(of("other")).map(|count| count.as_u64().unwrap()).sum::<u64>()
+        };
+        let (mut resp, mut keys) = (rig.resp().await, counted().await);
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let (mut commands, mut expected) = (Vec::new(), Vec::new());
+            for _ in 0..random.usize(1..12) {
+                let count = random.choice([0, 0, 0, 1, 3, 70]).unwrap();
+                let ids = Vec::from_iter((0..count.max(1)).map(|_| random.usize(..rows.len())));
+                let mut name = || if random.u8(..100) == 0 { "other" } else { "goods" };
+                let words: String = ids.iter().map(|id| format!(" {}:{id}", name())).collect();
+                let mut replies: Vec<_> = ids.iter().map(|id| rows[*id].clone()).collect();
+                commands.push(format!("{}{words}", if count == 0 { "GET" } else { "MGET" }));
+                expected.push(if count == 0 { replies.remove(0) } else { Frame::Array(replies) });
+                keys += ids.len() as u64;
+            }
+            resp.send(&commands).await;
+            for (command, expected) in commands.iter().zip(expected) {
+                assert!(resp.reply().await == expected, "{command}");
+            }
+        }
+        assert_eq!(counted().await, keys);
+    }
+
     async fn ttl_is_how_long_an_answer_stays_fresh(engine: Engine) {
         let db = Database::with_goods(engine, 1).await;
         let settings = "tables.goods = { ttl = '100s', jitter = 0 }

@@ -72,7 +72,7 @@ fn composite(parser: KeyParser<'_>, text: &str) -> Result<Key, BadKey> {
             _ => Err(BadKey::Syntax(HOW)),
         };
     }
-    let parts: KeyParts<'_> = text.split(':').take(columns + 1).map(Into::into).collect();
+    let parts: KeyParts<'_> = text.split([':']).take(columns + 1).map(Into::into).collect();
     if parts.len() != columns && columns > 0 {
         Err(BadKey::Syntax(HOW))
     } else {
@@ -99,7 +99,11 @@ impl Ids for Vec<RawId<'_>> {
     fn parse_plain(&self, parser: KeyParser<'_>) -> Option<Vec<Key>> {
         let mut keys = Vec::with_capacity(self.len());
         for id in self {
-            keys.push(parser.id(id.0?)?);
+            // Two pushes, since a key that may have come either way is copied through memory, and stalls.
+            match id.0.and_then(|bytes| parser.id(bytes)) {
+                Some(key) => keys.push(key),
+                None => keys.push(id.parse_text(parser).ok()?),
+            }
         }
         Some(keys)
     }
