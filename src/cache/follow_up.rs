@@ -5,11 +5,19 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::TableCache;
+use crate::model::clock::Time;
 use crate::model::key::Key;
 
 pub struct FollowUp {
     pub table: Arc<TableCache>,
     pub key: Key,
+    pub asked: Time,
+}
+
+impl FollowUp {
+    fn new(table: &Arc<TableCache>, key: &Key) -> FollowUp {
+        FollowUp { table: table.clone(), key: key.clone(), asked: table.cache.clock.now() }
+    }
 }
 
 /// When a queue is full, the work is dropped: a later hit will ask again.
@@ -36,12 +44,12 @@ impl FollowUps {
 
     #[cold]
     pub(super) fn refresh(&self, table: &Arc<TableCache>, key: &Key) {
-        _ = self.refreshes.try_send(FollowUp { table: table.clone(), key: key.clone() });
+        _ = self.refreshes.try_send(FollowUp::new(table, key));
     }
 
     #[cold]
     pub(super) fn audit(&self, table: &Arc<TableCache>, key: &Key) {
-        _ = self.audits.try_send(FollowUp { table: table.clone(), key: key.clone() });
+        _ = self.audits.try_send(FollowUp::new(table, key));
     }
 
     /// After `answered` answers, how many more go by before the next is audited. `None` if none is.

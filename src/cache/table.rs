@@ -251,7 +251,8 @@ impl TableCache {
         self.warmed.get() >= time || self.landed_since(key, time)
     }
 
-    pub(super) fn landed_since(&self, key: &[u8], time: Time) -> bool {
+    /// Whether a load of the key may have ended after `time`.
+    pub fn landed_since(&self, key: &[u8], time: Time) -> bool {
         self.landed.get() >= time && self.cache.landings.since(self.hash(key), time)
     }
 

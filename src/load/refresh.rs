@@ -36,7 +36,13 @@ fn refresh(loader: &Arc<Loader>, due: &[FollowUp]) {
     if flights.lanes.queue(Lane::Database).keys.len() >= MOST_AT_ONCE {
         return;
     }
-    for FollowUp { key, .. } in due {
+    let view = table.cache.view();
+    for FollowUp { key, asked, .. } in due {
+        // A reader may have loaded it meanwhile, as a client that tracks it does. Another load would
+        // cost a query, and have that client drop it again.
+        if table.cache.landed_since(key, *asked) && view.is_fresh(key) {
+            continue;
+        }
         _ = flights.join(key, None, lane, |began| !table.cache.load_may_be_outdated(key, began));
     }
     loader.dispatch(&table, flights);
