@@ -18,8 +18,9 @@ CREATE TABLE reviews (
 CREATE INDEX reviews_by_goods ON reviews (goods_id);
 INSERT INTO reviews (goods_id, stars, remark)
 SELECT id, stars, remark
-FROM goods JOIN (SELECT 5 AS stars, 'Just the thing' AS remark UNION ALL SELECT 4, 'Good for the price'
-                 UNION ALL SELECT 2, 'Came late') opinions ON id % 7 <> stars
+FROM goods JOIN (SELECT 5 AS stars, 'Just the thing' AS remark
+                 UNION ALL SELECT 4 AS stars, 'Good for the price' AS remark
+                 UNION ALL SELECT 2 AS stars, 'Came late' AS remark) opinions ON id % 7 <> stars
 WHERE id <= 10000 ORDER BY id, stars;
 
 CREATE VIEW ratings AS
