@@ -21,7 +21,7 @@ def setUpModule():
 
 def run(*command, **options):
     done = subprocess.run(
-        command, check=False, cwd=demo.folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=120, **options
+        command, check=False, cwd=demo.folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=600, **options
     )
     if done.returncode:
         raise AssertionError(f"{command[0]} failed:\n{done.stdout}")

@@ -36,6 +36,7 @@ every_database!(
         let page = rig.get("by_category/hot?limit=2&offset=1").await;
         assert_eq!((ids(&page.ok()), page.source()), (vec![4, 6], Source::Hit));
         assert_eq!(rig.get("by_category/hot?offset=9").await.body, "[]");
+        assert_eq!(rig.get("by_category/hot?offset=99999999999999999999999").await.body, "[]");
         assert_eq!(rig.get("by_category/none").await.ok(), json!([]));
         assert_eq!(ids(&rig.get("newest").await.ok()), [12, 11]);
 

@@ -53,9 +53,13 @@ pub fn complete(
     let paths = std::mem::take(&mut api.paths.paths).into_iter();
     api.paths.paths = paths.map(|(path, item)| (path.replace("{*", "{"), item)).collect();
     let reads = reads(settings);
-    let [(.., single), (.., batch), _, (.., posted), _] = &reads;
-    typed_reads::add(&mut api, directory, Generic { single, batch, posted });
-    for (path, method, operation) in reads {
+    let [(.., single), (.., batch), (.., named_batch), (.., posted), _] = &reads;
+    typed_reads::add(&mut api, directory, Generic { single, batch, posted, named_batch });
+    for (path, method, mut operation) in reads {
+        // Only a list takes these, so only each list's own reads describe them.
+        operation.parameters.get_or_insert_default().retain(
+            |parameter| !matches!(parameter, RefOr::T(it) if matches!(&*it.name, "limit" | "offset")),
+        );
         api.paths.add_path_operation(path, vec![method], operation);
     }
     for (path, summary) in [
@@ -94,7 +98,14 @@ pub fn complete(
                 && path == "/admin/warmup"
             {
                 body.required = Some(Required::False);
+                if settings.tables.len() > 1 {
+                    let content = Content::new(Some(super::schemas::warmup_among_tables()));
+                    body.content.insert("application/json".into(), content.into());
+                }
             }
+            let too_long =
+                ResponseBuilder::new().description("The URL is too long. There is no body.");
+            operation.responses.responses.insert("414".into(), too_long.into());
             for (status, description) in PROBLEMS {
                 let content = Content::new(Some(Ref::from_schema_name("Problem")));
                 let response = ResponseBuilder::new()

@@ -1,7 +1,7 @@
-//! The two bodies whose descriptions can't be derived from their types.
+//! The bodies whose descriptions can't be derived from their types.
 
-use utoipa::openapi::schema::{AdditionalProperties, SchemaType};
-use utoipa::openapi::{ArrayBuilder, ObjectBuilder, RefOr, Schema, Type};
+use utoipa::openapi::schema::{AdditionalProperties, AnyOfBuilder, SchemaType};
+use utoipa::openapi::{AllOfBuilder, ArrayBuilder, ObjectBuilder, Ref, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
 /// A number or a string; for a composite key, an array of them. Null finds no row.
@@ -47,3 +47,11 @@ impl PartialSchema for Expiry {
 }
 
 impl ToSchema for Expiry {}
+
+/// A warm-up where there are several tables: with ids, it must say whose they are.
+pub fn warmup_among_tables() -> RefOr<Schema> {
+    let no_ids = ObjectBuilder::new().property("ids", ObjectBuilder::new().schema_type(Type::Null));
+    let named = ObjectBuilder::new().property("table", String::schema()).required("table");
+    let either = Schema::AnyOf(AnyOfBuilder::new().item(no_ids).item(named).build());
+    AllOfBuilder::new().item(Ref::from_schema_name("Warmup")).item(either).into()
+}

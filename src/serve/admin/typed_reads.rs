@@ -16,6 +16,8 @@ pub struct Generic<'a> {
     pub single: &'a Operation,
     pub batch: &'a Operation,
     pub posted: &'a Operation,
+    /// The GET of the row whose key is `batch`.
+    pub named_batch: &'a Operation,
 }
 
 pub fn add(api: &mut OpenApi, directory: &Directory, generic: Generic<'_>) {
@@ -28,7 +30,7 @@ pub fn add(api: &mut OpenApi, directory: &Directory, generic: Generic<'_>) {
         let row = RefOr::from(Ref::from_schema_name(component));
 
         let whole = if rows.is_list { array(row.clone()) } else { row.clone() };
-        let mut single = typed(generic.single, format!("read_{word}"), name, rows, whole);
+        let mut single = typed(generic.single, format!("read_{word}"), name, rows, whole.clone());
         single.parameters.get_or_insert_default().extend(key.iter().map(|part| {
             let parameter = ParameterBuilder::new()
                 .name(identifier(&part.name))
@@ -46,6 +48,9 @@ pub fn add(api: &mut OpenApi, directory: &Directory, generic: Generic<'_>) {
         api.paths.add_path_operation(&path, vec![HttpMethod::Get], batch);
         let posted = typed(generic.posted, format!("post_batch_{word}"), name, rows, many);
         api.paths.add_path_operation(format!("{path}/batch"), vec![HttpMethod::Post], posted);
+        let named =
+            typed(generic.named_batch, format!("read_{word}_named_batch"), name, rows, whole);
+        api.paths.add_path_operation(format!("{path}/batch"), vec![HttpMethod::Get], named);
     }
 }
 

@@ -68,8 +68,10 @@ fn apply_parameters<'a>(
 ) -> Result<(), Problem> {
     let wrong = |why: &'static str| Problem::new(Kind::BadRequest, why);
     for (name, value) in parameters(query) {
-        let count =
-            || value.parse().map_err(|_| wrong("limit and offset are whole numbers, from 0"));
+        let count = || match value.parse::<usize>() {
+            Err(error) if *error.kind() == std::num::IntErrorKind::PosOverflow => Ok(usize::MAX),
+            parsed => parsed.map_err(|_| wrong("limit and offset are whole numbers, from 0")),
+        };
         match name {
             "select" if named.select.is_some() => return Err(wrong("give select once")),
             "select" => {
