@@ -1,6 +1,6 @@
 //! Up to when the change feed vouches for the cache, and a way to wait until that is now.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::model::clock::{Time, Watermark};
@@ -9,7 +9,11 @@ use crate::util::Rounds;
 /// A feed that has confirmed nothing for this long is silent, whether it is dead or behind.
 const SILENT_AFTER: Duration = Duration::from_secs(2);
 
-const ROUSING_PATIENCE: Duration = Duration::from_millis(25);
+/// How long a plain read waits for a feed that was dozing, and for one that is behind.
+const DOZE_PATIENCE: Duration = Duration::from_millis(25);
+const LAG_PATIENCE: Duration = Duration::from_millis(100);
+/// A feed is behind once a confirmation is this much later than it should be.
+const OVERDUE_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Barrier {
@@ -17,6 +21,12 @@ pub struct Barrier {
     pub rounds: Rounds,
     confirmed: Watermark,
     dozing: AtomicBool,
+    /// The usual time from one confirmation to the next, in nanoseconds.
+    period: AtomicU64,
+    /// Whether the feed has shown no sign of life since a read last waited for it in vain.
+    stuck: AtomicBool,
+    /// Counts those signs.
+    steps: AtomicU64,
 }
 
 impl Barrier {
@@ -28,6 +38,17 @@ impl Barrier {
 
     pub fn confirm(&self, time: Time) {
         self.confirmed.raise(time);
+        self.note_step();
+    }
+
+    /// Notes that the feed is moving, though it may have nothing to confirm yet.
+    pub fn note_step(&self) {
+        self.steps.fetch_add(1, Relaxed);
+        self.stuck.store(false, Relaxed);
+    }
+
+    pub fn set_period(&self, period: Duration) {
+        self.period.store(period.as_nanos() as u64, Relaxed);
     }
 
     #[inline]
@@ -50,9 +71,30 @@ impl Barrier {
         self.dozing.store(dozing, Relaxed);
     }
 
-    /// Ends a doze with a round, so that the first read after it is as fresh as any.
+    /// Whether a plain read should wait for the feed before it looks in memory.
+    #[inline]
+    pub fn needs_rousing(&self, now: Time) -> bool {
+        self.is_dozing() || self.is_behind(now)
+    }
+
+    #[inline]
+    fn is_behind(&self, now: Time) -> bool {
+        let allowed = self.period.load(Relaxed) + OVERDUE_AFTER.as_nanos() as u64;
+        now.0 > self.confirmed().0 + allowed && !self.stuck.load(Relaxed)
+    }
+
+    /// Waits briefly for a round, so that a read after a doze or a delay is as fresh as any.
     pub async fn rouse(&self, now: Time) {
-        self.wait(now, ROUSING_PATIENCE).await;
+        if !self.is_behind(now) {
+            self.wait(now, DOZE_PATIENCE).await;
+            return self.set_dozing(false);
+        }
+        let steps = self.steps.load(Relaxed);
+        self.wait(now, LAG_PATIENCE).await;
         self.set_dozing(false);
+        // A feed that is dead or hung must not slow every hit.
+        if self.steps.load(Relaxed) == steps {
+            self.stuck.store(true, Relaxed);
+        }
     }
 }

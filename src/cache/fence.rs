@@ -18,8 +18,9 @@ use smallvec::SmallVec;
 pub(super) use self::groups::OddKeys;
 use super::links::Link;
 use super::table::Generation;
-use super::{Rules, TableCache, Topic};
+use super::{Dropped, Rules, TableCache, Topic};
 use crate::model::clock::Time;
+use crate::model::flush::FlushCause;
 use crate::model::key::Key;
 use crate::store::{Kept, Life, Origin, Store};
 
@@ -39,8 +40,8 @@ pub enum Invalidation {
         order: Vec<String>,
     },
     /// Any row may be different or gone, but no key is new.
-    Rows,
-    Everything,
+    Rows(FlushCause),
+    Everything(FlushCause),
 }
 
 /// A row on its way into the store.
@@ -291,10 +292,10 @@ impl Fence<'_> {
                     self.drop_odd_keys();
                 }
             }
-            Invalidation::Rows => self.flush(),
-            Invalidation::Everything => {
+            Invalidation::Rows(cause) => self.flush(*cause),
+            Invalidation::Everything(cause) => {
                 table.filter.clear();
-                self.flush();
+                self.flush(*cause);
             }
         }
     }
@@ -311,9 +312,10 @@ impl Fence<'_> {
 
     /// An operator's expiry for one entry. False if there is none.
     pub fn set_expiry(&mut self, spelling: &Key, expires: Time) -> bool {
-        self.spellings(spelling).for_each(|key| self.touch(&key));
-        self.spellings(spelling)
-            .any(|key| self.store.set_expiry(self.generation.rows, &key, expires, self.now))
+        self.spellings(spelling).any(|key| {
+            self.touch(&key);
+            self.store.set_expiry(self.generation.rows, &key, expires, self.now)
+        })
     }
 
     pub fn set_rules(&mut self, rules: Rules) {
@@ -329,7 +331,7 @@ impl Fence<'_> {
 
     /// Changes may have been missed meanwhile, so no load or scan that has begun by now may be kept.
     pub fn resume(&mut self) {
-        self.table.remember(&Invalidation::Everything, self.now);
+        self.table.remember_flush(self.now);
         self.table.filter.clear();
         self.table.suspended.store(false, Release);
     }
@@ -337,11 +339,16 @@ impl Fence<'_> {
     /// Drops everything, for good.
     pub fn retire(&mut self) {
         self.table.retired.store(true, Release);
-        self.table.remember(&Invalidation::Everything, Time::NEVER);
+        self.table.remember_flush(Time::NEVER);
         self.table.filter.clear();
-        self.generation.close(self.store);
         self.touch_all();
-        self.table.stats.flushes.fetch_add(1, Relaxed);
+        // A table is emptied, and that is counted, as it is suspended.
+        if self.table.is_suspended() {
+            self.store.close_space(self.generation.rows);
+            self.store.close_space(self.generation.aliases);
+        } else {
+            self.drop_generation(&self.generation, FlushCause::Definition);
+        }
     }
 
     fn drop_changed(&mut self, key: &Key) {
@@ -352,16 +359,24 @@ impl Fence<'_> {
         }
     }
 
-    fn flush(&mut self) {
+    fn flush(&mut self, cause: FlushCause) {
         if self.table.is_retired() {
             return;
         }
         let old = self.generation.clone();
         self.publish(Generation::open(self.store, old.rules.clone()));
-        old.close(self.store);
+        self.drop_generation(&old, cause);
         self.table.links.iter().for_each(|links| links.clear());
         *self.odd_keys = OddKeys::default();
-        self.table.stats.flushes.fetch_add(1, Relaxed);
+    }
+
+    /// Hides its entries, and hands their keys on to be loaded again.
+    fn drop_generation(&self, old: &Generation, cause: FlushCause) {
+        self.store.close_space(old.aliases);
+        self.store.hide_space(old.rows);
+        self.table.stats.count_flush(cause);
+        let dropped = Dropped { table: self.table.clone(), space: old.rows, cause };
+        self.table.cache.follow_ups.rewarm(dropped);
     }
 
     fn publish(&mut self, generation: Generation) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-use super::TableCache;
+use super::{Dropped, TableCache};
 use crate::model::clock::Time;
 use crate::model::key::Key;
 
@@ -24,6 +24,7 @@ impl FollowUp {
 pub struct FollowUps {
     refreshes: mpsc::Sender<FollowUp>,
     audits: mpsc::Sender<FollowUp>,
+    flushes: mpsc::Sender<Dropped>,
     audit_one_in: u64,
 }
 
@@ -32,14 +33,21 @@ pub struct FollowUpQueues {
     pub refreshes: mpsc::Receiver<FollowUp>,
     /// A sample of the keys that were answered from memory.
     pub audits: mpsc::Receiver<FollowUp>,
+    pub flushes: mpsc::Receiver<Dropped>,
 }
 
 impl FollowUps {
     pub fn new(audit_one_in: u64) -> (FollowUps, FollowUpQueues) {
         let (refreshes, refresh_queue) = mpsc::channel(20_000);
         let (audits, audit_queue) = mpsc::channel(100);
-        let queues = FollowUpQueues { refreshes: refresh_queue, audits: audit_queue };
-        (FollowUps { refreshes, audits, audit_one_in }, queues)
+        let (flushes, flush_queue) = mpsc::channel(4096);
+        let queues =
+            FollowUpQueues { refreshes: refresh_queue, audits: audit_queue, flushes: flush_queue };
+        (FollowUps { refreshes, audits, flushes, audit_one_in }, queues)
+    }
+
+    pub(super) fn rewarm(&self, dropped: Dropped) {
+        _ = self.flushes.try_send(dropped);
     }
 
     #[cold]

@@ -5,6 +5,7 @@
 
 pub mod absent;
 mod barrier;
+mod dropped;
 mod entrants;
 mod fence;
 mod follow_up;
@@ -17,6 +18,7 @@ mod view;
 mod watch;
 
 pub use self::barrier::Barrier;
+pub use self::dropped::{Dropped, DroppedKeys};
 pub use self::fence::{Fence, Invalidation, Landing, Offer};
 pub use self::follow_up::{FollowUp, FollowUpQueues, FollowUps};
 pub use self::rules::Rules;

@@ -67,11 +67,6 @@ impl Generation {
         let grace = rules.settings.stale_if_error;
         Generation { rules, rows: store.open_space(grace), aliases: store.open_space(grace) }
     }
-
-    pub fn close(&self, store: &Store) {
-        store.close_space(self.rows);
-        store.close_space(self.aliases);
-    }
 }
 
 impl TableCache {
@@ -137,10 +132,10 @@ impl TableCache {
         self.suspended.load(Ordering::Acquire)
     }
 
-    /// Whether a read must first end the feed's doze.
+    /// Whether a read must first wait for a feed that is dozing or behind.
     #[inline]
-    pub fn needs_rousing(&self) -> bool {
-        self.is_followed && self.cache.barrier.is_dozing()
+    pub fn needs_rousing(&self, now: Time) -> bool {
+        self.is_followed && self.cache.barrier.needs_rousing(now)
     }
 
     #[inline]
@@ -271,8 +266,14 @@ impl TableCache {
             Invalidation::Identified(identity) => {
                 self.cache.changes.record(self.link(identity), time)
             }
-            Invalidation::Rows | Invalidation::Everything => self.flushed.raise(time),
+            Invalidation::Rows(_) | Invalidation::Everything(_) => self.flushed.raise(time),
         }
+        self.changed.raise(time);
+    }
+
+    /// As [`TableCache::remember`], for a change that may have been to any key.
+    pub fn remember_flush(&self, time: Time) {
+        self.flushed.raise(time);
         self.changed.raise(time);
     }
 

@@ -1,5 +1,7 @@
 //! The Bloom filters' share of `max_memory`, which they take from the rows'.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Catalog, Table};
 
 impl Catalog {
@@ -13,11 +15,16 @@ impl Catalog {
         others + bytes <= self.cache.stats().max_bytes / 4
     }
 
-    /// Evicts a few rows to make room for the filters, links and watches. True once there is enough.
+    pub fn set_waiting_keys(&self, bytes: usize) {
+        self.waiting_key_bytes.store(bytes, Relaxed);
+    }
+
+    /// Evicts a few rows to make room for all that is kept beside them. True once there is enough.
     pub fn reserve_step(&self) -> bool {
         let of_tables: usize =
             self.tables().iter().map(|table| table.cache.bytes_beside_rows()).sum();
-        self.cache.reserve_step(of_tables + self.watches().stats().bytes)
+        let of_keys = self.waiting_key_bytes.load(Relaxed);
+        self.cache.reserve_step(of_tables + of_keys + self.watches().stats().bytes)
     }
 
     pub async fn reserve_for_filters(&self) {

@@ -1,7 +1,7 @@
 //! The served names. Readers take no lock: each change publishes a new map.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use hashbrown::HashMap;
@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 
 use super::Table;
 use super::forms::{Documents, Forms};
-use crate::cache::{Barrier, Cache, Invalidation, Rules, TableCache, Watches};
+use crate::cache::{Barrier, Cache, Rules, TableCache, Watches};
 use crate::config::{Engine, Settings, TableSettings};
 use crate::db::{Coverage, Plan, Shape, settings_digest};
 use crate::guard::{Gate, Guard};
 use crate::model::clock::{Clock, Time};
+use crate::model::flush::FlushCause;
 use crate::model::stats::TableStats;
 use crate::store::Stats;
 use crate::util::Rounds;
@@ -49,6 +50,8 @@ pub struct Catalog {
     pub(super) barrier: Arc<Barrier>,
     pub(super) clock: Clock,
     pub(super) forms: Forms,
+    /// What the keys of flushed tables take, while they wait to be loaded again.
+    pub(super) waiting_key_bytes: AtomicUsize,
     started: Time,
     listings: ArcSwap<Listings>,
     documents: ArcSwap<Documents>,
@@ -69,6 +72,7 @@ impl Catalog {
             listings: ArcSwap::default(),
             documents: ArcSwap::default(),
             forms: Forms::default(),
+            waiting_key_bytes: AtomicUsize::new(0),
             version: AtomicU64::new(0),
             changing: Mutex::new(()),
         }
@@ -204,7 +208,7 @@ impl Catalog {
         if needs_confirming && is_new_table {
             table.cache.lock().suspend();
         } else if needs_confirming {
-            table.suspend(self.clock.now());
+            table.suspend(FlushCause::Definition, self.clock.now());
         }
         if is_new_table {
             listing.gate.reset(plan.relation.is_view);
@@ -242,7 +246,7 @@ impl Catalog {
         let table = Table::new(self.cache.clone(), listing, shape);
         if listing.table.is_ok() || self.barrier.confirmed() > self.started {
             // Earlier changes were not noted for it, so it can vouch for no row from before now.
-            table.cache.remember(&Invalidation::Everything, self.clock.now());
+            table.cache.remember_flush(self.clock.now());
         }
         Arc::new(table)
     }

@@ -12,6 +12,7 @@ use crate::db::{Plan, Shape};
 use crate::guard::Gate;
 use crate::load::TableLoads;
 use crate::model::clock::{Time, Watermark};
+use crate::model::flush::FlushCause;
 use crate::model::row::Layout;
 use crate::model::stats::TableStats;
 
@@ -120,12 +121,12 @@ impl Table {
 
     /// Drops its entries, and keeps no more until it has been described again. The feed finds keys
     /// in changes by the old definition, and could miss some.
-    pub fn suspend(&self, now: Time) {
+    pub fn suspend(&self, cause: FlushCause, now: Time) {
         let mut fence = self.cache.lock();
         self.redefined.raise(now);
         if !self.cache.is_suspended() {
             fence.suspend();
-            fence.invalidate(Invalidation::Everything);
+            fence.invalidate(Invalidation::Everything(cause));
         }
     }
 }

@@ -43,7 +43,10 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
         let data_dir = root.text("data_dir").unwrap_or("data".into()).into();
         let cache = cache(root.section("cache"));
         let feed = feed(root.section("feed"));
-        let warm_deadline = root.section("warm").duration("deadline", MILLISECOND..=24 * HOUR);
+        let mut warm = root.section("warm");
+        let warm_deadline = warm.duration("deadline", MILLISECOND..=24 * HOUR);
+        let warm_after_flush = warm.convert("after_flush", "true or false", Ok);
+        drop(warm);
         let snapshot_interval = lifetime(&mut root.section("snapshot"), "interval");
         let shared = shared(root.section("shared"), budget);
         let degrade = degrade(root.section("degrade"));
@@ -60,6 +63,7 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
             cache,
             feed,
             warm_deadline: warm_deadline.unwrap_or(60 * SECOND),
+            warm_after_flush: warm_after_flush.unwrap_or(true),
             snapshot_interval: snapshot_interval.unwrap_or(Ttl(300 * SECOND)),
             shared,
             degrade,

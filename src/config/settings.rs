@@ -26,6 +26,7 @@ pub struct Settings {
     pub cache: Limits,
     pub feed: FeedSettings,
     pub warm_deadline: Duration,
+    pub warm_after_flush: bool,
     pub snapshot_interval: Ttl,
     pub shared: Option<SharedSettings>,
     pub degrade: DegradeSettings,

@@ -10,6 +10,7 @@ use super::{BatchEnd, ChangeBatch, Event, FeedProgress};
 use crate::cache::Invalidation;
 use crate::catalog::{Catalog, Table};
 use crate::model::clock::Clock;
+use crate::model::flush::FlushCause;
 
 /// A subscriber that falls this many batches behind is told so, and must treat that as a gap.
 const BACKLOG: usize = 64;
@@ -38,8 +39,8 @@ impl Applier {
     pub(super) fn apply(&self, batch: ChangeBatch, routes: &Routes, flushed: &mut Flushed) {
         for change in &batch.changes {
             for dependent in routes.dependents(change) {
-                if change.event == Event::Redefined {
-                    self.suspend(&dependent.table, flushed);
+                if let Event::Redefined(cause) = change.event {
+                    self.suspend(&dependent.table, cause, flushed);
                 } else {
                     dependent.invalidations(&change.event, |what| {
                         invalidate(&dependent.table, what, flushed)
@@ -50,7 +51,7 @@ impl Applier {
         let is_gap = matches!(batch.end, BatchEnd::Gap(_));
         if is_gap {
             for table in &routes.tables {
-                invalidate(table, Invalidation::Everything, flushed);
+                invalidate(table, Invalidation::Everything(FlushCause::Gap), flushed);
             }
             self.progress.forget_marks();
         }
@@ -68,8 +69,8 @@ impl Applier {
         }
     }
 
-    fn suspend(&self, table: &Table, flushed: &mut Flushed) {
-        table.suspend(self.clock.now());
+    fn suspend(&self, table: &Table, cause: FlushCause, flushed: &mut Flushed) {
+        table.suspend(cause, self.clock.now());
         flushed.insert(table.cache.name.clone());
         self.catalog.descriptions.ask(self.clock.now());
     }
@@ -79,7 +80,7 @@ fn invalidate(table: &Table, invalidation: Invalidation, flushed: &mut Flushed) 
     if flushed.contains(table.name()) {
         return;
     }
-    if invalidation == Invalidation::Everything {
+    if matches!(invalidation, Invalidation::Everything(_)) {
         flushed.insert(table.cache.name.clone());
     }
     table.cache.lock().invalidate(invalidation);

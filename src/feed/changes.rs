@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Position;
 use crate::db::Name;
+use crate::model::flush::FlushCause;
 
 /// Changes in the order of the log. One poll gives one batch, or several if it finds many changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,11 +52,11 @@ pub enum Event {
     /// `None` where there was no row.
     Row { columns: Arc<[String]>, old: Option<Vec<Datum>>, new: Option<Vec<Datum>> },
     /// Rows may be different or gone, but none is new, as after a cascading delete.
-    ExistingRows,
+    ExistingRows(FlushCause),
     /// Any row may be new, different or gone.
-    AnyRows,
+    AnyRows(FlushCause),
     /// Its definition may have changed, and with it any row.
-    Redefined,
+    Redefined(FlushCause),
     /// Something was committed somewhere. It is news only to those who can't follow the relation by key.
     Commit,
 }

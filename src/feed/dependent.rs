@@ -6,10 +6,12 @@ use super::{Datum, Event};
 use crate::cache::Invalidation;
 use crate::catalog::{Dependency, Role, Table};
 use crate::db::Column;
+use crate::model::flush::FlushCause;
 use crate::model::key::{Key, KeyFormat};
 
 /// Only so much of a value can decide where its row sorts.
 const MOST_SORTED_BYTES: usize = 256;
+const UNKNOWN_KEY: Invalidation = Invalidation::Everything(FlushCause::UnknownKey);
 
 pub(super) struct Dependent {
     pub table: Arc<Table>,
@@ -42,7 +44,11 @@ impl Dependent {
         match event {
             Event::Commit if self.dependency.columns().next().is_some() => {}
             // A cascade's SET NULL may bring a row within `where`, and so make a key appear.
-            Event::ExistingRows if !is_filtered => each(Invalidation::Rows),
+            Event::ExistingRows(cause) if !is_filtered => each(Invalidation::Rows(*cause)),
+            Event::ExistingRows(cause) | Event::AnyRows(cause) | Event::Redefined(cause) => {
+                each(Invalidation::Everything(*cause))
+            }
+            Event::Commit => each(Invalidation::Everything(FlushCause::Coverage)),
             Event::Row { columns, old, new } => {
                 let [old, new] =
                     [old, new].map(|values| Side { columns, values: values.as_deref() });
@@ -52,10 +58,9 @@ impl Dependent {
                     Role::Ingredient(listed) => {
                         self.ingredient_changed(listed, old, new, &mut each)
                     }
-                    Role::Anywhere => each(Invalidation::Everything),
+                    Role::Anywhere => each(Invalidation::Everything(FlushCause::Coverage)),
                 }
             }
-            _ => each(Invalidation::Everything),
         }
     }
 
@@ -69,7 +74,7 @@ impl Dependent {
             Some(other) => other,
         };
         match (old, self.key(new)) {
-            (Held::Unknown, _) | (_, Held::Unknown) => each(Invalidation::Everything),
+            (Held::Unknown, _) | (_, Held::Unknown) => each(UNKNOWN_KEY),
             (Held::Nothing, Held::Nothing) => {}
             (Held::Key(old), Held::Nothing) => each(Invalidation::Removed(old)),
             (Held::Key(old), Held::Key(new)) if old != new => {
@@ -86,7 +91,7 @@ impl Dependent {
         // SQLite logs an update that moves no key as it does an insert, so the new side counts too.
         for side in [old, new].into_iter().filter(|side| side.values.is_some()) {
             let Some(Held::Key(identity)) = self.identity(side) else {
-                return each(Invalidation::Everything);
+                return each(UNKNOWN_KEY);
             };
             each(Invalidation::Identified(identity));
             if old.has_same(new, &self.dependency.identity) {
@@ -106,7 +111,7 @@ impl Dependent {
             Held::Key(key) if order.is_empty() => each(Invalidation::Written(key)),
             Held::Key(key) => each(Invalidation::Entered { key, order: sorted_by.collect() }),
             Held::Nothing => {}
-            Held::Unknown => each(Invalidation::Everything),
+            Held::Unknown => each(UNKNOWN_KEY),
         }
     }
 
@@ -129,7 +134,7 @@ impl Dependent {
             match held {
                 Held::Key(key) => each(Invalidation::Written(key)),
                 Held::Nothing => {}
-                Held::Unknown => each(Invalidation::Everything),
+                Held::Unknown => each(UNKNOWN_KEY),
             }
         }
     }

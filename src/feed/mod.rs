@@ -42,3 +42,4 @@ pub use self::install::{install, uninstall};
 pub(crate) use self::progress::FeedProgress;
 pub use self::progress::{Mark, Position};
 pub use crate::db::Name;
+pub use crate::model::flush::FlushCause;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::cache::Invalidation;
 use crate::catalog::{Catalog, Table};
 use crate::model::clock::{Calendar, Time};
+use crate::model::flush::FlushCause;
 use crate::model::key::Key;
 
 /// The stream keeps this many.
@@ -47,16 +48,15 @@ impl Dropped {
     pub fn apply(self, catalog: &Catalog, calendar: Calendar) {
         let Some(table) = catalog.table(&self.table) else { return };
         let key = self.key.and_then(|parts| table.shape.key.parse(&parts).ok());
+        let everything = Invalidation::Everything(FlushCause::Operator);
         let at = calendar.time(self.at_ms + 1);
         // One from before this process began concerns only what was read before it.
         if at < catalog.started() && !holds_older(&table, key.as_ref(), at) {
-            return table
-                .cache
-                .remember(&key.map_or(Invalidation::Everything, Invalidation::Removed), at);
+            return table.cache.remember(&key.map_or(everything, Invalidation::Removed), at);
         }
         match key {
             Some(key) => table.cache.lock().drop_key(&key),
-            None => table.cache.lock().invalidate(Invalidation::Everything),
+            None => table.cache.lock().invalidate(everything),
         }
     }
 }

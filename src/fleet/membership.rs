@@ -13,6 +13,7 @@ use crate::cache::Invalidation;
 use crate::catalog::{Catalog, Table};
 use crate::guard::{Breaker, Guard, Switch};
 use crate::model::clock::Clock;
+use crate::model::flush::FlushCause;
 use crate::model::key::Key;
 
 const JOIN_PATIENCE: Duration = Duration::from_secs(3);
@@ -205,7 +206,7 @@ impl Membership {
         // Older ones may have been trimmed away unread.
         if drops.len() >= MAX_DROPS && heard.last_drop.is_some() {
             for table in self.catalog.tables() {
-                table.cache.lock().invalidate(Invalidation::Everything);
+                table.cache.lock().invalidate(Invalidation::Everything(FlushCause::Operator));
             }
         }
         heard.last_drop.get_or_insert("0-0".into());

@@ -45,11 +45,13 @@ pub enum Demand {
     Scan,
     /// A scan that goes on at any level, since absent keys are flooding a table that has no filter.
     UrgentScan,
+    /// Loading a dropped table's keys again. It saves queries, so it waits for no lull in the misses.
+    Rewarm,
 }
 
 impl Demand {
     pub fn is_background(self) -> bool {
-        matches!(self, Demand::Background | Demand::Scan | Demand::UrgentScan)
+        !matches!(self, Demand::Miss | Demand::LikelyAbsent)
     }
 }
 
@@ -155,10 +157,19 @@ impl Guard {
         match gate.mode() {
             Mode::CacheOnly => Err(Refusal::Switch(Mode::CacheOnly)),
             Mode::Bypass if background => Err(Refusal::Switch(Mode::Bypass)),
-            Mode::Limited if demand == Demand::Background => Err(Refusal::Switch(Mode::Limited)),
+            Mode::Limited if matches!(demand, Demand::Background | Demand::Rewarm) => {
+                Err(Refusal::Switch(Mode::Limited))
+            }
             _ if self.breaker.is_open() => Err(Refusal::DatabaseDown),
             _ if !gate.breaker.would_pass(Instant::now()) => Err(Refusal::TableDown),
             _ if demand == Demand::UrgentScan => Ok(()),
+            // The misses after a flush may be what raised the level.
+            _ if demand == Demand::Rewarm
+                && priority == Priority::Core
+                && self.level() == Level::Warning =>
+            {
+                Ok(())
+            }
             _ if self.level() >= Level::Warning
                 && (background || priority == Priority::Optional) =>
             {
@@ -182,6 +193,7 @@ impl Guard {
         match demand {
             Demand::Miss => _waiting = Some(Counted::by(&self.misses_waiting)),
             Demand::LikelyAbsent => self.likely_absent.take(1).await,
+            Demand::Rewarm => background = self.background.clone().acquire_owned().await.ok(),
             Demand::Background | Demand::Scan | Demand::UrgentScan => {
                 background = self.background.clone().acquire_owned().await.ok();
                 let patience = Instant::now() + BACKGROUND_PATIENCE;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use strum::EnumCount;
 
+use super::flush::FlushCause;
 use super::outcome::Outcome;
 
 #[derive(Default)]
@@ -19,7 +20,7 @@ pub struct TableStats {
     /// Keys that the feed reported.
     pub changes: AtomicU64,
     /// Times that all the table's entries were dropped.
-    pub flushes: AtomicU64,
+    flushes: [AtomicU64; FlushCause::COUNT],
     /// Hits that were compared with the database.
     pub audited: AtomicU64,
     /// Audited hits that differed with no change to explain it.
@@ -39,6 +40,14 @@ impl TableStats {
 
     pub fn reads(&self, outcome: Outcome) -> u64 {
         self.reads[outcome as usize].load(Relaxed)
+    }
+
+    pub fn count_flush(&self, cause: FlushCause) {
+        self.flushes[cause as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn flushes(&self, cause: FlushCause) -> u64 {
+        self.flushes[cause as usize].load(Relaxed)
     }
 }
 

@@ -82,10 +82,10 @@ impl Reader {
         };
         let Ok(table) = &listing.table else { return Ok(None) };
         let key = parse(KeyParser::new(&table.shape.key, &listing.settings))?;
-        if !may_hit(listing, table, options) {
+        let view = table.cache.view().no_older_than(options.max_age);
+        if !may_hit(listing, table, options, view.now) {
             return Ok(None);
         }
-        let view = table.cache.view().no_older_than(options.max_age);
         let mut room = Room::default();
         let fresh_until = view.fresh(&key, |row, _| {
             if room.take(table.layout.room(row.bytes()), &self.in_flight.answers).is_ok() {
@@ -246,7 +246,7 @@ impl Reader {
         options.strict = is_strict(listing, options);
         let mut answers = Answers::new(listing.clone(), options, arrived, room);
         answers.parse(ids, KeyParser::new(&table.shape.key, &listing.settings))?;
-        if may_hit(listing, table, options) {
+        if may_hit(listing, table, options, arrived) {
             let view = table.cache.view().no_older_than(options.max_age);
             answers.take_hits(&view, &self.in_flight.answers);
         }
@@ -335,6 +335,6 @@ async fn by(
 
 /// Whether a fresh row may be served without waiting for the feed.
 #[inline]
-fn may_hit(listing: &Listing, table: &Table, options: ReadOptions) -> bool {
-    !is_strict(listing, options) && !table.is_bypassed() && !table.cache.needs_rousing()
+fn may_hit(listing: &Listing, table: &Table, options: ReadOptions, now: Time) -> bool {
+    !is_strict(listing, options) && !table.is_bypassed() && !table.cache.needs_rousing(now)
 }

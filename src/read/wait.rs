@@ -130,7 +130,7 @@ impl<'a> Wait<'a> {
         if self.answers.options.strict && self.table.shape.replica {
             return open.into_iter().try_for_each(|index| self.give_up(index, Failure::Replica));
         }
-        if !open.is_empty() && self.table.cache.needs_rousing() {
+        if !open.is_empty() && self.table.cache.needs_rousing(self.answers.arrived) {
             self.reader.barrier.rouse(self.answers.arrived).await;
         }
         while !open.is_empty() {

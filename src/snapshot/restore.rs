@@ -12,7 +12,7 @@ use crate::catalog::{Catalog, Table};
 use crate::db::{Coverage, settings_digest};
 use crate::load::warm::Selection;
 use crate::model::clock::Time;
-use crate::model::key::{Key, KeyFormat, KeyList};
+use crate::model::key::{KeyFormat, KeyList};
 use crate::store::{Kept, Life};
 
 /// The snapshot's keys, kept until it is known whether its rows hold.
@@ -123,13 +123,8 @@ impl Restored {
             });
             let keys = if holds {
                 saved.expired
-            } else if saved.format == table.shape.key {
-                saved.all
             } else {
-                let convert = |key: Key| {
-                    table.shape.key.parse(&saved.format.parts(&key).collect::<Vec<_>>()).ok()
-                };
-                Some(saved.all.iter().filter_map(convert).collect::<KeyList>())
+                Some(saved.all.convert(&saved.format, &table.shape.key))
                     .filter(|keys| !keys.is_empty())?
             };
             Some((saved.name, Selection::Remembered(keys)))

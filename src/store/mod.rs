@@ -8,11 +8,13 @@
 //! | `ledger`, `spaces` | What writers lock: the accounts, and the order in which entries leave |
 //! | `standing`, `victim`, `auto` | The policies: what a hit records, and how a victim is chosen |
 //! | `walk` | Copying entries out for a snapshot |
+//! | `hidden` | Listing the keys of a space that has been dropped |
 
 mod auto;
 mod chunks;
 mod header;
 mod heap;
+mod hidden;
 mod ledger;
 mod pages;
 mod shard;
@@ -31,8 +33,9 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-pub use self::chunks::{LongValue, StoredValue};
+pub use self::chunks::StoredValue;
 use self::header::{EntryHeader, Millis};
+pub use self::hidden::Rank;
 use self::ledger::{Arrival, Ledger};
 use self::shard::Shard;
 use self::shards::{Apart, Shards};
@@ -104,12 +107,21 @@ impl Store {
     }
 
     /// Hides a space's entries at once, and answers later inserts into it with [`Kept::Full`].
-    /// Its memory is reclaimed by the sweep, or before anything is evicted.
-    pub fn close_space(&self, space: Space) {
+    /// Until it is closed, its keys can still be [listed](Store::hidden_keys).
+    pub fn hide_space(&self, space: Space) {
         let mut ledger = self.ledger();
         if ledger.spaces.is_open(space) {
-            ledger.spaces.close(space);
+            ledger.spaces.hide(space);
             self.shards.each().for_each(|mut shard| shard.close(space));
+        }
+    }
+
+    /// Hides a space, and has its memory reclaimed by the sweep, or before anything is evicted.
+    pub fn close_space(&self, space: Space) {
+        self.hide_space(space);
+        let mut ledger = self.ledger();
+        if ledger.spaces.is_hidden(space) {
+            ledger.spaces.close(space);
         }
     }
 

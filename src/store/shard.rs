@@ -230,6 +230,12 @@ impl Shard {
         volatile.ids().last().or(lasting.ids().last()).copied()
     }
 
+    /// A space's entries, in two parts and in no useful order.
+    pub fn members(&self, slot: u32) -> [&[CellId]; 2] {
+        let Members { volatile, lasting, .. } = &self.spaces[slot as usize];
+        [volatile.ids(), lasting.ids()]
+    }
+
     /// Picks `count` distinct entries evenly at random, or all if there are no more than that.
     pub fn sample(
         &self,

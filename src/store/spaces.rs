@@ -16,6 +16,8 @@ pub struct Spaces {
     vacant: Vec<u32>,
     /// The slots of closed spaces with entries left.
     closed: Vec<u32>,
+    /// The slots of spaces that are closed to readers and writers, and whose keys are still wanted.
+    hidden: Vec<u32>,
     /// Over open and closed spaces alike.
     pub total: Usage,
 }
@@ -30,11 +32,21 @@ impl Spaces {
         Space { slot, generation: self.slots[slot as usize].generation }
     }
 
-    /// Closes an open space.
+    /// Hides an open space.
+    pub fn hide(&mut self, space: Space) {
+        self.slots[space.slot as usize].generation += 1;
+        self.hidden.push(space.slot);
+    }
+
+    pub fn is_hidden(&self, space: Space) -> bool {
+        self.hidden.contains(&space.slot)
+            && self.slots[space.slot as usize].generation == space.generation + 1
+    }
+
+    /// Closes a hidden space.
     pub fn close(&mut self, space: Space) {
-        let slot = &mut self.slots[space.slot as usize];
-        slot.generation += 1;
-        if slot.usage.entries == 0 {
+        self.hidden.retain(|hidden| *hidden != space.slot);
+        if self.slots[space.slot as usize].usage.entries == 0 {
             self.vacant.push(space.slot);
         } else {
             self.closed.push(space.slot);
@@ -56,8 +68,8 @@ impl Spaces {
     }
 
     pub fn open_entries(&self) -> usize {
-        let closed = self.closed.iter().map(|&slot| self.slots[slot as usize].usage.entries);
-        self.total.entries - closed.sum::<usize>()
+        let entries = |slot: &u32| self.slots[*slot as usize].usage.entries;
+        self.total.entries - self.closed.iter().chain(&self.hidden).map(entries).sum::<usize>()
     }
 
     pub fn charge(&mut self, slot: u32, cost: usize) {

@@ -20,7 +20,8 @@ use super::resp::Resp;
 use super::retry;
 use super::sql::Connection;
 
-/// Audits would blur query counts. A gate or a busy machine must not pass for a sick database.
+/// Audits, and loading again after a flush, would blur query counts. A gate or a busy machine must
+/// not pass for a sick database.
 const BASE_SETTINGS: &str = r#"
     listen = "127.0.0.1:0"
     resp.listen = "127.0.0.1:0"
@@ -28,6 +29,7 @@ const BASE_SETTINGS: &str = r#"
     database.timeout = "30s"
     degrade.slow_query = "1h"
     feed.audit_one_in = 0
+    warm.after_flush = false
 "#;
 
 /// Dereferences to the [`Client`] of its running sidecar.

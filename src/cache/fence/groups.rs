@@ -3,6 +3,7 @@
 use hashbrown::HashSet;
 
 use super::{Fence, Invalidation};
+use crate::model::flush::FlushCause;
 use crate::model::key::Key;
 
 const MOST_ODD_KEYS: usize = 1024;
@@ -35,7 +36,7 @@ impl Fence<'_> {
     pub(super) fn drop_odd_keys(&mut self) {
         let OddKeys { keys, has_overflowed } = std::mem::take(&mut *self.odd_keys);
         if has_overflowed {
-            self.invalidate(Invalidation::Rows);
+            self.invalidate(Invalidation::Rows(FlushCause::UnknownKey));
         } else {
             keys.iter().for_each(|key| self.drop_changed(key));
         }

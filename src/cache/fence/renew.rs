@@ -1,10 +1,9 @@
 //! A flush that leaves some rows in place, as they were read after the change.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use super::{Fence, Generation, Invalidation, Offer};
+use super::{Fence, Generation, Offer};
 use crate::cache::TableCache;
 use crate::model::clock::Time;
+use crate::model::flush::FlushCause;
 use crate::model::key::Key;
 use crate::store::Origin;
 
@@ -26,12 +25,11 @@ impl Fence<'_> {
             }
         }
         // Noted last, or it would fence out these very rows. Any other change since `began` has.
-        table.remember(&Invalidation::Everything, table.cache.clock.now());
+        table.remember_flush(table.cache.clock.now());
         table.filter.clear();
         table.generation.store(self.generation.clone());
-        old.close(self.store);
+        self.drop_generation(&old, FlushCause::Coverage);
         self.touch_all();
-        table.stats.flushes.fetch_add(1, Relaxed);
     }
 }
 
@@ -47,7 +45,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::cache::{Cache, FollowUps, Rules};
+    use crate::cache::{Cache, FollowUps, Invalidation, Rules};
     use crate::config::Settings;
     use crate::db::{Coverage, Shape};
     use crate::model::clock::Clock;
@@ -106,7 +104,7 @@ mod tests {
         assert_eq!(held()[0], None);
 
         let began = tick();
-        table.lock().invalidate(Invalidation::Everything);
+        table.lock().invalidate(Invalidation::Everything(FlushCause::Gap));
         renew(began);
         assert_eq!(held(), [None, None, None]);
     }

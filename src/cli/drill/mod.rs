@@ -22,6 +22,7 @@ use crate::db::Injected;
 use crate::fleet::Tier;
 use crate::guard::Level;
 use crate::model::clock::Clock;
+use crate::model::flush::FlushCause;
 use crate::sidecar::Parts;
 
 const KEYS: usize = 2000;
@@ -195,7 +196,7 @@ impl Drill<'_> {
     async fn lose_shared_tier(&mut self, tier: &Tier) {
         let was_connected = tier.is_connected();
         for table in self.parts.catalog.tables() {
-            table.cache.lock().invalidate(Invalidation::Rows);
+            table.cache.lock().invalidate(Invalidation::Rows(FlushCause::Operator));
         }
         tier.sever(true);
         let refused_before = self.results[0].refused;

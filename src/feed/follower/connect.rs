@@ -8,6 +8,7 @@ use crate::catalog;
 use crate::config::Settings;
 use crate::db::{DbError, Identity, identity};
 use crate::feed::FeedConnection;
+use crate::model::flush::FlushCause;
 
 impl Follower {
     /// Opens a connection to whichever server the address leads to, and follows that one from now on.
@@ -26,7 +27,7 @@ impl Follower {
                     // The next poll either shows that nothing was lost, or reports a gap.
                     table.cache.distrust_rows_before(self.clock.now());
                 } else {
-                    table.cache.lock().invalidate(Invalidation::Everything);
+                    table.cache.lock().invalidate(Invalidation::Everything(FlushCause::Server));
                 }
             }
         }

@@ -158,6 +158,7 @@ impl FollowerTask {
         }
         let took = began.elapsed();
         let period = pace::period(interval, is_dozing || self.routes.tables.is_empty(), took);
+        barrier.set_period(period + took.min(period));
         if !is_healthy {
             tokio::time::sleep(RETRY).await;
         }

@@ -16,7 +16,7 @@ impl FollowerTask {
         &mut self,
         connection: &mut FeedConnection,
     ) -> Result<Reached, DbError> {
-        let Follower { applier, progress, renewer, .. } = &self.follower;
+        let Follower { applier, barrier, progress, renewer, .. } = &self.follower;
         let routes = &self.routes;
         if routes.tables.is_empty() {
             connection.feed.let_go(&mut connection.session).await;
@@ -49,6 +49,7 @@ impl FollowerTask {
             changes.push(change);
             if changes.len() == CHANGES_A_BATCH {
                 apply(std::mem::take(&mut changes), BatchEnd::Unfinished, &mut flushed);
+                barrier.note_step();
             }
         };
         let polled = match connection.poll(from.as_ref(), &routes.relations, &mut gather).await {

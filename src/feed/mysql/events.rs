@@ -12,6 +12,7 @@ use super::statement::{Effect, Statement};
 use crate::db::{Cascade, Column, Name};
 use crate::feed::backend::{Followed, Sink};
 use crate::feed::{Datum, Event};
+use crate::model::flush::FlushCause;
 use crate::model::key::KeyKind;
 
 /// MariaDB's annotation, checkpoint, GTID, GTID list and encryption events.
@@ -39,29 +40,34 @@ impl<'a> EventReader<'a> {
             let id =
                 event.data().iter().take(6).rev().fold(0, |id, byte| id << 8 | u64::from(*byte));
             let table = stream.get_tme(id);
-            self.report(Event::AnyRows, |name| table.is_none_or(|table| is(table, name)));
+            self.report(Event::AnyRows(FlushCause::Statement), |name| {
+                table.is_none_or(|table| is(table, name))
+            });
             return false;
         }
         match event.read_data() {
             Ok(Some(EventData::XidEvent(_) | EventData::XaPrepareLogEvent(_))) => return true,
             Ok(Some(EventData::RowsEvent(rows))) => match stream.get_tme(rows.table_id()) {
                 Some(table) => self.rows(&rows, table),
-                None => self.report(Event::Redefined, |_| true),
+                None => self.report(Event::Redefined(FlushCause::Statement), |_| true),
             },
             Ok(Some(EventData::QueryEvent(query))) => {
                 let statement = Statement::new(query.query_raw());
                 match statement.effect() {
                     Effect::Commit => return true,
                     Effect::Harmless => {}
-                    Effect::Definition => {
-                        self.report(Event::Redefined, |name| statement.may_name(name))
+                    Effect::Definition => self
+                        .report(Event::Redefined(FlushCause::Statement), |name| {
+                            statement.may_name(name)
+                        }),
+                    Effect::Write => self.report(Event::AnyRows(FlushCause::Statement), |_| true),
+                    Effect::Unknown => {
+                        self.report(Event::Redefined(FlushCause::Statement), |_| true)
                     }
-                    Effect::Write => self.report(Event::AnyRows, |_| true),
-                    Effect::Unknown => self.report(Event::Redefined, |_| true),
                 }
             }
             Ok(Some(data)) if changes_nothing(&data) => {}
-            _ => self.report(Event::Redefined, |_| true),
+            _ => self.report(Event::Redefined(FlushCause::Statement), |_| true),
         }
         false
     }
@@ -96,7 +102,7 @@ impl<'a> EventReader<'a> {
         // The library's arithmetic overflows on some values, such as a negative TIME(1).
         while let Some(images) = catch_unwind(AssertUnwindSafe(|| rows.next())).transpose() {
             let Ok(Ok((before, after))) = images else {
-                return self.report(Event::AnyRows, |name| is(table, name));
+                return self.report(Event::AnyRows(FlushCause::Statement), |name| is(table, name));
             };
             let before = before.map(|row| Image { row, columns: &before_columns });
             let after = after.map(|row| Image { row, columns: &after_columns });
@@ -158,9 +164,11 @@ impl Image<'_> {
 
 /// What a change to a parent row does to the rows that refer to it.
 fn cascaded(cascade: &Cascade, before: &Image<'_>, after: Option<&Image<'_>>) -> Option<Event> {
-    let Some(after) = after else { return cascade.on_delete.then_some(Event::ExistingRows) };
+    let Some(after) = after else {
+        return cascade.on_delete.then_some(Event::ExistingRows(FlushCause::Cascade));
+    };
     let changed = |at: &usize| after.get(*at).is_some_and(|value| before.get(*at) != Some(value));
-    cascade.on_update.iter().any(changed).then_some(Event::AnyRows)
+    cascade.on_update.iter().any(changed).then_some(Event::AnyRows(FlushCause::Statement))
 }
 
 /// A column that `image` lacks did not change, so `earlier` has it.

@@ -16,6 +16,7 @@ use super::{Event, Position};
 use crate::config::DatabaseUrl;
 use crate::db::identity::{MYSQL_RUN, MYSQL_SERVER};
 use crate::db::{DbError, Following, Name, Session, TextRow, sql};
+use crate::model::flush::FlushCause;
 
 const REPLICATION_CHECK: Duration = Duration::from_millis(500);
 
@@ -130,7 +131,7 @@ impl Feed for Binlog {
         let was_broken = !continuous && from.is_some();
         for relation in relations {
             if was_broken || relation.following.replica != is_replica {
-                sink(relation.change(Event::Redefined));
+                sink(relation.change(Event::Redefined(FlushCause::Gap)));
             }
         }
         let position = stream.position();

@@ -18,6 +18,7 @@ use super::statements::Statements;
 use crate::db::{DbError, Method, Session, Sql, TextRow, sql};
 use crate::feed::Event;
 use crate::feed::backend::{Followed, Sink};
+use crate::model::flush::FlushCause;
 
 /// A stamp misses our own functions being edited by hand, so the versions are read this often anyway.
 const FULL_CHECK: Duration = Duration::from_secs(60);
@@ -97,7 +98,7 @@ impl Watch {
         for (relation, definition) in relations.iter().zip(definitions) {
             let following = &relation.following;
             if following.method != method || following.version != definition.version {
-                sink(relation.change(Event::Redefined));
+                sink(relation.change(Event::Redefined(FlushCause::Definition)));
             }
         }
         self.stamp = stamp;

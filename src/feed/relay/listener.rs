@@ -12,6 +12,7 @@ use crate::feed::pace::RETRY;
 use crate::feed::{BatchEnd, ChangeBatch, Event, FeedConnection};
 use crate::fleet::{Channel, Group, Relay, Role};
 use crate::model::clock::Time;
+use crate::model::flush::FlushCause;
 
 const ASK_EVERY: Duration = Duration::from_millis(250);
 /// With no answer for this long, the leader or the server may have changed.
@@ -54,6 +55,8 @@ impl FollowerTask {
             self.take_entry(&mut listener, entry).await;
         }
         let barrier = self.follower.barrier.clone();
+        // The leader gathers answers for about as long again.
+        barrier.set_period(2 * ASK_EVERY);
         listener.ask(Need::Waiting, &self.follower);
         let mut ticks = tokio::time::interval_at(Instant::now() + ASK_EVERY, ASK_EVERY);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -149,7 +152,7 @@ impl FollowerTask {
         let known: HashSet<_> = entry.fingerprints.iter().collect();
         for (relation, fingerprint) in self.routes.relations.iter().zip(&self.routes.fingerprints) {
             if !known.contains(fingerprint) {
-                entry.changes.push(relation.change(Event::Redefined));
+                entry.changes.push(relation.change(Event::Redefined(FlushCause::Definition)));
             }
         }
         let from = self.follower.progress.position();

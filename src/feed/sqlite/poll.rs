@@ -3,6 +3,7 @@
 use crate::db::{Cell, Column, DbError, Row, Session, sql};
 use crate::feed::backend::{Followed, Polled, Sink};
 use crate::feed::{Datum, Event, Mark, Position};
+use crate::model::flush::FlushCause;
 use crate::model::key::Key;
 
 /// Where the values start in a row of the log.
@@ -35,7 +36,8 @@ impl Poller {
         let schema = session.row("PRAGMA schema_version").await?;
         for relation in relations {
             let is_as_described = relation.following.version == schema.text(0);
-            sink(relation.change(if is_as_described { Event::Commit } else { Event::Redefined }));
+            let redefined = Event::Redefined(FlushCause::Definition);
+            sink(relation.change(if is_as_described { Event::Commit } else { redefined }));
         }
         Ok(polled)
     }

@@ -48,11 +48,16 @@ pub(super) enum Ended {
     Failed(String),
 }
 
+#[derive(Default)]
+pub(super) struct Progress {
+    pub rows: AtomicU64,
+    pub total: AtomicU64,
+}
+
 pub struct Job {
     id: u64,
     table: Option<String>,
-    pub(super) rows: AtomicU64,
-    pub(super) total: AtomicU64,
+    pub(super) progress: Progress,
     end: Mutex<(JobState, Option<String>)>,
     cancel: CancellationToken,
 }
@@ -60,13 +65,13 @@ pub struct Job {
 impl Job {
     pub fn report(&self) -> JobReport {
         let (state, detail) = self.end.lock().clone();
-        let rows = self.rows.load(Relaxed);
+        let rows = self.progress.rows.load(Relaxed);
         JobReport {
             id: self.id,
             table: self.table.clone(),
             state,
             rows,
-            total: self.total.load(Relaxed).max(rows),
+            total: self.progress.total.load(Relaxed).max(rows),
             detail,
         }
     }
@@ -95,7 +100,7 @@ impl Job {
     fn finish(&self, state: JobState, detail: Option<String>) {
         let mut end = self.end.lock();
         if end.0 == JobState::Running {
-            tracing::info!(job = self.id, %state, rows = self.rows.load(Relaxed), detail, "warm-up ended");
+            tracing::info!(job = self.id, %state, rows = self.progress.rows.load(Relaxed), detail, "warm-up ended");
             *end = (state, detail);
         }
     }
@@ -124,8 +129,7 @@ impl Jobs {
         jobs.push_back(Arc::new(Job {
             id,
             table,
-            rows: AtomicU64::new(0),
-            total: AtomicU64::new(0),
+            progress: Progress::default(),
             end: Mutex::new((JobState::Running, None)),
             cancel: CancellationToken::new(),
         }));

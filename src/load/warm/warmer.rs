@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::{join, join_all};
 
-use super::job::{Ended, Job};
+use super::job::{Ended, Job, Progress};
 use super::scan::Scan;
 use crate::cache::Offer;
 use crate::catalog::Table;
@@ -14,7 +14,7 @@ use crate::config::{Warm, WarmChoice};
 use crate::db::{Cursor, Fault, Purpose, Query};
 use crate::fleet::{Claim, LEASE_POLL, SharedRows};
 use crate::guard::Demand;
-use crate::load::by_keys::{ByKeys, MAX_BATCH, Part};
+use crate::load::by_keys::{ByKeys, MAX_BATCH, MAX_MISSES, Part};
 use crate::load::fetcher::{Page, Stopped};
 use crate::load::land::{self, Warmed};
 use crate::load::{Fetcher, Found, Loader};
@@ -39,7 +39,7 @@ pub enum Selection {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Filters {
+pub(super) enum Filters {
     Build,
     Leave,
 }
@@ -75,7 +75,7 @@ async fn warm_all(
     filters: Filters,
 ) {
     let one = async |(table, selection): &(Arc<Table>, Selection)| {
-        let mut warmer = Warmer { loader, table, job, scan: None, is_full: false };
+        let mut warmer = Warmer::new(loader, table, &job.progress, Demand::Background);
         match warmer.warm(selection, filters).await {
             Ok(()) if warmer.is_full => Ended::MemoryFull,
             Ok(()) => Ended::Complete,
@@ -88,20 +88,30 @@ async fn warm_all(
     job.run(loader.settings.get().warm_deadline, all).await;
 }
 
-struct Warmer<'a> {
+pub(super) struct Warmer<'a> {
     loader: &'a Loader,
     table: &'a Arc<Table>,
-    job: &'a Job,
+    progress: &'a Progress,
+    demand: Demand,
     scan: Option<Scan<'a>>,
     is_full: bool,
 }
 
 impl<'a> Warmer<'a> {
-    fn fetcher(&self) -> Fetcher<'a> {
-        Fetcher::new(self.loader, self.table, Demand::Background)
+    pub fn new(
+        loader: &'a Loader,
+        table: &'a Arc<Table>,
+        progress: &'a Progress,
+        demand: Demand,
+    ) -> Warmer<'a> {
+        Warmer { loader, table, progress, demand, scan: None, is_full: false }
     }
 
-    async fn warm(&mut self, selection: &Selection, filters: Filters) -> Result<(), Stopped> {
+    fn fetcher(&self) -> Fetcher<'a> {
+        Fetcher::new(self.loader, self.table, self.demand)
+    }
+
+    pub async fn warm(&mut self, selection: &Selection, filters: Filters) -> Result<(), Stopped> {
         let table = self.table;
         let setting = table.settings().warm.clone();
         let paged = matches!(selection, Selection::Settings) && !matches!(setting, Warm::Chosen(_));
@@ -132,10 +142,10 @@ impl<'a> Warmer<'a> {
         }
     }
 
-    async fn pages(&mut self, estimate: usize) -> Result<(), Stopped> {
+    pub async fn pages(&mut self, estimate: usize) -> Result<(), Stopped> {
         // How many lists a table's rows make is known only as they are found.
         if self.table.shape.list.is_none() {
-            self.job.total.fetch_add(estimate as u64, Relaxed);
+            self.progress.total.fetch_add(estimate as u64, Relaxed);
         }
         // In a fleet another sidecar may have loaded the rows. And where no index says that a key has
         // one row, only a look-up by that key shows whether it has two.
@@ -195,7 +205,7 @@ impl<'a> Warmer<'a> {
             let keys: KeyList = fetched.records.iter().map(|record| record.key.clone()).collect();
             after = fetched.next.clone();
             if self.table.shape.list.is_some() {
-                self.job.total.fetch_add(keys.len() as u64, Relaxed);
+                self.progress.total.fetch_add(keys.len() as u64, Relaxed);
             }
             // Its room may be what the loads of its rows have to wait for.
             drop(fetched);
@@ -225,20 +235,19 @@ impl<'a> Warmer<'a> {
     }
 
     async fn list(&mut self, keys: &KeyList, origin: Origin) -> Result<(), Stopped> {
-        self.job.total.fetch_add(keys.len() as u64, Relaxed);
+        self.progress.total.fetch_add(keys.len() as u64, Relaxed);
         self.keys(keys.iter(), origin).await
     }
 
-    async fn keys(
+    pub async fn keys(
         &mut self,
         mut keys: impl Iterator<Item = Key>,
         origin: Origin,
     ) -> Result<(), Stopped> {
         while !self.is_full {
-            let mut batch: Vec<_> = keys
-                .by_ref()
-                .take(self.fetcher().page_size(Purpose::Warm).min(MAX_BATCH))
-                .collect();
+            let most = if self.demand == Demand::Rewarm { MAX_MISSES } else { MAX_BATCH };
+            let mut batch: Vec<_> =
+                keys.by_ref().take(self.fetcher().page_size(Purpose::Warm).min(most)).collect();
             if batch.is_empty() {
                 break;
             }
@@ -252,7 +261,7 @@ impl<'a> Warmer<'a> {
             let store = self.loader.catalog.memory();
             self.is_full |= origin == Origin::Refresh
                 && store.evictions > 0
-                && self.job.rows.load(Relaxed) > store.entries as u64;
+                && self.progress.rows.load(Relaxed) > store.entries as u64;
         }
         Ok(())
     }
@@ -294,7 +303,7 @@ impl<'a> Warmer<'a> {
     }
 
     fn count(&mut self, warmed: Warmed) {
-        self.job.rows.fetch_add(warmed.rows as u64, Relaxed);
+        self.progress.rows.fetch_add(warmed.rows as u64, Relaxed);
         self.is_full |= warmed.is_full;
     }
 }

@@ -197,6 +197,24 @@ impl KeyList {
         self.len == 0
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn join(lists: Vec<KeyList>) -> KeyList {
+        let len = lists.iter().map(KeyList::len).sum();
+        let parts: Vec<_> = lists.into_iter().map(|list| list.bytes).collect();
+        KeyList { bytes: parts.concat(), len }
+    }
+
+    /// The same keys in another format, less those that have no form there.
+    pub fn convert(self, from: &KeyFormat, to: &KeyFormat) -> KeyList {
+        if from == to {
+            return self;
+        }
+        self.iter().filter_map(|key| to.parse(&from.parts(&key).collect::<Vec<_>>()).ok()).collect()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Key> {
         let mut bytes = self.bytes.as_slice();
         std::iter::from_fn(move || varint::take_chunk(&mut bytes).map(Key::from))

@@ -81,8 +81,9 @@ impl Reader {
     ) -> Result<Option<Hit>, ReadError> {
         let Ok(form) = self.form(subject)? else { return Ok(None) };
         let key = parse(KeyParser::new(&form.tables[0].shape.key, &form.listings[0].settings))?;
+        let now = self.clock.now();
         let must_wait =
-            form.tables.iter().any(|table| table.is_bypassed() || table.cache.needs_rousing());
+            form.tables.iter().any(|table| table.is_bypassed() || table.cache.needs_rousing(now));
         if options.strict || form.is_strict || must_wait {
             return Ok(None);
         }

@@ -126,7 +126,7 @@ impl Wait<'_> {
         if self.answers.open_places().is_empty() {
             return Ok(());
         }
-        if form.tables.iter().any(|table| table.cache.needs_rousing()) {
+        if form.tables.iter().any(|table| table.cache.needs_rousing(arrived)) {
             reader.barrier.rouse(arrived).await;
         }
         if self.answers.options.strict && form.is_followed {

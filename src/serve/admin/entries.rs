@@ -14,6 +14,7 @@ use super::state::{Admin, AdminState, JsonBody, Scope};
 use crate::cache::Invalidation;
 use crate::catalog::Table;
 use crate::model::clock::Time;
+use crate::model::flush::FlushCause;
 use crate::model::key::Key;
 use crate::read::{KeyParser, ReadOptions, Subject};
 use crate::serve::http::ids;
@@ -198,7 +199,7 @@ fn keys_alike(table: &Table, spelling: &Key) -> Vec<Key> {
 pub async fn drop_table(State(admin): AdminState, Target { table, .. }: Target) -> Json<Dropped> {
     tracing::info!(table = table.name(), "an operator dropped the table's entries");
     let entries = table.cache.usage().entries;
-    table.cache.lock().invalidate(Invalidation::Everything);
+    table.cache.lock().invalidate(Invalidation::Everything(FlushCause::Operator));
     Json(Dropped { scope: Scope::of(announce(&admin, &table, None).await), entries })
 }
 

@@ -158,6 +158,12 @@ fn add_tables(scrape: &Scrape, status: &Status) {
     counter("table_flushes_total", "Times that all the table's entries were dropped.", |table| {
         table.feed.flushes
     });
+    let causes = scrape.counters("flushes_total", "The same, by cause.", &["table", "cause"]);
+    for (name, table) in &status.tables {
+        for (cause, count) in &table.feed.flush_causes {
+            causes.with_label_values(&[name, cause]).inc_by(*count as f64);
+        }
+    }
 
     gauge("feed_live", "Whether a followed table's feed is keeping up.", |table| {
         let is_followed = table.feed.lag_ms.is_some();

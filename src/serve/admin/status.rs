@@ -14,6 +14,7 @@ use crate::config::Mode;
 use crate::db::Coverage;
 use crate::guard::{Level, Switch};
 use crate::load::warm::JobReport;
+use crate::model::flush::FlushCause;
 use crate::model::outcome::Outcome;
 use crate::model::stats::Histogram;
 use crate::read::Moment;
@@ -136,7 +137,11 @@ pub struct FeedStatus {
     /// Nobody has read for a while, so it polls seldom. The next read waits for one poll.
     pub dozing: bool,
     pub changes: u64,
+    /// Times that all the table's entries were dropped.
     pub flushes: u64,
+    /// The same by cause. A cause that has not occurred is left out.
+    #[serde(default)]
+    pub flush_causes: BTreeMap<String, u64>,
     /// How to get changes followed by key, where they aren't.
     pub advice: Option<String>,
     /// Something about the feed that needs mending, whatever its coverage.
@@ -271,6 +276,10 @@ fn table(admin: &Admin, listing: &Listing) -> TableStatus {
         _ => FeedState::Live,
     };
     let plan = table.and_then(|table| table.plan());
+    let flush_causes: BTreeMap<_, _> = FlushCause::iter()
+        .map(|cause| (<&str>::from(cause).into(), stats.flushes(cause)))
+        .filter(|(_, count)| *count > 0)
+        .collect();
     TableStatus {
         problem: listing.table.as_ref().err().map(ToString::to_string),
         key: table.map(|table| table.shape.key_columns.clone()).unwrap_or_default(),
@@ -291,9 +300,10 @@ fn table(admin: &Admin, listing: &Listing) -> TableStatus {
                 now.since(if confirmed.0 == 0 { admin.catalog.started() } else { confirmed })
                     .as_millis() as u64
             }),
-            dozing: table.is_some_and(|table| table.cache.needs_rousing()),
+            dozing: state != FeedState::Off && admin.barrier.is_dozing(),
             changes: count(&stats.changes),
-            flushes: count(&stats.flushes),
+            flushes: flush_causes.values().sum(),
+            flush_causes,
             warning: plan.as_ref().and_then(|plan| plan.following.warning.clone()),
             advice: plan
                 .filter(|_| coverage != Coverage::Keys)

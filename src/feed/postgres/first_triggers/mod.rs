@@ -17,6 +17,7 @@ use crate::db::postgres::Postgres;
 use crate::db::{DbError, Dialect, Fault, Session, Sql, TextRow, sql};
 use crate::feed::backend::{Followed, Polled, Sink};
 use crate::feed::{Event, Mark, Position};
+use crate::model::flush::FlushCause;
 
 /// Which of the log's keys to ask for. Any other drops its whole table.
 #[derive(Clone, Copy)]
@@ -83,7 +84,9 @@ async fn read_log(
         let row = row.to_text();
         match row.text(0) {
             "change" => report_change(&row, relations, sink),
-            "redefined" => sink(relations[row.number::<usize>(1)].change(Event::Redefined)),
+            "redefined" => sink(
+                relations[row.number::<usize>(1)].change(Event::Redefined(FlushCause::Definition)),
+            ),
             "replica" => {}
             "position" => position = Some(row),
             "lsn" => lsn = row.text(1).parse().ok(),
@@ -145,7 +148,7 @@ fn report_change(entry: &TextRow, relations: &[Followed], sink: Sink<'_>) {
                 let (old, new) = values.split_at(values.len() / 2);
                 relation.row_change(row_values(relation, old), row_values(relation, new))
             }
-            None => relation.change(Event::AnyRows),
+            None => relation.change(Event::AnyRows(FlushCause::BulkWrite)),
         });
     }
 }

@@ -6,6 +6,7 @@ use super::message::{self, Message, Operation, Tuple, Value};
 use crate::db::{Column, DbError, Name, Session, sql};
 use crate::feed::backend::{Followed, Sink};
 use crate::feed::{Change, Datum, Event};
+use crate::model::flush::FlushCause;
 
 /// A SQL_ASCII database is read as if it held UTF-8.
 pub const IS_UTF8: &str = "getdatabaseencoding() IN ('UTF8', 'SQL_ASCII')";
@@ -35,7 +36,8 @@ impl Tables {
     /// A flush of each relation whose changes these tables would have passed over, or misread.
     pub fn missed(&self, relations: &[Followed]) -> Vec<Change> {
         let is_new = |relation: &&Followed| !self.fingerprints.contains(&relation.fingerprint());
-        relations.iter().filter(is_new).map(|relation| relation.change(Event::AnyRows)).collect()
+        let flush = |relation: &Followed| relation.change(Event::AnyRows(FlushCause::Definition));
+        relations.iter().filter(is_new).map(flush).collect()
     }
 
     pub fn report(
@@ -56,10 +58,13 @@ impl Tables {
                     sink(relation.row_change(old, new));
                 }
             }
-            Message::Truncate(tables) => {
-                tables.iter().flat_map(concerned).for_each(|it| sink(it.change(Event::AnyRows)))
-            }
-            Message::Unknown => relations.iter().for_each(|it| sink(it.change(Event::AnyRows))),
+            Message::Truncate(tables) => tables
+                .iter()
+                .flat_map(concerned)
+                .for_each(|it| sink(it.change(Event::AnyRows(FlushCause::Definition)))),
+            Message::Unknown => relations
+                .iter()
+                .for_each(|it| sink(it.change(Event::AnyRows(FlushCause::UnknownKey)))),
         }
     }
 

@@ -26,6 +26,7 @@ use crate::feed::postgres::cursor::Cursor;
 use crate::feed::postgres::look::Look;
 use crate::feed::postgres::snapshot::Snapshot;
 use crate::feed::{Change, Event, Position};
+use crate::model::flush::FlushCause;
 
 /// The longest that one poll reads a backlog, or waits for what is known to be flushed.
 const POLL_PATIENCE: Duration = Duration::from_millis(250);
@@ -365,8 +366,8 @@ impl Transaction {
     /// `held` counts the changes that all transactions hold.
     fn hold(&mut self, mut change: Change, held: &mut usize) {
         if *held >= MOST_HELD {
-            change.event = Event::AnyRows;
-            let flushes = self.changes.iter().rev().take_while(|it| it.event == Event::AnyRows);
+            change.event = Event::AnyRows(FlushCause::BulkWrite);
+            let flushes = self.changes.iter().rev().take_while(|it| it.event == change.event);
             if flushes.clone().any(|flush| *flush == change) {
                 return;
             }

@@ -6,6 +6,7 @@ use sha2::{Digest, Sha512};
 use crate::db::Column;
 use crate::feed::backend::{Followed, Sink};
 use crate::feed::{Datum, Event};
+use crate::model::flush::FlushCause;
 use crate::model::key::KeyKind;
 
 /// For each logged column, its value in each row.
@@ -23,9 +24,11 @@ pub fn decrypt(secret: &[u8], nonce: &[u8], keys: &mut [u8]) {
 /// `table.sql` gives the format. Whatever is not in it may stand for any change.
 pub fn report(json: &[u8], relation: &Followed, sink: Sink<'_>) {
     if json == b"[false]" {
-        return sink(relation.change(Event::ExistingRows));
+        return sink(relation.change(Event::ExistingRows(FlushCause::BulkWrite)));
     }
-    let Some((old, new)) = sides(json) else { return sink(relation.change(Event::AnyRows)) };
+    let Some((old, new)) = sides(json) else {
+        return sink(relation.change(Event::AnyRows(FlushCause::UnknownKey)));
+    };
     let rows = old.iter().chain(&new).map(Vec::len).max().unwrap_or(0);
     for row in 0..rows {
         let values = |side: &Side<'_>| {

@@ -18,6 +18,7 @@ use crate::feed::postgres::snapshot::Snapshot;
 use crate::feed::postgres::statements::Statements;
 use crate::feed::postgres::watch::Relations;
 use crate::feed::{Event, Position};
+use crate::model::flush::FlushCause;
 
 /// The log is offered its upkeep once this much has been read, and no more often than this.
 const UPKEEP_BYTES: usize = 256 << 10;
@@ -227,7 +228,8 @@ impl Logged {
         for relation in self.relations.iter().map(|place| &relations[*place]) {
             match keys {
                 Some(keys) if !relation.columns.is_empty() => entry::report(keys, relation, sink),
-                _ => sink(relation.change(Event::AnyRows)),
+                Some(_) => sink(relation.change(Event::AnyRows(FlushCause::Coverage))),
+                None => sink(relation.change(Event::AnyRows(FlushCause::BulkWrite))),
             }
         }
     }
