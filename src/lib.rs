@@ -38,6 +38,7 @@ mod testing;
 mod util;
 
 pub use model::clock;
+pub use model::key::Folding;
 pub use sidecar::Sidecar;
 #[cfg(fuzzing)]
 pub use testing::fuzzing;

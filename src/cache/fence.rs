@@ -6,6 +6,7 @@
 //! the store happen under one lock, as do noting a change and dropping its row. So a change is either
 //! seen by the check, or finds the row already there.
 
+mod cascades;
 mod groups;
 mod renew;
 
@@ -15,8 +16,9 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
-pub(super) use self::groups::OddKeys;
+use self::groups::OddKeys;
 use super::links::Link;
+use super::referrers::Referrers;
 use super::table::Generation;
 use super::{Dropped, Rules, TableCache, Topic};
 use crate::model::clock::Time;
@@ -33,6 +35,8 @@ pub enum Invalidation {
     Removed(Key),
     /// The row with this [identity](crate::db::RowIdentity) is different or gone, whatever its key.
     Identified(Key),
+    /// The rows that refer to this [parent](crate::db::ReferenceFields::parent) may be different or gone.
+    Referred(Key),
     /// A row may have come into this key's list, unless it sorts beyond the limit. `order` has its
     /// first values of the list's order, as far as they are known.
     Entered {
@@ -63,6 +67,13 @@ pub enum Landing {
     Overtaken,
 }
 
+/// What only the holder of a table's lock uses.
+#[derive(Default)]
+pub(super) struct Guarded {
+    odd_keys: OddKeys,
+    referrers: Referrers,
+}
+
 pub struct Fence<'a> {
     table: &'a Arc<TableCache>,
     store: &'a Store,
@@ -75,12 +86,12 @@ pub struct Fence<'a> {
     /// What it has changed, for clients that keep answers. They are told last, when all of it shows.
     touched: SmallVec<[Topic; 4]>,
     /// The table's lock.
-    odd_keys: MutexGuard<'a, OddKeys>,
+    guarded: MutexGuard<'a, Guarded>,
 }
 
 impl TableCache {
     pub fn lock<'a>(self: &'a Arc<Self>) -> Fence<'a> {
-        let odd_keys = self.lock.lock();
+        let guarded = self.lock.lock();
         Fence {
             table: self,
             store: &self.cache.store,
@@ -88,7 +99,7 @@ impl TableCache {
             now: self.cache.clock.now(),
             landed: Vec::new(),
             touched: SmallVec::new(),
-            odd_keys,
+            guarded,
         }
     }
 }
@@ -135,9 +146,7 @@ impl Fence<'_> {
             self.remove(&key);
             self.landed.push(table.hash(&key));
         }
-        if table.filter.rejects(spelling).is_none() {
-            table.filter.wear();
-        }
+        table.filter.note_absence(spelling);
         if let Some(as_of) = as_of
             && !table.is_suspended()
             && !table.may_have_changed(spelling, as_of)
@@ -189,6 +198,7 @@ impl Fence<'_> {
         if table.is_suspended() || table.entry_changed_since(offer.key, offer.row, offer.as_of?) {
             return None;
         }
+        self.note_parents(offer)?;
         let is_linked = self.link(offer).is_some();
         if !is_linked && table.shape.ingredients.is_empty() {
             return None;
@@ -292,6 +302,7 @@ impl Fence<'_> {
                     self.drop_odd_keys();
                 }
             }
+            Invalidation::Referred(parent) => self.drop_referrers(parent),
             Invalidation::Rows(cause) => self.flush(*cause),
             Invalidation::Everything(cause) => {
                 table.filter.clear();
@@ -367,7 +378,8 @@ impl Fence<'_> {
         self.publish(Generation::open(self.store, old.rules.clone()));
         self.drop_generation(&old, cause);
         self.table.links.iter().for_each(|links| links.clear());
-        *self.odd_keys = OddKeys::default();
+        *self.guarded = Guarded::default();
+        self.table.referrer_bytes.store(0, Relaxed);
     }
 
     /// Hides its entries, and hands their keys on to be loaded again.

@@ -11,6 +11,7 @@ mod fence;
 mod follow_up;
 mod links;
 mod recent;
+mod referrers;
 mod rules;
 mod shared;
 mod table;

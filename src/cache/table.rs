@@ -3,14 +3,14 @@
 use std::hash::BuildHasher;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::absent::Filter;
 use super::entrants::Entrants;
-use super::fence::OddKeys;
+use super::fence::Guarded;
 use super::links::Links;
 use super::{Cache, Invalidation, Rules, Topic};
 use crate::db::Shape;
@@ -30,13 +30,17 @@ pub struct TableCache {
     pub(super) shape: Shape,
     /// Only where a changed row's entry is found by the row's identity.
     pub(super) links: Option<Links>,
+    /// What its [referrers](super::referrers) take.
+    pub(super) referrer_bytes: AtomicUsize,
     pub(super) entrants: Mutex<Entrants>,
     /// A [`Fence`](super::Fence) holds it. Hits never take it.
-    pub(super) lock: Mutex<OddKeys>,
+    pub(super) lock: Mutex<Guarded>,
     pub(super) generation: ArcSwap<Generation>,
     /// When any key last changed. Never before `flushed`.
     pub(super) changed: Watermark,
     pub(super) flushed: Watermark,
+    /// When a parent's change last cascaded.
+    cascaded: Watermark,
     /// When a load by key last ended, and when a page of warm-up was last stored.
     pub(super) landed: Watermark,
     pub(super) warmed: Watermark,
@@ -79,17 +83,19 @@ impl TableCache {
     ) -> TableCache {
         TableCache {
             name,
-            filter: Filter::default(),
+            filter: Filter::new(shape.coarse.clone()),
             stats,
             is_followed: shape.is_followed(),
             has_exact_keys: shape.key.is_exact(),
             shape: shape.clone(),
             links: shape.has_identities().then(Links::new),
+            referrer_bytes: AtomicUsize::new(0),
             entrants: Mutex::default(),
             lock: Mutex::default(),
             generation: ArcSwap::from_pointee(Generation::open(&cache.store, Arc::new(rules))),
             changed: Watermark::default(),
             flushed: Watermark::default(),
+            cascaded: Watermark::default(),
             landed: Watermark::default(),
             warmed: Watermark::default(),
             stored: Watermark::default(),
@@ -116,9 +122,10 @@ impl TableCache {
         self.cache.store.usage(self.space())
     }
 
-    /// What it takes outside the store: its filter and its links.
+    /// What it takes outside the store: its filter, its links and its referrers.
     pub fn bytes_beside_rows(&self) -> usize {
-        self.filter.bytes() + self.links.as_ref().map_or(0, Links::bytes)
+        let links = self.links.as_ref().map_or(0, Links::bytes);
+        self.filter.bytes() + links + self.referrer_bytes.load(Ordering::Relaxed)
     }
 
     /// Whether another definition of the table has taken its place.
@@ -181,14 +188,20 @@ impl TableCache {
     }
 
     /// As [`TableCache::changed_since`], for a key as a caller spelled it. Where only the database
-    /// can compare keys, a change to any of them may be a change to this one. So may a change that names
-    /// only an ingredient of a view.
+    /// can compare keys, a change to any that has the same coarse form may be a change to this one, or
+    /// with no such form, a change to any. So may a change that names only an ingredient of a view.
     pub fn may_have_changed(&self, spelling: &[u8], time: Time) -> bool {
         if self.is_named_by_changes(spelling) {
-            self.changed_since(spelling, time)
-        } else {
-            self.changed.get() >= time
+            return self.changed_since(spelling, time);
         }
+        let has_changed = |hash| self.flushed_since(time) || self.cache.changes.since(hash, time);
+        self.changed.get() >= time && self.coarse_hash(spelling).is_none_or(has_changed)
+    }
+
+    /// Changes to a row are noted under this too, where its key has other spellings.
+    fn coarse_hash(&self, key: &[u8]) -> Option<u64> {
+        let coarse = self.shape.coarse.as_ref().filter(|_| !self.shape.is_grouped)?;
+        Some(self.hash(&coarse.of(key)))
     }
 
     /// Whether any change that gives this key a row names it, just as it is spelled here.
@@ -204,7 +217,14 @@ impl TableCache {
         self.changed.get() >= time
             && (self.dropped_since(key, time)
                 || (self.entered_since(key, time) && !self.ends_before_entrants(key, entry, time))
-                || self.shape.identities(entry).is_none_or(|all| all.iter().any(has_changed)))
+                || self.shape.identities(entry).is_none_or(|all| all.iter().any(has_changed))
+                || self.parent_changed_since(entry, time))
+    }
+
+    fn parent_changed_since(&self, entry: &[u8], time: Time) -> bool {
+        let has_changed = |parent: &Key| self.cache.changes.since(self.parent_hash(parent), time);
+        self.cascaded.get() >= time
+            && self.shape.parents(entry).is_none_or(|all| all.iter().any(has_changed))
     }
 
     fn ends_before_entrants(&self, key: &[u8], list: &[u8], time: Time) -> bool {
@@ -217,10 +237,11 @@ impl TableCache {
     }
 
     /// Whether a load that began at `time` may bring a row that is known to have changed. Until it
-    /// has ended, nobody knows the identity of the row that it will bring.
+    /// has ended, nobody knows the identity or the parents of the row that it will bring.
     pub fn load_may_be_outdated(&self, spelling: &[u8], time: Time) -> bool {
         self.may_have_changed(spelling, time)
             || (self.links.is_some() && self.changed.get() >= time)
+            || self.cascaded.get() >= time
     }
 
     /// It comes before the entry can be seen, so that whoever sees the entry sees this too.
@@ -256,7 +277,12 @@ impl TableCache {
     pub fn remember(&self, invalidation: &Invalidation, time: Time) {
         match invalidation {
             Invalidation::Written(key) | Invalidation::Removed(key) => {
-                self.cache.changes.record(self.hash(key), time)
+                self.cache.changes.record(self.hash(key), time);
+                self.coarse_hash(key).inspect(|hash| self.cache.changes.record(*hash, time));
+            }
+            Invalidation::Referred(parent) => {
+                self.cache.changes.record(self.parent_hash(parent), time);
+                self.cascaded.raise(time);
             }
             Invalidation::Entered { key, order } => {
                 self.entrants.lock().record(self.hash(key), order, time);
@@ -298,6 +324,10 @@ impl TableCache {
     /// An identity's hash, which is not that of a key with the same bytes.
     pub(super) fn link(&self, identity: &[u8]) -> u64 {
         self.cache.hasher.hash_one((identity, &*self.name))
+    }
+
+    pub(super) fn parent_hash(&self, parent: &[u8]) -> u64 {
+        !self.link(parent)
     }
 
     /// Announced when all its entries stop being fresh. A key's topic is its [hash](TableCache::hash).

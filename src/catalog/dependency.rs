@@ -16,6 +16,12 @@ pub struct Dependency {
     pub order: Vec<Column>,
     /// Whether an update to another column can bring a row into an entry, as through `where`.
     pub is_filtered: bool,
+    /// The names of the columns that may do that, through `where` or a list's order.
+    pub filtered_on: Vec<String>,
+    /// The [bits](Following::unchanged_bit) of all the columns that matter, if each has one.
+    pub reads: Option<u128>,
+    /// Whether a column that is added to the relation is served.
+    pub serves_new_columns: bool,
 }
 
 /// What a row of the relation is to the entries.
@@ -50,6 +56,12 @@ impl Dependency {
             identity: Vec::new(),
             order: Vec::new(),
             is_filtered: plan.condition.is_some(),
+            filtered_on: filtered_on(plan),
+            reads: plan
+                .columns_read()
+                .try_fold(0, |bits, column| Some(bits | plan.following.unchanged_bit(column)?))
+                .filter(|bits| *bits != 0),
+            serves_new_columns: plan.serves_all_columns,
         };
         let by_key = |role, order| {
             vec![Dependency {
@@ -94,6 +106,19 @@ impl Dependency {
             order: Vec::new(),
             // Even a delete can make a view's row appear.
             is_filtered: true,
+            filtered_on: Vec::new(),
+            reads: None,
+            serves_new_columns: false,
         }
+    }
+}
+
+/// A virtual column may be made from any other.
+fn filtered_on(plan: &Plan) -> Vec<String> {
+    let deciding = || plan.filtered_on().chain(plan.list.iter().flat_map(|list| list.deciding()));
+    let name = |column: &Column| column.name.clone();
+    match deciding().all(|column| column.can_be_logged) {
+        true => deciding().map(name).collect(),
+        false => plan.relation.columns.iter().map(name).collect(),
     }
 }

@@ -248,14 +248,14 @@ async fn describe(
     is_current: impl Fn() -> bool,
 ) -> Result<(), DbError> {
     let table = listing.table.as_ref().ok();
+    // The mark goes first, so that one which is set during the description asks for another.
+    table.inspect(|table| table.needs_description.store(false, Relaxed));
     let planned = connection.plan(&listing.settings).await;
     if let Err(Unfit::Database(error)) = &planned
         && error.fault.is_lost()
     {
+        table.inspect(|table| table.mark_for_description());
         return Err(error.clone());
-    }
-    if let Some(table) = table {
-        table.needs_description.store(false, Relaxed);
     }
     let is_thought_unchanged = visit == Visit::Repeated
         && table.is_some_and(|table| table.plan().is_some() && !table.cache.is_suspended());

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::Table;
 use super::forms::{Documents, Forms};
+use super::table::Succession;
 use crate::cache::{Barrier, Cache, Rules, TableCache, Watches};
 use crate::config::{Engine, Settings, TableSettings};
 use crate::db::{Coverage, Plan, Shape, settings_digest};
@@ -192,8 +193,20 @@ impl Catalog {
     }
 
     fn adopt_plan(&self, listing: Listing, plan: Plan, timing: Timing) {
+        if let Ok(table) = listing.table.clone() {
+            match (table.succession(&plan), timing) {
+                (Succession::SameRows, _) => {
+                    table.plan.store(Some(Arc::new(plan)));
+                    return self.replace(listing, Ok(table));
+                }
+                // The next poll has it described again, with its entries or without.
+                (Succession::Unjudged, Timing::BesidePolls { .. }) => return,
+                _ => {}
+            }
+        }
         log_news(&listing, &plan);
-        let same_shape = listing.table.clone().ok().filter(|table| table.shape == plan.shape);
+        let same_shape =
+            listing.table.clone().ok().filter(|table| table.current_shape() == plan.shape);
         let is_new_table = same_shape.is_none();
         let table = same_shape.unwrap_or_else(|| self.new_table(&listing, plan.shape.clone()));
         if table.plan().is_some_and(|known| *known == plan) {

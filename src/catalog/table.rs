@@ -1,20 +1,24 @@
 //! One definition of a served name.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
 
 use super::{Dependency, Listing};
 use crate::cache::{Cache, Invalidation, Rules, TableCache};
 use crate::config::{FilterMode, Mode, Priority, TableSettings};
-use crate::db::{Plan, Shape};
+use crate::db::{Name, Plan, Shape};
 use crate::guard::Gate;
 use crate::load::TableLoads;
 use crate::model::clock::{Time, Watermark};
 use crate::model::flush::FlushCause;
 use crate::model::row::Layout;
 use crate::model::stats::TableStats;
+
+const MOST_VERSIONS: usize = 32;
 
 /// A change of [`Shape`] retires the table, and a new one takes its place.
 pub struct Table {
@@ -34,6 +38,16 @@ pub struct Table {
     pub(super) redefined: Watermark,
     /// Set when a query suggests that the table is no longer as described.
     pub(super) needs_description: AtomicBool,
+    /// The last few versions of its relations that the feed has found to hold the same rows.
+    alike_versions: Mutex<VecDeque<(Name, String)>>,
+}
+
+pub(super) enum Succession {
+    /// It differs by DDL that the feed has found harmless.
+    SameRows,
+    /// It differs by DDL that the feed has yet to look at.
+    Unjudged,
+    Other,
 }
 
 impl Table {
@@ -53,6 +67,7 @@ impl Table {
             described: Watermark::default(),
             redefined: Watermark::default(),
             needs_description: AtomicBool::new(false),
+            alike_versions: Mutex::default(),
         }
     }
 
@@ -117,6 +132,58 @@ impl Table {
     /// Has it described again, and goes on serving meanwhile.
     pub fn mark_for_description(&self) {
         self.needs_description.store(true, Relaxed);
+    }
+
+    /// Notes that a relation has a new version with the same rows, and has it described again.
+    pub fn note_revision(&self, dependency: &Dependency, version: &str) {
+        let mut versions = self.alike_versions.lock();
+        for version in [&dependency.following.version, version] {
+            let version = (dependency.relation.clone(), version.to_owned());
+            versions.retain(|known| *known != version);
+            versions.push_front(version);
+        }
+        versions.truncate(MOST_VERSIONS);
+        self.mark_for_description();
+    }
+
+    pub fn alike_versions(&self, relation: &Name) -> Vec<String> {
+        let versions = self.alike_versions.lock();
+        versions.iter().filter(|(name, _)| name == relation).map(|(_, it)| it.clone()).collect()
+    }
+
+    /// Its shape, with the digest of the latest version.
+    pub fn current_shape(&self) -> Shape {
+        self.plan().map_or_else(|| self.shape.clone(), |plan| plan.shape.clone())
+    }
+
+    /// How a new plan stands to the table's own.
+    pub(super) fn succession(&self, plan: &Plan) -> Succession {
+        let Some(old) = self.plan().filter(|old| old.reads_alike(plan)) else {
+            return Succession::Other;
+        };
+        let [old, new] = [&*old, plan].map(Dependency::of);
+        let is_same_relation = |(old, new): (&Dependency, &Dependency)| {
+            old.relation == new.relation
+                && old.following.method == new.following.method
+                && !old.following.outline.is_empty()
+        };
+        if self.cache.is_suspended()
+            || old.len() != new.len()
+            || !old.iter().zip(&new).all(is_same_relation)
+        {
+            return Succession::Other;
+        }
+        let is_revised = |(old, new): &(&Dependency, &Dependency)| {
+            old.following.version != new.following.version
+        };
+        let revised: Vec<_> = old.iter().zip(&new).filter(is_revised).map(|(_, new)| new).collect();
+        let is_alike =
+            |new: &&Dependency| self.alike_versions(&new.relation).contains(&new.following.version);
+        match revised.iter().all(is_alike) {
+            _ if revised.is_empty() => Succession::Other,
+            true => Succession::SameRows,
+            false => Succession::Unjudged,
+        }
     }
 
     /// Drops its entries, and keeps no more until it has been described again. The feed finds keys

@@ -30,7 +30,9 @@ use async_trait::async_trait;
 
 pub use self::error::{DbError, Fault};
 pub use self::fetch::{Fetched, Gathering, Record, Unreadable};
-pub use self::following::{Cascade, Coverage, Following, Method};
+pub use self::following::{
+    Cascade, CascadeEffect, CatalogRow, Coverage, Following, Method, Outline,
+};
 pub use self::identity::Identity;
 pub use self::name::{Name, SourceName, find_name, unquote};
 pub use self::plan::{Indexes, Plan, Source, compares_alike, settings_digest};
@@ -38,7 +40,7 @@ pub use self::pool::{Injected, Pool};
 pub use self::query::{Cursor, Purpose, Query};
 pub use self::schema::{Column, ForeignKey, Index, Relation, UniqueKey};
 pub use self::session::{Cell, Row, Session, TextRow};
-pub use self::shape::{LinkField, RowIdentity, Shape};
+pub use self::shape::{LinkField, ReferenceFields, RowIdentity, Shape};
 pub use self::size::RowSize;
 use self::sql::Hex;
 pub(crate) use self::sql::sql;

@@ -10,7 +10,7 @@ use super::{
     Column, DbError, Dialect, ForeignKey, Hex, Index, Name, Relation, Session, SourceName, Sql,
     TextRow, UniqueKey, ValueKind, sql,
 };
-use crate::model::key::{Comparison, KeyKind};
+use crate::model::key::{Comparison, Folding, KeyKind};
 use crate::model::sorting::Sorting;
 
 pub struct Postgres;
@@ -66,6 +66,7 @@ impl Postgres {
             _ => Sorting::of(key),
         };
         let is_case_blind = base == "citext" && is_text && row.flag(8);
+        let folding = (base == "citext" && is_text && row.flag(11)).then_some(Folding::CITEXT);
         let schema = self.identifier(base_schema);
         let asked = Column::ASKED;
         let base = sql!("{schema}.{base}", schema, base = self.identifier(base));
@@ -77,6 +78,7 @@ impl Postgres {
             can_be_logged: !row.flag(10),
             sorting,
             is_case_blind,
+            folding,
             ..Column::plain(name, &quoted, row.number(1), row.text(2).into())
         };
         if value == ValueKind::Json {
@@ -169,7 +171,7 @@ impl Dialect for Postgres {
                                    ' ' || coalesce(j ->> 'daticurules', j ->> 'collicurules'))
                      FROM pg_database d, LATERAL (SELECT CASE c.collprovider WHEN 'd' THEN to_jsonb(d) ELSE to_jsonb(c) END) l (j)
                      WHERE datname = current_database() AND c.oid IS NOT NULL),
-                    lower('I') = 'i', a.attnotnull, a.attgenerated = 'v'
+                    lower('I') = 'i', a.attnotnull, a.attgenerated = 'v', getdatabaseencoding() = 'UTF8'
              FROM base JOIN pg_type t ON t.oid = base.type AND t.typtype <> 'd'
              JOIN pg_namespace n ON n.oid = t.typnamespace
              JOIN pg_attribute a ON a.attrelid = {oid} AND a.attnum = base.attnum

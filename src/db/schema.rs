@@ -1,7 +1,7 @@
 //! A table's columns and unique indexes, in no dialect's terms.
 
 use super::{Name, Sql, TextRow, ValueKind, sql};
-use crate::model::key::KeyKind;
+use crate::model::key::{Folding, KeyKind};
 use crate::model::sorting::Sorting;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,13 +38,15 @@ pub struct Column {
     /// Whether its type allows a value of more than about 64 KiB.
     pub may_be_long: bool,
     pub may_be_null: bool,
-    /// False for PostgreSQL's virtual columns, which are null to a trigger and lacking from the WAL.
+    /// False for virtual columns, which are null to a trigger and may be lacking from a log.
     pub can_be_logged: bool,
     /// `None` if the type can't be a key.
     pub key: Option<KeyKind>,
     /// Its collation takes two texts of printable ASCII for equal just when they differ only in case,
     /// or in trailing spaces.
     pub is_case_blind: bool,
+    /// Set where its collation is one whose equal texts are known to have one coarse form.
+    pub folding: Option<Folding>,
     pub sorting: Sorting,
     /// SQL that reads the column as `value` expects it.
     pub select: Sql,
@@ -75,6 +77,7 @@ impl Column {
             can_be_logged: true,
             key: None,
             is_case_blind: false,
+            folding: None,
             sorting: Sorting::Unknown,
             select: quoted.into(),
             order: quoted.into(),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Coverage;
-use crate::model::key::{Key, KeyFormat, KeyKind};
+use crate::model::key::{CoarseFormat, Key, KeyFormat, KeyKind};
 use crate::model::row;
 use crate::model::sorting::Sorting;
 
@@ -38,6 +38,29 @@ pub struct Shape {
     /// The fields that links are on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub linking: Vec<LinkField>,
+    /// Set where only the database can compare keys, and they have a coarse form.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coarse: Option<CoarseFormat>,
+    /// The fields by which a cascade finds the entries that it changes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub references: Vec<ReferenceFields>,
+}
+
+/// The fields that say which row of another table a row depends on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReferenceFields {
+    /// A place in the table's [cascades](super::Following::cascades).
+    pub cascade: usize,
+    /// Where they stand in [`Shape::columns`].
+    pub places: Vec<usize>,
+    pub format: CoarseFormat,
+}
+
+impl ReferenceFields {
+    /// Marks a parent's key as this cascade's, since two parents can each have a row 7.
+    pub fn parent(&self, key: &Key) -> Key {
+        Key::from(&[&[self.cascade as u8], &*self.format.of(key)].concat()[..])
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -156,11 +179,36 @@ impl Shape {
         Some(all)
     }
 
+    /// The rows of other tables that an entry depends on. `None` if some are not known.
+    pub fn parents(&self, entry: &[u8]) -> Option<Vec<Key>> {
+        let mut all = Vec::new();
+        for reference in &self.references {
+            for row in self.rows(entry) {
+                let text = |place: &usize| row::fields(row).nth(*place)?.text();
+                // A foreign key with a null in it refers to nothing.
+                if let Some(parts) = reference.places.iter().map(text).collect::<Option<Vec<_>>>() {
+                    all.push(reference.parent(&reference.format.exact.parse(&parts).ok()?));
+                }
+            }
+        }
+        all.sort_unstable_by(|a, b| a[..].cmp(b));
+        all.dedup();
+        Some(all)
+    }
+
+    /// Whether rows that were stored under `other` can be used under this one.
+    pub fn has_same_rows(&self, other: &Shape) -> bool {
+        let Shape { coarse, references, .. } = self.clone();
+        *self == Shape { coarse, references, ..other.clone() }
+    }
+
     /// Why a Bloom filter can't serve this table, if it can't.
     pub fn unfilterable(&self) -> Option<&'static str> {
         match self.coverage {
             _ if self.key.0.is_empty() => Some("there is only one list"),
-            _ if !self.key.is_exact() => Some("only the database can compare these keys"),
+            _ if !self.key.is_exact() && self.coarse.is_none() => {
+                Some("only the database can compare these keys")
+            }
             _ if !self.ingredients.is_empty() => {
                 Some("a delete may make a key appear, and not say which")
             }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::broadcast;
 
+use super::dependent::Dependent;
 use super::routes::Routes;
 use super::{BatchEnd, ChangeBatch, Event, FeedProgress};
 use crate::cache::Invalidation;
@@ -23,7 +24,7 @@ pub struct Applier {
 }
 
 /// The names of the tables that one poll has flushed. A flush covers the rest of its poll, all of
-/// which was committed before it.
+/// which was committed before it, up to an [`Event::Later`].
 pub(super) type Flushed = HashSet<Arc<str>>;
 
 impl Applier {
@@ -38,14 +39,11 @@ impl Applier {
 
     pub(super) fn apply(&self, batch: ChangeBatch, routes: &Routes, flushed: &mut Flushed) {
         for change in &batch.changes {
+            if change.event == Event::Later {
+                flushed.clear();
+            }
             for dependent in routes.dependents(change) {
-                if let Event::Redefined(cause) = change.event {
-                    self.suspend(&dependent.table, cause, flushed);
-                } else {
-                    dependent.invalidations(&change.event, |what| {
-                        invalidate(&dependent.table, what, flushed)
-                    });
-                }
+                self.apply_to(dependent, &change.event, flushed);
             }
         }
         let is_gap = matches!(batch.end, BatchEnd::Gap(_));
@@ -66,6 +64,21 @@ impl Applier {
         }
         if is_gap || !batch.changes.is_empty() {
             _ = self.subscribers.send(Arc::new(batch));
+        }
+    }
+
+    fn apply_to(&self, dependent: &Dependent, event: &Event, flushed: &mut Flushed) {
+        let Dependent { table, dependency } = dependent;
+        match event {
+            Event::Redefined(cause) => self.suspend(table, *cause, flushed),
+            Event::Revised { has_new_columns: true, .. } if dependency.serves_new_columns => {
+                self.suspend(table, FlushCause::Definition, flushed)
+            }
+            Event::Revised { version, .. } => {
+                table.note_revision(dependency, version);
+                self.catalog.descriptions.ask(self.clock.now());
+            }
+            _ => dependent.invalidations(event, |what| invalidate(table, what, flushed)),
         }
     }
 

@@ -133,12 +133,27 @@ impl Followed {
 
     /// Each side has a value for each of `columns`.
     pub fn row_change(&self, old: Option<Vec<Datum>>, new: Option<Vec<Datum>>) -> Change {
-        self.change(Event::Row { columns: self.column_names.clone(), old, new })
+        self.partial_change(old, new, 0)
+    }
+
+    /// The same, where some columns are known to be [unchanged](Following::unchanged_bit).
+    pub fn partial_change(
+        &self,
+        old: Option<Vec<Datum>>,
+        new: Option<Vec<Datum>>,
+        unchanged: u128,
+    ) -> Change {
+        self.change(Event::Row { columns: self.column_names.clone(), old, new, unchanged })
     }
 
     /// Equal for two sidecars that would read the relation's changes alike.
     pub fn fingerprint(&self) -> u32 {
-        let Following { method, tag, version, logged, cascades, replica, .. } = &self.following;
+        self.fingerprint_at(&self.following.version)
+    }
+
+    /// The same, were the relation of another version.
+    pub fn fingerprint_at(&self, version: &str) -> u32 {
+        let Following { method, tag, logged, cascades, replica, .. } = &self.following;
         let columns: Vec<_> =
             self.columns.iter().map(|it| (&it.name, it.position, &it.type_name)).collect();
         let all = (&self.name, method, tag, version, logged, cascades, replica, columns);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Position;
-use crate::db::Name;
+use crate::db::{CascadeEffect, Name};
 use crate::model::flush::FlushCause;
 
 /// Changes in the order of the log. One poll gives one batch, or several if it finds many changes.
@@ -49,14 +49,27 @@ pub struct Change {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     /// One row was inserted, updated or deleted. A side has a value for each of `columns`, and is
-    /// `None` where there was no row.
-    Row { columns: Arc<[String]>, old: Option<Vec<Datum>>, new: Option<Vec<Datum>> },
-    /// Rows may be different or gone, but none is new, as after a cascading delete.
+    /// `None` where there was no row. `unchanged` has a bit for each of the relation's columns that an
+    /// update is known to have left alone.
+    Row {
+        columns: Arc<[String]>,
+        old: Option<Vec<Datum>>,
+        new: Option<Vec<Datum>>,
+        unchanged: u128,
+    },
+    /// A row of another table changed, and with it any rows that lead to it by this one of the
+    /// relation's cascades. `parent` has the values by which they refer to it.
+    Cascade { cascade: usize, parent: Vec<Datum>, effect: CascadeEffect },
+    /// Rows may be different or gone, but none is new, as after a bulk delete.
     ExistingRows(FlushCause),
     /// Any row may be new, different or gone.
     AnyRows(FlushCause),
     /// Its definition may have changed, and with it any row.
     Redefined(FlushCause),
+    /// Its definition has this version now, and its rows are as they were.
+    Revised { version: String, has_new_columns: bool },
+    /// The changes that follow, to any relation, may have been committed since the poll began.
+    Later,
     /// Something was committed somewhere. It is news only to those who can't follow the relation by key.
     Commit,
 }
@@ -70,4 +83,10 @@ pub enum Datum {
     Text(String),
     /// The log doesn't say.
     Unknown,
+}
+
+impl Datum {
+    pub fn text(&self) -> Option<&str> {
+        if let Datum::Text(text) = self { Some(text) } else { None }
+    }
 }

@@ -94,7 +94,7 @@ impl FeedConnection {
             plan.following.advice += "; `depends_on` has a view followed through its tables";
         }
         let dependence = proof::dependence(&mut self.session, &plan).await?;
-        Ok(plan.depending_on(dependence))
+        Ok(plan.depending_on(dependence).tracing_cascades())
     }
 
     pub(super) async fn poll(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Datum, Event};
 use crate::cache::Invalidation;
 use crate::catalog::{Dependency, Role, Table};
-use crate::db::Column;
+use crate::db::{CascadeEffect, Column};
 use crate::model::flush::FlushCause;
 use crate::model::key::{Key, KeyFormat};
 
@@ -40,16 +40,21 @@ type Each<'a> = &'a mut dyn FnMut(Invalidation);
 impl Dependent {
     /// Gives `each` what has to be dropped.
     pub fn invalidations(&self, event: &Event, mut each: impl FnMut(Invalidation)) {
-        let Dependency { role, is_filtered, .. } = self.dependency;
+        let Dependency { role, is_filtered, reads, .. } = self.dependency;
         match event {
+            Event::Revised { .. } | Event::Later => {}
             Event::Commit if self.dependency.columns().next().is_some() => {}
-            // A cascade's SET NULL may bring a row within `where`, and so make a key appear.
+            // Even a delete can make a view's row appear.
             Event::ExistingRows(cause) if !is_filtered => each(Invalidation::Rows(*cause)),
             Event::ExistingRows(cause) | Event::AnyRows(cause) | Event::Redefined(cause) => {
                 each(Invalidation::Everything(*cause))
             }
             Event::Commit => each(Invalidation::Everything(FlushCause::Coverage)),
-            Event::Row { columns, old, new } => {
+            Event::Cascade { cascade, parent, effect } => {
+                self.cascaded(*cascade, parent, *effect).into_iter().for_each(each)
+            }
+            Event::Row { unchanged, .. } if reads.is_some_and(|reads| reads & !unchanged == 0) => {}
+            Event::Row { columns, old, new, .. } => {
                 let [old, new] =
                     [old, new].map(|values| Side { columns, values: values.as_deref() });
                 match role {
@@ -62,6 +67,40 @@ impl Dependent {
                 }
             }
         }
+    }
+
+    fn cascaded(
+        &self,
+        place: usize,
+        parent: &[Datum],
+        effect: CascadeEffect,
+    ) -> Option<Invalidation> {
+        let Dependency { role, key, filtered_on, following, .. } = &self.dependency;
+        // A foreign key can't refer to a null.
+        if parent.contains(&Datum::Null) {
+            return None;
+        }
+        // In a fleet, the change may come from a member that has described the table otherwise.
+        let Some(cascade) = following.cascades.get(place) else { return Some(UNKNOWN_KEY) };
+        let is_set = |name: &String| cascade.columns.contains(name);
+        let may_bring_rows = match effect {
+            CascadeEffect::Reroute if self.table.shape.references.is_empty() => return None,
+            _ if !matches!(role, Role::Entry | Role::Member) => true,
+            CascadeEffect::Reroute | CascadeEffect::Delete => false,
+            CascadeEffect::Clear => filtered_on.iter().any(is_set),
+            CascadeEffect::Rewrite => {
+                filtered_on.iter().chain(key.iter().map(|column| &column.name)).any(is_set)
+            }
+        };
+        if may_bring_rows {
+            return Some(Invalidation::Everything(FlushCause::Cascade));
+        }
+        let referred = || {
+            let fields = self.table.shape.references.iter().find(|it| it.cascade == place)?;
+            let parts: Vec<_> = parent.iter().map(Datum::text).collect::<Option<_>>()?;
+            Some(Invalidation::Referred(fields.parent(&fields.format.exact.parse(&parts).ok()?)))
+        };
+        Some(referred().unwrap_or(Invalidation::Rows(FlushCause::Cascade)))
     }
 
     fn entry_changed(&self, old: Side<'_>, new: Side<'_>, each: Each<'_>) {

@@ -41,5 +41,5 @@ pub(crate) use self::install::{Action, InstallOptions, Step, apply, remains, ste
 pub use self::install::{install, uninstall};
 pub(crate) use self::progress::FeedProgress;
 pub use self::progress::{Mark, Position};
-pub use crate::db::Name;
+pub use crate::db::{CascadeEffect, Name};
 pub use crate::model::flush::FlushCause;

@@ -50,6 +50,16 @@ impl Routes {
         self.relations.iter().all(|relation| relation.following.method != Method::Logical)
     }
 
+    /// The relation's versions that every table which depends on it has found to hold the same rows.
+    pub fn alike_versions(&self, relation: &Name) -> Vec<String> {
+        let dependents = self.dependents.get(relation).into_iter().flatten();
+        let common = |mut all: Vec<String>, own: Vec<String>| {
+            all.retain(|version| own.contains(version));
+            all
+        };
+        dependents.map(|it| it.table.alike_versions(relation)).reduce(common).unwrap_or_default()
+    }
+
     pub fn dependents(&self, change: &Change) -> &[Dependent] {
         self.dependents.get(&*change.relation).map_or(&[], Vec::as_slice)
     }

@@ -218,7 +218,9 @@ impl SharedRows {
             let bytes: usize = results.iter().map(|(_, found)| length(found)).sum();
             let room = self.in_flight.loads.try_reserve(2 * bytes).filter(|_| is_current);
             for (key, found) in &results {
-                if let Found::Row { own, row, life, as_of: Some(_), .. } = found
+                if let Found::Row { own, row, life, as_of, .. } = found
+                    // Only this sidecar knows when a row under an open transaction may be kept.
+                    && *as_of == Some(began)
                     && row.len() <= LARGEST_ROW
                     && room.is_some()
                 {

@@ -214,6 +214,12 @@ impl Guard {
         self.counters.queries.fetch_add(1, Relaxed);
     }
 
+    /// For a question about the server itself, which reads no table.
+    pub async fn admit_probe(&self) -> Permit {
+        self.counters.queries.fetch_add(1, Relaxed);
+        self.enter(Demand::Background).await
+    }
+
     async fn enter(&self, demand: Demand) -> Permit {
         let _turn = self.turnstile.lock().await;
         // The budget last, so that a query is charged in the second that it is sent.

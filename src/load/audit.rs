@@ -60,12 +60,12 @@ async fn audit(loader: &Loader, table: &Arc<Table>, keys: HashSet<Key>) {
     let fetcher = Fetcher::new(loader, table, Demand::Background);
     let mut by_keys = ByKeys::new(fetcher, Purpose::Rows, answers.keys().cloned().collect());
     let mut suspects = Vec::new();
-    while let Some(Part::Read { results, .. }) = by_keys.next().await {
+    while let Some(Part::Read { results, began }) = by_keys.next().await {
         table.stats.audited.fetch_add(results.len() as u64, Relaxed);
         for (key, found) in results {
             let truth = match found {
-                Found::Row { row, as_of: Some(_), .. } => Told::row(&row),
-                Found::Absent { settled: true } => Told::Absent,
+                Found::Row { row, as_of, .. } if as_of == Some(began) => Told::row(&row),
+                Found::Absent { as_of } if as_of == Some(began) => Told::Absent,
                 _ => continue,
             };
             if truth != answers[&key] {

@@ -5,10 +5,10 @@
 
 use hashbrown::HashMap;
 
-use super::fetcher::Stopped;
+use super::fetcher::{Page, Stopped};
 use super::{Failure, Fetcher, Found};
 use crate::catalog::Table;
-use crate::db::{DbError, Fault, Fetched, Gathering, Purpose, Query, Record, RowSize, Unreadable};
+use crate::db::{DbError, Fault, Gathering, Purpose, Query, Record, RowSize, Unreadable};
 use crate::feed::Mark;
 use crate::model::clock::Time;
 use crate::model::key::{BadKey, Key, KeyKind};
@@ -66,8 +66,7 @@ impl<'a> ByKeys<'a> {
                 .fetch(keys.len(), |plan, size, _| Query::by_keys(plan, purpose, &keys, size));
             match page.await {
                 Ok(page) => {
-                    let mut results =
-                        match_rows_to_keys(self.fetcher.table, keys, &page.fetched, page.began);
+                    let mut results = match_rows_to_keys(self.fetcher.table, keys, &page);
                     if page.fetched.is_cut {
                         self.groups.extend(take_unfinished_lists(&mut results));
                     }
@@ -143,18 +142,14 @@ pub(super) fn take_unfinished_lists(results: &mut Vec<(Key, Found)>) -> [Vec<Key
 }
 
 /// Gives what the result holds for each key, in the keys' order.
-pub(super) fn match_rows_to_keys(
-    table: &Table,
-    keys: Vec<Key>,
-    fetched: &Fetched,
-    began: Time,
-) -> Vec<(Key, Found)> {
+pub(super) fn match_rows_to_keys(table: &Table, keys: Vec<Key>, page: &Page) -> Vec<(Key, Found)> {
+    let (fetched, began) = (&page.fetched, page.began);
     let rules = table.cache.rules();
     let places: HashMap<&Key, usize> = keys.iter().zip(0..).collect();
     let place = |record: &Record| {
         record.asked.map(|asked| asked as usize).or_else(|| places.get(&record.key).copied())
     };
-    let mut found = vec![Found::Absent { settled: true }; keys.len()];
+    let mut found = vec![Found::Absent { as_of: Some(began) }; keys.len()];
     for record in &fetched.records {
         let Some(index) = place(record).filter(|index| *index < keys.len()) else { continue };
         found[index] = match (&found[index], fetched.shared_row(record)) {
@@ -163,7 +158,7 @@ pub(super) fn match_rows_to_keys(
                     .then(|| record.key.clone()),
                 life: rules.life(&row, began),
                 row,
-                as_of: record.settled.then_some(began),
+                as_of: page.as_of(record),
                 shared: false,
             },
             (Found::Absent { .. }, Err(unreadable)) => Found::Failed(unreadable.into()),
@@ -171,8 +166,8 @@ pub(super) fn match_rows_to_keys(
         };
     }
     for index in fetched.uncommitted.iter().filter_map(place) {
-        if let Some(Found::Absent { settled }) = found.get_mut(index) {
-            *settled = false;
+        if let Some(Found::Absent { as_of }) = found.get_mut(index) {
+            *as_of = page.visible;
         }
     }
     drop(places);

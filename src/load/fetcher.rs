@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{Failure, Loader};
 use crate::catalog::Table;
-use crate::db::{DbError, Fault, Fetched, Gathering, Plan, Query, RowSize};
+use crate::db::{DbError, Fault, Fetched, Gathering, Plan, Query, Record, RowSize};
 use crate::guard::{Demand, Permit, Refusal};
 use crate::model::clock::Time;
 
@@ -60,6 +60,15 @@ pub struct Fetcher<'a> {
 pub struct Page {
     pub fetched: Fetched,
     pub began: Time,
+    /// Every change that was applied before this could be seen when the query was sent.
+    pub visible: Option<Time>,
+}
+
+impl Page {
+    /// The record reflects every change that was applied before this. `None` if it can't be kept.
+    pub fn as_of(&self, record: &Record) -> Option<Time> {
+        if record.settled { Some(self.began) } else { self.visible }
+    }
 }
 
 impl<'a> Fetcher<'a> {
@@ -88,10 +97,16 @@ impl<'a> Fetcher<'a> {
         let mut times_slow = 0;
         loop {
             let (permit, plan) = self.admit(rows).await?;
+            let visible = self.loader.visibility.known();
             let began = self.loader.clock.now();
             let query = build(&plan, self.size, (rows >> (3 * times_slow)).max(1));
             let error = match self.send(permit, &query).await {
-                Ok(fetched) => return Ok(Page { fetched, began }),
+                Ok(fetched) => {
+                    if query.purpose.reads_rows() && !fetched.is_settled() {
+                        self.loader.visibility.want_later();
+                    }
+                    return Ok(Page { fetched, began, visible });
+                }
                 Err(Stopped::Failed(error)) => error,
                 Err(stopped) => return Err(stopped),
             };

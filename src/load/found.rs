@@ -20,8 +20,8 @@ pub enum Found {
         shared: bool,
     },
     Absent {
-        /// False if a transaction is inserting the row, and its event may already have been applied.
-        settled: bool,
+        /// As for a row.
+        as_of: Option<Time>,
     },
     Failed(Failure),
 }

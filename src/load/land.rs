@@ -54,8 +54,8 @@ fn land(
     match found {
         _ if table.cache.is_retired() => Loaded::Again,
         Found::Failed(failure) => Loaded::Failed(failure),
-        Found::Absent { settled } => {
-            fence.land_absence(key, (settled && may_keep).then_some(began));
+        Found::Absent { as_of } => {
+            fence.land_absence(key, as_of.filter(|_| may_keep));
             Loaded::Absent { as_of: began }
         }
         Found::Row { own, row, life, as_of, shared } => {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Lane;
+use super::visibility::Visibility;
 use crate::cache::Barrier;
 use crate::catalog::{Catalog, Table};
 use crate::config::Settings;
@@ -26,6 +27,7 @@ pub struct Loader {
     pub clock: Clock,
     /// Turns at reading a document in a transaction.
     pub moments: tokio::sync::Semaphore,
+    pub visibility: Visibility,
 }
 
 impl Loader {

@@ -14,6 +14,7 @@
 //! | `land` | Puts the rows through the fence, and answers those who wait |
 //! | `refresh`, `warm`, `audit` | The work that nobody is waiting for |
 //! | `renew`, `in_use` | Reads the rows in use again, after a commit that could have changed any |
+//! | `visibility` | Lets rows be kept that are under an open transaction on MySQL |
 
 pub mod audit;
 mod batches;
@@ -31,6 +32,7 @@ mod pages;
 pub mod refresh;
 mod renew;
 mod table_loads;
+pub mod visibility;
 pub mod warm;
 
 pub use self::by_keys::{BATCH_BYTES, MAX_MISSES};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::by_keys::{keys_that_fit, match_rows_to_keys, take_unfinished_lists};
+use super::fetcher::Page;
 use super::fetcher::Stopped;
 use super::{Failure, Found, Loader};
 use crate::catalog::Table;
@@ -108,8 +109,9 @@ impl Moment<'_> {
             table.loads.set_row_size(gathering.better_size.unwrap_or(size));
             let fetched = fetched?;
             table.stats.rows_loaded.fetch_add(fetched.count as u64, Relaxed);
-            let mut results = match_rows_to_keys(table, keys, &fetched, began);
-            if fetched.is_cut {
+            let page = Page { fetched, began, visible: None };
+            let mut results = match_rows_to_keys(table, keys, &page);
+            if page.fetched.is_cut {
                 groups.extend(take_unfinished_lists(&mut results));
             }
             self.levels.take(place, results);

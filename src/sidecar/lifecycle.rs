@@ -15,7 +15,7 @@ use crate::config::{Address, Problems, Settings};
 use crate::feed::{ChangeBatch, FeedConnection};
 use crate::fleet::Tier;
 use crate::guard::Switch;
-use crate::load::{audit, refresh, warm};
+use crate::load::{audit, refresh, visibility, warm};
 use crate::model::clock::Clock;
 use crate::serve::http::Reads;
 use crate::serve::resp::Resp;
@@ -97,6 +97,7 @@ impl Sidecar {
         }
         tasks.spawn(refresh::run(parts.loader.clone(), follow_ups.refreshes));
         tasks.spawn(warm::keep_warm(parts.loader.clone(), follow_ups.flushes));
+        tasks.spawn(visibility::run(parts.loader.clone()));
         tasks.spawn(audit::run(parts.loader.clone(), follow_ups.audits));
         tasks.spawn(parts.reader.clone().tend_watches());
         tasks.spawn(webhook::run(parts.settings.clone(), level_changes));

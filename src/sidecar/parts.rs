@@ -84,6 +84,7 @@ impl Parts {
             settings: settings.clone(),
             clock: clock.clone(),
             moments: tokio::sync::Semaphore::new(MOMENTS_AT_ONCE),
+            visibility: Default::default(),
         });
         let reader = Arc::new(Reader {
             catalog: catalog.clone(),

@@ -151,9 +151,11 @@ impl Remembered {
         }
         // A feed's position knows its own database, wherever that has moved to.
         let trusted = listing.is_some() && (same_database || shape.coverage == Coverage::Keys);
-        let table = catalog.table(&name).filter(|table| trusted && table.shape == shape);
+        let table =
+            catalog.table(&name).filter(|table| trusted && table.shape.has_same_rows(&shape));
         if let Some((table, filter)) = table.as_ref().zip(filter)
             && table.wants_filter()
+            && table.shape.coarse == shape.coarse
             && catalog.filter_fits(table, filter.bits.len())
         {
             table.cache.filter.restore(filter, filter_scanned);

@@ -75,7 +75,7 @@ impl Snapshots {
         let describe = |table: &Arc<Table>| SavedTable {
             name: table.name().into(),
             settings: settings_digest(&table.settings()),
-            shape: table.shape.clone(),
+            shape: table.current_shape(),
             filter: (table.shape.coverage == Coverage::Keys)
                 .then(|| table.cache.filter.save(calendar))
                 .flatten(),

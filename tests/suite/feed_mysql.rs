@@ -51,6 +51,13 @@ mysql!(
         rig.goods(2).await.assert_name("item 2");
         assert_eq!(rig.goods(11).await.name(), None);
         let newcomer = Rig::start(&db, "tables.goods.warm = 'auto'").await;
+        // Each sidecar asks whether the commit can be seen, and must find that it can't.
+        for _ in 0..20 {
+            for rig in [&rig, &newcomer] {
+                assert_ne!(rig.goods(1).await.source(), Source::Hit);
+            }
+            tokio::time::sleep(millis(10)).await;
+        }
 
         db.run(&set("enabled = 0")).await;
         commit.await.unwrap();

@@ -3,6 +3,7 @@
 use crate::prelude::*;
 use crate::support::history::{self, Bounds, Stress, judge};
 use crate::support::invoices::{self, Invoices};
+use crate::support::workload::{self, Workload};
 
 every_feed!(
     async fn history_holds_through_killed_connections_and_a_restart(engine: Engine) {
@@ -33,6 +34,31 @@ every_feed!(
         let totals = stress.finish(&db).await;
         println!("{totals:?}");
         assert!(totals.writes > history::operations() / 50, "{totals:?}");
+        assert!(rig.count("tables/ledger/reads/hit").await > 0);
+    }
+
+    async fn history_holds_through_cascades_bulk_updates_and_case_blind_keys(engine: Engine) {
+        let db = Database::start(engine).await;
+        workload::create_everyday(&db).await;
+        let mut rig = Rig::with_feed(&db, workload::EVERYDAY_SETTINGS).await;
+        rig.configure("database.timeout = '2s'\nwarm.after_flush = true");
+        rig.serve().await;
+        if engine != Engine::Sqlite {
+            rig.proxy().delay(Some(Traffic::Rows), 0..=4);
+        }
+
+        let mut stress = Stress::of(Workload::Everyday, &db, &[&rig]);
+        stress.run_for(history::operations() / 2).await;
+        // Nothing but the changed rows was dropped, so no flush can have covered for a missed one.
+        assert_eq!(rig.status("tables/ledger/feed/flush_causes").await, json!({}));
+        for _ in 0..4 {
+            rig.admin.delete("/admin/cache/ledger").await.ok();
+            stress.run_for(history::operations() / 8).await;
+        }
+
+        let totals = stress.finish(&db).await;
+        println!("{totals:?}");
+        assert!(totals.writes > history::operations() / 200, "{totals:?}");
         assert!(rig.count("tables/ledger/reads/hit").await > 0);
     }
 

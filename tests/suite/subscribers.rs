@@ -29,7 +29,7 @@ every_feed!(
             assert_ne!(batch.from.as_ref(), Some(end));
             for change in &batch.changes {
                 assert_eq!(change.relation.table, "goods");
-                if let Event::Row { columns, old, new } = &change.event {
+                if let Event::Row { columns, old, new, .. } = &change.event {
                     let value = |side: &Option<Vec<Datum>>, name: &str| {
                         let place = columns.iter().position(|column| column == name).unwrap();
                         side.as_ref().map(|values| values[place].clone())

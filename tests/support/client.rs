@@ -268,6 +268,12 @@ impl Client {
         assert_eq!(plain.name().as_deref(), name, "plain read of {path}: {plain:?}");
     }
 
+    /// How often the table has been flushed, once the feed has caught up.
+    pub async fn flushes(&self, table: &str) -> u64 {
+        self.get(&format!("{table}/1")).strict().await;
+        self.count(&format!("tables/{table}/feed/flushes")).await
+    }
+
     /// A part of `/admin/status`, such as `tables/goods/entries`.
     pub async fn status(&self, path: &str) -> Value {
         let status = self.admin.get("/admin/status").await.ok();

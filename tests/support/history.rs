@@ -12,15 +12,16 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::client::Client;
-use super::database::{ADMIN, Database};
+use super::database::{ADMIN, Database, Engine};
 use super::sql::Connection;
+use super::workload::Workload;
 use super::{PATIENCE, millis, retry};
 
 pub const SCHEMA: &str = "create table ledger (id integer primary key, version bigint not null)";
 pub const SETTINGS: &str = "[tables.ledger]";
 
 /// Few keys, so that reads and writes of one key often overlap.
-const KEYS: usize = 24;
+pub(super) const KEYS: usize = 24;
 const WRITERS: usize = 3;
 const READERS_PER_SIDECAR: usize = 6;
 const ABSENT_EVERY: u64 = 4;
@@ -44,6 +45,7 @@ type Versions = [AtomicU64; KEYS];
 
 #[derive(Default)]
 struct History {
+    workload: Workload,
     /// The latest version of each key that its writer has begun to write.
     begun: Versions,
     /// The latest version of each key whose commit has been acknowledged.
@@ -74,15 +76,17 @@ pub struct Stress {
 impl Stress {
     /// The seed fixes each worker's choices; their interleaving is up to the machine.
     pub fn start(database: &Database, sidecars: &[&Client]) -> Stress {
+        Stress::of(Workload::Plain, database, sidecars)
+    }
+
+    pub fn of(workload: Workload, database: &Database, sidecars: &[&Client]) -> Stress {
         let seed = seed();
         let mut random = fastrand::Rng::with_seed(seed);
-        let history = Arc::<History>::default();
+        let history = Arc::new(History { workload, ..History::default() });
         let mut workers = JoinSet::new();
-        let standard = "on conflict (id) do update set";
-        let upsert = database.pick(standard, "on duplicate key update", standard);
         for writer in 0..WRITERS {
             let url = database.url(ADMIN);
-            workers.spawn(history.clone().write(writer, url, upsert, random.fork()));
+            workers.spawn(history.clone().write(writer, url, database.engine, random.fork()));
         }
         for &sidecar in sidecars {
             // Reads go forwards on each sidecar, not between sidecars.
@@ -119,12 +123,16 @@ impl Stress {
         self.assert_no_violation();
 
         let mut stored = vec![None; KEYS];
-        for row in database.run("select id, version from ledger").await {
+        for row in database.run(&format!("select id, version from ledger where id < {KEYS}")).await
+        {
             stored[row[0].parse::<usize>().unwrap()] = row[1].parse::<u64>().ok();
         }
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        let ids: Vec<_> =
+            (0..KEYS).map(|key| self.history.workload.spell(key, &mut random)).collect();
         for sidecar in &self.sidecars {
             retry("the cache to equal the database", async || {
-                let answer = sidecar.batch("ledger", 0..KEYS).await;
+                let answer = sidecar.batch("ledger", ids.clone()).await;
                 let agrees = answer.status == 200 && versions(&answer.json()) == stored;
                 if agrees { Ok(()) } else { Err(format!("{answer:?} against {stored:?}")) }
             })
@@ -156,7 +164,7 @@ impl History {
         self: Arc<Self>,
         writer: usize,
         url: String,
-        upsert: &str,
+        engine: Engine,
         mut random: fastrand::Rng,
     ) {
         let mut connection = None;
@@ -167,19 +175,17 @@ impl History {
                 continue;
             }
             let key = random.usize(..KEYS / WRITERS) * WRITERS + writer;
-            let put = |version| {
-                format!("insert into ledger values ({key}, {version}) {upsert} version = {version}")
-            };
             if random.u8(..10) == 0 {
-                let doomed = ["begin".into(), put(NEVER_COMMITTED), "rollback".into()];
+                let put = self.workload.put(engine, key, NEVER_COMMITTED, &mut random);
+                let doomed = [vec!["begin".into()], put, vec!["rollback".into()]].concat();
                 persist(&mut connection, &url, &doomed).await;
             }
             let version = self.begun[key].fetch_add(1, SeqCst) + 1;
             let change = match version % ABSENT_EVERY {
-                0 => format!("delete from ledger where id = {key}"),
-                _ => put(version),
+                0 => self.workload.remove(key, &mut random),
+                _ => self.workload.put(engine, key, version, &mut random),
             };
-            persist(&mut connection, &url, &[change]).await;
+            persist(&mut connection, &url, &change).await;
             self.committed[key].store(version, SeqCst);
             self.writes.fetch_add(1, SeqCst);
         }
@@ -196,9 +202,11 @@ impl History {
             let keys = random.choose_multiple(0..KEYS, if batch { 4 } else { 1 });
             let bounds = |&key: &usize| (self.committed[key].load(SeqCst), seen[key].load(SeqCst));
             let before: Vec<_> = keys.iter().map(bounds).collect();
+            let ids: Vec<_> =
+                keys.iter().map(|key| self.workload.spell(*key, &mut random)).collect();
             let call = match batch {
-                true => sidecar.batch("ledger", keys.clone()),
-                false => sidecar.get(&format!("ledger/{}", keys[0])),
+                true => sidecar.batch("ledger", ids),
+                false => sidecar.get(&format!("ledger/{}", ids[0])),
             };
             let answer = if strict { call.strict().await } else { call.await };
             let found = match answer.status {

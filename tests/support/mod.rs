@@ -7,7 +7,8 @@
 //! - [`resp`]: its Redis protocol, frame by frame.
 //! - [`rig`]: a sidecar with its settings, clock, proxy and client.
 //! - [`fleet`]: several of those, around one shared tier.
-//! - [`history`]: the stress test's workload and checker.
+//! - [`history`]: the stress test's writers, readers and checker.
+//! - [`workload`]: the statements that they run.
 //! - [`invoices`]: the same for lists and documents.
 
 // Each binary that includes the harness uses a part of it.
@@ -25,6 +26,7 @@ pub mod rig;
 pub mod services;
 pub mod sql;
 mod wire;
+pub mod workload;
 
 use std::time::{Duration, Instant};
 

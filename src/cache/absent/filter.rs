@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::model::clock::{Calendar, Time};
+use crate::model::key::CoarseFormat;
 
 /// Sizes the filter. It is built with room to grow, and does about this well until it is full.
 const FALSE_POSITIVES: f64 = 0.004;
@@ -19,6 +20,8 @@ const MISSED_AFTER: usize = 50;
 
 #[derive(Default)]
 pub struct Filter {
+    /// Set where it holds the keys' coarse forms, since only the database can compare the keys.
+    coarse: Option<CoarseFormat>,
     inner: RwLock<Inner>,
     /// Deletes and false positives since the last scan.
     wear: AtomicUsize,
@@ -67,15 +70,37 @@ pub fn filter_bytes(capacity: usize) -> usize {
 }
 
 impl Filter {
+    pub fn new(coarse: Option<CoarseFormat>) -> Filter {
+        Filter { coarse, ..Filter::default() }
+    }
+
+    #[inline]
+    fn with_form<R>(&self, key: &[u8], take: impl FnOnce(&[u8]) -> R) -> R {
+        match &self.coarse {
+            Some(coarse) => take(&coarse.of(key)),
+            None => take(key),
+        }
+    }
+
     /// If the key is certainly not among those added, when the scan behind that began.
     pub fn rejects(&self, key: &[u8]) -> Option<Time> {
         let inner = self.inner.read();
-        inner.live.as_ref().filter(|live| !live.bloom.check(key)).map(|live| live.scan_began)
+        let live = inner.live.as_ref()?;
+        (!self.with_form(key, |form| live.bloom.check(form))).then_some(live.scan_began)
     }
 
     pub fn add(&self, key: &[u8]) {
         let Inner { live, next } = &mut *self.inner.write();
-        live.iter_mut().chain(next).for_each(|bits| bits.add(key));
+        self.with_form(key, |form| live.iter_mut().chain(next).for_each(|bits| bits.add(form)));
+    }
+
+    /// Notes that a load found no row for this key.
+    pub fn note_absence(&self, key: &[u8]) {
+        // A key may share its coarse form with a row's, which no new scan would mend.
+        let is_live_and_coarse = self.coarse.is_some() && self.inner.read().live.is_some();
+        if !is_live_and_coarse && self.rejects(key).is_none() {
+            self.wear();
+        }
     }
 
     /// Notes a key that the filter lets through and the table lacks.
@@ -118,7 +143,7 @@ impl Filter {
     pub fn add_scanned<'a>(&self, scan: Time, keys: impl Iterator<Item = &'a [u8]>) -> bool {
         let mut inner = self.inner.write();
         let next = inner.next.as_mut().filter(|next| next.scan_began == scan);
-        next.map(|next| keys.for_each(|key| next.add(key))).is_some()
+        next.map(|next| keys.for_each(|key| self.with_form(key, |form| next.add(form)))).is_some()
     }
 
     /// Puts the scan's filter to use if `complete`, and drops it otherwise.

@@ -11,7 +11,7 @@ const MOST_ODD_KEYS: usize = 1024;
 /// The cached keys that a change may concern without naming them: those that are not
 /// [plain](crate::model::key::KeyFormat::is_plain), and a view's rows that have too many ingredients to list.
 #[derive(Default)]
-pub(in crate::cache) struct OddKeys {
+pub(super) struct OddKeys {
     keys: HashSet<Key>,
     has_overflowed: bool,
 }
@@ -26,15 +26,15 @@ impl Fence<'_> {
     }
 
     pub(super) fn note_odd(&mut self, key: &Key) {
-        if self.odd_keys.keys.len() < MOST_ODD_KEYS {
-            self.odd_keys.keys.insert(key.clone());
+        if self.guarded.odd_keys.keys.len() < MOST_ODD_KEYS {
+            self.guarded.odd_keys.keys.insert(key.clone());
         } else {
-            self.odd_keys.has_overflowed = true;
+            self.guarded.odd_keys.has_overflowed = true;
         }
     }
 
     pub(super) fn drop_odd_keys(&mut self) {
-        let OddKeys { keys, has_overflowed } = std::mem::take(&mut *self.odd_keys);
+        let OddKeys { keys, has_overflowed } = std::mem::take(&mut self.guarded.odd_keys);
         if has_overflowed {
             self.invalidate(Invalidation::Rows(FlushCause::UnknownKey));
         } else {

@@ -67,6 +67,8 @@ mod tests {
             is_grouped: false,
             ingredients: Vec::new(),
             linking: Vec::new(),
+            coarse: None,
+            references: Vec::new(),
         };
         let rules = Rules::new(settings.tables["goods"].clone(), &shape);
         Arc::new(TableCache::new(cache.into(), "goods".into(), &shape, rules, Arc::default()))

@@ -7,7 +7,7 @@
 //! 3. The commit becomes visible. No further event comes, so the old row stays cached.
 //!
 //! A dirty read at step 2 sees the new row. Where the two reads differ, the record is marked as
-//! not [settled](Record::settled).
+//! not [settled](Record::settled), and is kept only once it is known that its event has yet to come.
 
 use hashbrown::{HashMap, HashSet};
 

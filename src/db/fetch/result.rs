@@ -52,6 +52,10 @@ pub struct Fetched {
 }
 
 impl Fetched {
+    pub fn is_settled(&self) -> bool {
+        self.uncommitted.is_empty() && self.records.iter().all(|record| record.settled)
+    }
+
     pub fn row(&self, record: &Record) -> Result<&[u8], Unreadable> {
         record.row.clone().map(|range| &self.data[range])
     }

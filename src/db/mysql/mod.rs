@@ -1,16 +1,18 @@
 //! The dialect of MySQL and MariaDB.
 
 mod references;
+mod visibility;
 
 use async_trait::async_trait;
 
-pub use self::references::{Reference, references};
+pub use self::references::{Action, Reference, references};
+pub use self::visibility::is_all_visible;
 use super::schema::groups;
 use super::{
     Column, DbError, Dialect, Fault, ForeignKey, Hex, Index, Name, Relation, Session, SourceName,
     Sql, TextRow, UniqueKey, ValueKind, sql,
 };
-use crate::model::key::{Comparison, KeyKind};
+use crate::model::key::{Comparison, Folding, KeyKind};
 use crate::model::sorting::Sorting;
 
 /// The case-blind collations that follow no one language's alphabet within ASCII, less their
@@ -97,6 +99,7 @@ impl MySql {
         let mut column =
             Column { value, key, ..Column::plain(name, &quoted, row.number(1), type_name) };
         column.may_be_null = row.flag(6);
+        column.can_be_logged = !row.flag(7);
         column.may_be_long = match value {
             ValueKind::Binary => !matches!(base, "binary" | "varbinary" | "tinyblob" | "blob"),
             _ => matches!(base, "mediumtext" | "longtext" | "json"),
@@ -109,6 +112,7 @@ impl MySql {
                 "latin1" => collation == "swedish_ci",
                 _ => false,
             };
+        column.folding = Folding::of_collation(row.text(5)).filter(|_| is_text);
         let is_binary = is_text && charset.starts_with("utf8") && collation.ends_with("bin");
         column.sorting =
             if column.is_case_blind || is_binary { Sorting::Alphabetic } else { Sorting::of(key) };
@@ -225,7 +229,8 @@ impl Dialect for MySql {
             about
         );
         let columns = sql!(
-            "SELECT column_name, ordinal_position - 1, data_type, column_type, character_set_name, collation_name, is_nullable = 'YES'
+            "SELECT column_name, ordinal_position - 1, data_type, column_type, character_set_name, collation_name,
+                    is_nullable = 'YES', extra LIKE '%VIRTUAL%'
              FROM information_schema.columns WHERE {about} ORDER BY ordinal_position",
             about
         );

@@ -7,13 +7,23 @@ use regex::Regex;
 
 use crate::db::{ForeignKey, Name};
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Reference {
     pub key: ForeignKey,
-    /// Whether the parent's delete, or its update, changes the rows that refer to it.
-    pub acts_on_delete: bool,
-    pub acts_on_update: bool,
+    /// `None` where the rows that refer to the parent are left as they are.
+    pub on_delete: Option<Action>,
+    pub on_update: Option<Action>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Cascade,
+    SetNull,
+    SetDefault,
+}
+
+const ACTIONS: [(&str, Action); 3] =
+    [("CASCADE", Action::Cascade), ("SET NULL", Action::SetNull), ("SET", Action::SetDefault)];
 
 pub fn references(definition: &str, schema: &str) -> Vec<Reference> {
     const QUOTED: &str = "`(?:[^`]|``)+`";
@@ -27,15 +37,16 @@ pub fn references(definition: &str, schema: &str) -> Vec<Reference> {
         NAME.find_iter(list).map(|name| crate::db::unquote(name.as_str())).collect()
     };
     let reference = |key: regex::Captures<'_>| {
-        let acts = |event: &str| {
-            ["CASCADE", "SET"].iter().any(|action| key[4].contains(&format!("ON {event} {action}")))
+        let action = |event: &str| {
+            let is_given = |(words, _): &(&str, _)| key[4].contains(&format!("ON {event} {words}"));
+            ACTIONS.into_iter().find(is_given).map(|(_, action)| action)
         };
         let mut parent = names(&key[2]);
         let parent = Name { table: parent.pop()?, schema: parent.pop().unwrap_or(schema.into()) };
         Some(Reference {
             key: ForeignKey { columns: names(&key[1]), parent, parent_columns: names(&key[3]) },
-            acts_on_delete: acts("DELETE"),
-            acts_on_update: acts("UPDATE"),
+            on_delete: action("DELETE"),
+            on_update: action("UPDATE"),
         })
     };
     KEY.captures_iter(definition).filter_map(reference).collect()
@@ -52,14 +63,14 @@ mod tests {
   CONSTRAINT `b` FOREIGN KEY (`x`, `y`) REFERENCES `other`.`o``dd` (`id`, `n`) ON UPDATE CASCADE,
   CONSTRAINT `c` FOREIGN KEY (`x`) REFERENCES `order` (`id`) ON DELETE SET NULL
 )";
-        let line = |Reference { key, acts_on_delete, acts_on_update }: &Reference| {
+        let line = |Reference { key, on_delete, on_update }: &Reference| {
             let ForeignKey { columns, parent, parent_columns } = key;
-            format!("{columns:?} {parent} {parent_columns:?} {acts_on_delete} {acts_on_update}")
+            format!("{columns:?} {parent} {parent_columns:?} {on_delete:?} {on_update:?}")
         };
         let expected = [
-            r#"["x"] shop.plain ["id"] false false"#,
-            r#"["x", "y"] other.o`dd ["id", "n"] false true"#,
-            r#"["x"] shop.order ["id"] true false"#,
+            r#"["x"] shop.plain ["id"] None None"#,
+            r#"["x", "y"] other.o`dd ["id", "n"] None Some(Cascade)"#,
+            r#"["x"] shop.order ["id"] Some(SetNull) None"#,
         ];
         assert_eq!(references(definition, "shop").iter().map(line).collect::<Vec<_>>(), expected);
     }

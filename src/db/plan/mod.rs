@@ -6,7 +6,9 @@
 //! | `list` | The key and the order of an entry that is many |
 //! | `view` | The tables through which a view is followed |
 //! | `ingredients` | Finds a view's row by the rows that went into it, where the feed gives no old key |
+//! | `cascades` | Finds the rows that a foreign key's cascade changes, where the feed leaves them out |
 
+mod cascades;
 mod ingredients;
 mod list;
 mod row;
@@ -19,7 +21,7 @@ pub use self::view::{Source, compares_alike};
 use super::proof::Dependence;
 use super::{Column, Coverage, Following, Index, LinkField, Name, Relation, RowIdentity, Shape};
 use crate::config::{BigNumbers, Consistency, Engine, TableSettings};
-use crate::model::key::{Comparison, KeyFormat, KeyKind};
+use crate::model::key::{CoarseFormat, Comparison, KeyFormat, KeyKind};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
@@ -31,6 +33,7 @@ pub struct Plan {
     pub key: Vec<Column>,
     /// The columns behind [`Shape::columns`].
     pub stored: Vec<Column>,
+    pub serves_all_columns: bool,
     pub condition: Option<String>,
     pub big_as_text: bool,
     /// It is proved that the rows which a key finds, and their values, depend on nothing but this
@@ -172,6 +175,8 @@ impl Plan {
             is_grouped,
             ingredients: Vec::new(),
             linking: distinct(linking).iter().filter_map(link_field).collect(),
+            coarse: coarse_format_of(&key).filter(|coarse| !coarse.exact.is_exact()),
+            references: Vec::new(),
         };
         Ok(Plan {
             engine,
@@ -180,6 +185,7 @@ impl Plan {
             shape,
             key,
             stored,
+            serves_all_columns: settings.columns.is_none(),
             condition: settings.condition.clone(),
             big_as_text: settings.big_numbers == BigNumbers::String,
             self_contained: false,
@@ -193,6 +199,33 @@ impl Plan {
     pub fn identity(&self) -> Vec<Column> {
         let places = self.shape.identity.iter().flat_map(|identity| &identity.places);
         places.map(|place| self.stored[*place].clone()).collect()
+    }
+
+    /// Whether it reads the same values as `other` does, by the same keys, if the tables' versions
+    /// make no difference.
+    pub fn reads_alike(&self, other: &Plan) -> bool {
+        self.shape == Shape { digest: self.shape.digest, ..other.shape.clone() }
+            && (&self.key, &self.stored, &self.list) == (&other.key, &other.stored, &other.list)
+            && self.relation.name == other.relation.name
+            && self.relation.reader == other.relation.reader
+    }
+
+    /// The columns that `where` may read. It goes by their names alone, and so may give too many.
+    pub fn filtered_on(&self) -> impl Iterator<Item = &Column> {
+        let condition = self.condition.as_ref().map(|condition| condition.to_lowercase());
+        self.relation.columns.iter().filter(move |column| {
+            let has_quote = column.name.contains(['"', '`']);
+            let name = column.name.to_lowercase();
+            condition.as_ref().is_some_and(|condition| has_quote || condition.contains(&name))
+        })
+    }
+
+    /// The table's own columns that go into an entry, or decide which rows do and in what order.
+    pub fn columns_read(&self) -> impl Iterator<Item = &Column> {
+        let is_own =
+            |column: &&Column| self.relation.columns.iter().any(|it| it.name == column.name);
+        let sorted = self.list.iter().flat_map(|list| &list.order).map(|sort| &sort.column);
+        self.stored.iter().filter(is_own).chain(&self.key).chain(sorted).chain(self.filtered_on())
     }
 
     /// For each table that it reads, the columns that a trigger has to log.
@@ -271,6 +304,11 @@ const UNCOMPARABLE: &str = "only the database can compare keys of this type or c
 
 fn format_of(columns: &[Column]) -> KeyFormat {
     KeyFormat(columns.iter().filter_map(|column| column.key).collect())
+}
+
+fn coarse_format_of(columns: &[Column]) -> Option<CoarseFormat> {
+    let parts = columns.iter().map(|column| Some((column.key?, column.folding)));
+    CoarseFormat::new(parts.collect::<Option<Vec<_>>>()?.into_iter())
 }
 
 fn place_of(column: &Column, stored: &[Column]) -> Option<usize> {

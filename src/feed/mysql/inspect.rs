@@ -3,10 +3,9 @@
 use regex::Regex;
 
 use super::BinlogServer;
-use crate::db::mysql::{MySql, Reference, references};
-use crate::db::{
-    Cascade, Cell, Coverage, DbError, Fault, Following, Name, Session, Sql, TextRow, sql,
-};
+use super::cascades::cascades;
+use crate::db::mysql::MySql;
+use crate::db::{Cell, Coverage, DbError, Fault, Following, Name, Session, Sql, TextRow, sql};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Replication {
@@ -181,31 +180,4 @@ pub(super) async fn following(
         }
         _ => following.limited(Coverage::Table, "set binlog_format = ROW"),
     })
-}
-
-/// Every table from which a chain of cascading foreign keys leads to this one.
-async fn cascades(session: &mut Session, name: &Name) -> Result<Vec<Cascade>, DbError> {
-    let mut found = Vec::new();
-    let mut children = vec![name.clone()];
-    let mut next = 0;
-    while let Some(child) = children.get(next).cloned() {
-        next += 1;
-        for reference in references(&MySql.definition(session, &child).await?, &child.schema) {
-            let Reference { key, acts_on_delete, acts_on_update } = reference;
-            if !acts_on_delete && !acts_on_update {
-                continue;
-            }
-            let columns = session.dialect().describe(session, &key.parent).await?.columns;
-            let referenced = columns.iter().filter(|column| {
-                let is_named = |name: &String| name.eq_ignore_ascii_case(&column.name);
-                acts_on_update && key.parent_columns.iter().any(is_named)
-            });
-            if !children.contains(&key.parent) {
-                children.push(key.parent.clone());
-            }
-            let on_update = referenced.map(|column| column.position).collect();
-            found.push(Cascade { parent: key.parent, on_delete: acts_on_delete, on_update });
-        }
-    }
-    Ok(found)
 }

@@ -1,14 +1,28 @@
 //! The feed of MySQL and MariaDB: the row binlog, by file and position. Nothing is installed.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `inspect`, `cascades` | Whether a table can be followed, and which other tables' changes reach it |
+//! | `stream` | The replication connection |
+//! | `events` | What each event means for the followed relations |
+//! | `rows` | Reads a row event |
+//! | `tokens`, `statement` | Reads a statement |
+//! | `writes` | Whether a write in statement format stayed within its table |
 
+mod cascades;
 mod events;
 mod inspect;
+mod rows;
 mod statement;
 mod stream;
+mod tokens;
+mod writes;
 
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
+use self::events::{EventReader, Memory};
 use self::inspect::Replication;
 use self::stream::{BinlogPlace, Continuity, EventStream};
 use super::backend::{Feed, Followed, Polled, Reached, Sink};
@@ -19,11 +33,13 @@ use crate::db::{DbError, Following, Name, Session, TextRow, sql};
 use crate::model::flush::FlushCause;
 
 const REPLICATION_CHECK: Duration = Duration::from_millis(500);
+/// How often one poll asks about writes in statement format, and then reads on.
+const MOST_QUESTIONS: usize = 3;
 
 pub(super) struct Binlog {
     url: DatabaseUrl,
     server: Option<BinlogServer>,
-    stream: Option<EventStream>,
+    stream: Option<(EventStream, Memory)>,
     replication: Option<(Instant, Replication)>,
 }
 
@@ -90,6 +106,35 @@ impl BinlogServer {
         let log = if self.says_binary_log { "BINARY LOG" } else { "MASTER" };
         session.row(sql!("SHOW /* seawall:feed */ {log} STATUS", log)).await
     }
+
+    /// Reads up to `end`, which moves on if the server has to be asked about a write.
+    async fn read(
+        &self,
+        session: &mut Session,
+        stream: &mut EventStream,
+        end: &mut BinlogPlace,
+        mut reader: EventReader<'_>,
+    ) -> Result<Continuity, DbError> {
+        let is_this_run = stream.is_in_this_run();
+        let mut continuity = stream.read_to(end, &mut reader).await?;
+        for _ in 0..MOST_QUESTIONS {
+            if continuity == Continuity::Gap || !reader.memory.writes.has_doubts() {
+                break;
+            }
+            reader.memory.writes.ask(self, session, is_this_run).await?;
+            *end = BinlogPlace::from_status(&self.status(session).await?)?;
+            reader.note_later_end();
+            continuity = stream.read_to(end, &mut reader).await?;
+            reader
+                .memory
+                .writes
+                .settle()
+                .iter()
+                .for_each(|reached| reader.doubt(reached.as_deref()));
+        }
+        reader.memory.writes.give_up().iter().for_each(|reached| reader.doubt(reached.as_deref()));
+        Ok(continuity)
+    }
 }
 
 #[async_trait]
@@ -107,23 +152,30 @@ impl Feed for Binlog {
     ) -> Result<Polled, DbError> {
         let server = self.server(session).await?;
         let replication = self.replication(&server, session).await?;
-        let end = BinlogPlace::from_status(&server.status(session).await?)?;
-        let mut reader = events::EventReader::new(relations, sink);
+        let mut end = BinlogPlace::from_status(&server.status(session).await?)?;
 
-        let mut stream = self.stream.take().filter(|stream| Some(&stream.position()) == from);
+        let kept = self.stream.take().filter(|(stream, _)| Some(&stream.position()) == from);
+        let (mut stream, memory) = kept.unzip();
+        let mut memory = memory.unwrap_or_default();
         if stream.is_none()
             && let Some(from) = from
         {
             stream = EventStream::resume(&self.url, &server, from, &end).await?;
         }
         let continuity = match &mut stream {
-            Some(stream) => stream.read_to(&end, &mut reader).await?,
+            Some(stream) => {
+                let reader = EventReader::new(relations, &mut memory, sink);
+                server.read(session, stream, &mut end, reader).await?
+            }
             None => Continuity::Gap,
         };
         let continuous = continuity == Continuity::Unbroken;
         let stream = match stream.filter(|_| continuous) {
             Some(stream) => stream,
-            None => EventStream::open(&self.url, &server, end).await?,
+            None => {
+                memory = Memory::default();
+                EventStream::open(&self.url, &server, end).await?
+            }
         };
 
         let is_replica = replication != Replication::None;
@@ -135,7 +187,7 @@ impl Feed for Binlog {
             }
         }
         let position = stream.position();
-        self.stream = Some(stream);
+        self.stream = Some((stream, memory));
         Ok(Polled {
             position: Some(position),
             gap: !continuous,

@@ -162,6 +162,11 @@ impl EventStream {
         Position { mark, cursor: serde_json::to_string(&self.place).unwrap_or_default() }
     }
 
+    /// Whether all that is still to be read was logged since the server last started.
+    pub fn is_in_this_run(&self) -> bool {
+        self.place.run.as_ref() == Some(&self.run)
+    }
+
     /// `end` lies between transactions, so this stops between them too.
     pub async fn read_to(
         &mut self,
@@ -210,7 +215,7 @@ impl EventStream {
                 Ok(EventType::FORMAT_DESCRIPTION_EVENT) => self.file_began = header.timestamp(),
                 Ok(EventType::TRANSACTION_PAYLOAD_EVENT) => unpacking = true,
                 _ => {
-                    let ends_transaction = reader.read(&event, &self.events);
+                    let ends_transaction = reader.read(&event);
                     unpacking &= !ends_transaction;
                 }
             }

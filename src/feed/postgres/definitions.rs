@@ -23,7 +23,7 @@ const LOGICAL: &str = "
                                            WHERE indrelid = c.oid AND (indisprimary OR indisreplident))),
            '{}'::oid[]";
 
-const TRIGGERS: &str = "
+pub const TRIGGERS: &str = "
     SELECT concat_ws(' ', sum(t.xmin::text::bigint + p.xmin::text::bigint), sum(log.relfilenode::bigint),
                      min(p.pronamespace::regnamespace::text),
                      EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid)),
@@ -32,6 +32,28 @@ const TRIGGERS: &str = "
     LEFT JOIN LATERAL (SELECT oid, relfilenode FROM pg_class WHERE c.oid = root.oid
                        AND relnamespace = p.pronamespace AND relname IN ('feed_log', 'feed_seed', 'feed_pause') OFFSET 0) log ON true
     WHERE t.tgrelid = c.oid AND starts_with(t.tgname, 'seawall_')";
+
+/// The table `root`, with its partitions and heirs.
+pub const FAMILY: &str = "
+    WITH RECURSIVE family (oid) AS (
+        SELECT root.oid UNION ALL
+        SELECT child FROM family, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = family.oid OFFSET 0) i (child))";
+
+/// The users' own types that the columns of `root` are made of.
+pub const PARTS: &str = "
+    WITH RECURSIVE part (type) AS (
+        SELECT atttypid FROM pg_attribute WHERE attrelid = root.oid AND attnum > 0 AND atttypid >= 16384
+        UNION
+        SELECT inside FROM part, LATERAL (SELECT * FROM pg_type WHERE oid = part.type OFFSET 0) t, LATERAL (
+            SELECT t.typbasetype UNION ALL SELECT t.typelem
+            UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid
+            UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+        ) nested (inside) WHERE inside >= 16384)";
+
+/// Of a type `t`.
+pub const TYPE_DIGEST: &str = "
+    coalesce((SELECT sum(xmin::text::bigint) FROM pg_enum WHERE enumtypid = t.oid), 0)
+    + coalesce((SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0), 0)";
 
 /// One for each name, in order.
 pub async fn read<'a>(
@@ -50,9 +72,7 @@ pub async fn read<'a>(
          FROM unnest(ARRAY[{names}]::text[]) WITH ORDINALITY asked (name, place),
          LATERAL (SELECT to_regclass(asked.name)::oid OFFSET 0) root (oid),
          LATERAL (
-             WITH RECURSIVE family (oid) AS (
-                 SELECT root.oid UNION ALL
-                 SELECT child FROM family, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = family.oid OFFSET 0) i (child))
+             {FAMILY}
              SELECT sum(hashtextextended(concat_ws(' ', n.nspname, c.relname, n.xmin, c.xmin, c.relfilenode, feed.digest, indexes.oids,
                         (SELECT sum(xmin::text::bigint) FROM pg_inherits WHERE inhrelid = c.oid),
                         (SELECT sum(xmin::text::bigint) FROM pg_rewrite WHERE ev_class = c.oid AND c.relkind = 'v'),
@@ -65,23 +85,18 @@ pub async fn read<'a>(
              LATERAL ({of_feed}) feed (digest, relations)
          ) tables (digest, relations),
          LATERAL (
-             WITH RECURSIVE part (type) AS (
-                 SELECT atttypid FROM pg_attribute WHERE attrelid = root.oid AND attnum > 0 AND atttypid >= 16384
-                 UNION
-                 SELECT inside FROM part, LATERAL (SELECT * FROM pg_type WHERE oid = part.type OFFSET 0) t, LATERAL (
-                     SELECT t.typbasetype UNION ALL SELECT t.typelem
-                     UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid
-                     UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
-                 ) nested (inside) WHERE inside >= 16384)
-             SELECT sum(coalesce((SELECT sum(xmin::text::bigint) FROM pg_enum WHERE enumtypid = t.oid), 0)
-                      + coalesce((SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0), 0)),
+             {PARTS}
+             SELECT sum({TYPE_DIGEST}),
                     string_agg(nullif(t.typrelid, 0)::text, ','), string_agg(t.oid::text, ',') FILTER (WHERE t.typtype = 'e')
              FROM part, LATERAL (SELECT * FROM pg_type WHERE oid = part.type OFFSET 0) t
          ) types (digest, relations, enums)
          ORDER BY place",
         BY_INDEX,
         names,
-        of_feed
+        of_feed,
+        FAMILY,
+        PARTS,
+        TYPE_DIGEST
     );
     let oids = |list: &str| list.split(',').flat_map(str::parse).collect();
     let rows = session.rows(sql).await?;

@@ -7,6 +7,7 @@
 //! | `first_triggers` | Reads version 1 of that log, until `feed install` has migrated it |
 //! | `look`, `snapshot`, `cursor` | Which transactions have ended, and a place to go on from |
 //! | `definitions`, `watch` | Tables' versions, and a cheap way to learn that one may have changed |
+//! | `outline` | Tells a new version that leaves the rows alone from one that may not |
 //! | `statements` | Prepares what runs at every poll, where no pooler is in the way |
 //! | `family` | A table's partitions and heirs |
 
@@ -16,6 +17,7 @@ mod family;
 mod first_triggers;
 mod logical;
 mod look;
+mod outline;
 mod snapshot;
 mod statements;
 mod triggers;

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use super::definitions::{self, Definition};
 use super::family::BY_INDEX;
 use super::look::Look;
+use super::outline::{self, Revision};
 use super::statements::Statements;
 use crate::db::{DbError, Method, Session, Sql, TextRow, sql};
 use crate::feed::Event;
@@ -38,6 +39,8 @@ pub struct Watch {
     rights_checked_at: Option<Instant>,
     /// Whether any transaction has ended since then.
     has_moved: bool,
+    /// A table has partitions that it was described without. They have to be found empty at each poll.
+    has_unknown_partitions: bool,
 }
 
 #[derive(PartialEq)]
@@ -75,7 +78,8 @@ impl Watch {
             Some(watched) if look.has_moved => session.row(watched.sums()).await?,
             _ => self.stamp.clone(),
         };
-        let is_due = look.has_moved && self.checked_at.is_none_or(|at| at.elapsed() > FULL_CHECK);
+        let is_old = self.checked_at.is_none_or(|at| at.elapsed() > FULL_CHECK);
+        let is_due = look.has_moved && (is_old || self.has_unknown_partitions);
         let has_new_rights = self.have_rights_changed(session, statements, look).await?;
         if which == Relations::Same && stamp.0 == self.stamp.0 && !is_due && !has_new_rights {
             return Ok(());
@@ -95,11 +99,21 @@ impl Watch {
             stamp = session.row(first).await?;
             self.watched = Some(watched);
         };
-        for (relation, definition) in relations.iter().zip(definitions) {
-            let following = &relation.following;
-            if following.method != method || following.version != definition.version {
-                sink(relation.change(Event::Redefined(FlushCause::Definition)));
-            }
+        self.has_unknown_partitions = false;
+        for (relation, Definition { version, .. }) in relations.iter().zip(definitions) {
+            let Followed { name, following, .. } = relation;
+            let revision = match following.method == method {
+                true if following.version == version => continue,
+                true => outline::revision(session, method, name, &following.outline).await?,
+                false => None,
+            };
+            sink(relation.change(match revision {
+                Some(Revision { has_new_columns, new_partitions }) => {
+                    self.has_unknown_partitions |= !new_partitions.is_empty();
+                    Event::Revised { version, has_new_columns }
+                }
+                None => Event::Redefined(FlushCause::Definition),
+            }));
         }
         self.stamp = stamp;
         self.checked_at = Some(Instant::now());

@@ -151,7 +151,11 @@ impl FollowerTask {
         // The leader says nothing reliable of a relation that it has described differently.
         let known: HashSet<_> = entry.fingerprints.iter().collect();
         for (relation, fingerprint) in self.routes.relations.iter().zip(&self.routes.fingerprints) {
-            if !known.contains(fingerprint) {
+            let is_known_otherwise = || {
+                let versions = self.routes.alike_versions(&relation.name);
+                versions.iter().any(|version| known.contains(&relation.fingerprint_at(version)))
+            };
+            if !known.contains(fingerprint) && !is_known_otherwise() {
                 entry.changes.push(relation.change(Event::Redefined(FlushCause::Definition)));
             }
         }

@@ -183,14 +183,20 @@ impl<'a> Warmer<'a> {
         Ok(())
     }
 
-    fn store(&mut self, Page { fetched, began }: Page) {
+    fn store(&mut self, page: Page) {
+        let (fetched, began) = (&page.fetched, page.began);
         if let Some(scan) = &mut self.scan {
-            scan.add(&fetched);
+            scan.add(fetched);
         }
         let rules = self.table.cache.rules();
-        let offers = fetched.records.iter().filter(|record| record.settled).filter_map(|record| {
+        let offers = fetched.records.iter().filter_map(|record| {
             let row = fetched.row(record).ok()?;
-            Some(Offer { key: &record.key, row, life: rules.life(row, began), as_of: Some(began) })
+            Some(Offer {
+                key: &record.key,
+                row,
+                life: rules.life(row, began),
+                as_of: page.as_of(record),
+            })
         });
         self.count(land::warm_page(self.table, offers, began));
     }

@@ -48,6 +48,11 @@ impl KeyKind {
         KeyKind::Integer { min: 0, max: u64::MAX >> (64 - bits) }
     }
 
+    /// Whether equal values always have the same normal form.
+    pub fn is_exact(self) -> bool {
+        !matches!(self, KeyKind::Text(Comparison::Database | Comparison::CaseBlindIfPlain))
+    }
+
     pub(super) fn expectation(&self) -> Cow<'static, str> {
         match self {
             KeyKind::Integer { min, max } => format!("an integer from {min} to {max}").into(),

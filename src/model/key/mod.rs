@@ -1,5 +1,7 @@
 //! Keys, normalised so that two spellings are equal exactly where the database finds them equal.
 
+mod coarse;
+mod folding;
 mod kind;
 
 use std::borrow::Cow;
@@ -7,6 +9,8 @@ use std::ops::Deref;
 
 use smallvec::SmallVec;
 
+pub use self::coarse::CoarseFormat;
+pub use self::folding::Folding;
 pub use self::kind::{Comparison, KeyKind};
 use crate::util::varint;
 
@@ -55,9 +59,7 @@ pub struct KeyFormat(pub Vec<KeyKind>);
 impl KeyFormat {
     /// Whether equal keys always have equal bytes. If not, only the database can match them.
     pub fn is_exact(&self) -> bool {
-        !self.0.iter().any(|kind| {
-            matches!(kind, KeyKind::Text(Comparison::Database | Comparison::CaseBlindIfPlain))
-        })
+        self.0.iter().all(|kind| kind.is_exact())
     }
 
     /// Two plain keys are equal only if their bytes are. Any other may equal any key at all: a

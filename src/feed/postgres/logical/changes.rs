@@ -1,6 +1,7 @@
 //! What a decoded message means for the followed relations.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::message::{self, Message, Operation, Tuple, Value};
 use crate::db::{Column, DbError, Name, Session, sql};
@@ -17,7 +18,37 @@ pub struct Tables {
     places: HashMap<Name, Vec<usize>>,
     /// The stream is in the database's encoding, whatever the connection asks for.
     is_utf8: bool,
-    fingerprints: HashSet<u32>,
+    readings: Vec<Reading>,
+}
+
+/// All that decides how one relation's changes are read.
+struct Reading {
+    name: Arc<Name>,
+    columns: Vec<Column>,
+    logged: Vec<String>,
+    members: HashSet<Name>,
+}
+
+impl Reading {
+    fn of(Followed { name, following, columns, .. }: &Followed) -> Reading {
+        let members = following.members.iter().cloned().collect();
+        Reading {
+            name: name.clone(),
+            columns: columns.clone(),
+            logged: following.logged.clone(),
+            members,
+        }
+    }
+
+    /// `written` has the tables that a transaction wrote to.
+    fn suits(&self, relation: &Followed, written: &HashSet<Name>) -> bool {
+        let Followed { name, following, columns, .. } = relation;
+        let is_new = |column: &&Column| !self.logged.contains(&column.name);
+        (name, columns) == (&self.name, &self.columns)
+            && following.logged.starts_with(&self.logged)
+            && !columns.iter().filter(is_new).any(|column| following.logged.contains(&column.name))
+            && following.members.iter().all(|it| self.members.contains(it) || !written.contains(it))
+    }
 }
 
 impl Tables {
@@ -29,13 +60,14 @@ impl Tables {
             }
         }
         let is_utf8 = session.row(sql!("SELECT {IS_UTF8}", IS_UTF8)).await?.flag(0);
-        let fingerprints = relations.iter().map(Followed::fingerprint).collect();
-        Ok(Tables { places, is_utf8, fingerprints })
+        Ok(Tables { places, is_utf8, readings: relations.iter().map(Reading::of).collect() })
     }
 
-    /// A flush of each relation whose changes these tables would have passed over, or misread.
-    pub fn missed(&self, relations: &[Followed]) -> Vec<Change> {
-        let is_new = |relation: &&Followed| !self.fingerprints.contains(&relation.fingerprint());
+    /// A flush of each relation whose changes these tables would have passed over, or misread, in a
+    /// transaction that wrote to the tables `written`.
+    pub fn missed(&self, relations: &[Followed], written: &HashSet<Name>) -> Vec<Change> {
+        let is_new =
+            |relation: &&Followed| !self.readings.iter().any(|it| it.suits(relation, written));
         let flush = |relation: &Followed| relation.change(Event::AnyRows(FlushCause::Definition));
         relations.iter().filter(is_new).map(flush).collect()
     }
@@ -54,8 +86,9 @@ impl Tables {
             Message::Row { table, operation, tuples } => {
                 for relation in concerned(table) {
                     let (old, row) = message::tuples(tuples, is_whole);
+                    let unchanged = old.as_ref().map_or(0, |old| unchanged(relation, old, &row));
                     let (old, new) = self.sides(relation, *operation, old.as_ref(), &row);
-                    sink(relation.row_change(old, new));
+                    sink(relation.partial_change(old, new, unchanged));
                 }
             }
             Message::Truncate(tables) => tables
@@ -113,7 +146,23 @@ impl Tables {
     }
 }
 
+/// With `REPLICA IDENTITY FULL`, an update comes with all of the old row but its nulls.
+fn unchanged(relation: &Followed, old: &Tuple<'_>, new: &Tuple<'_>) -> u128 {
+    let is_same = |name: &str| match (find_name(old, name), find_name(new, name)) {
+        (_, Some(Value::Unchanged)) => true,
+        (None, Some(Value::Null)) => old.is_whole,
+        (Some(Value::Text(old)), Some(Value::Text(new))) => old == new,
+        _ => false,
+    };
+    let columns = relation.following.logged.iter().zip(0..u128::BITS);
+    columns.filter(|(name, _)| is_same(name)).map(|(_, place)| 1 << place).sum()
+}
+
 fn find<'t, 'a>(tuple: &'t Tuple<'a>, column: &Column) -> Option<&'t Value<'a>> {
-    let found = tuple.columns.iter().find(|(name, _)| **name == *column.name.as_bytes());
+    find_name(tuple, &column.name)
+}
+
+fn find_name<'t, 'a>(tuple: &'t Tuple<'a>, wanted: &str) -> Option<&'t Value<'a>> {
+    let found = tuple.columns.iter().find(|(name, _)| **name == *wanted.as_bytes());
     found.map(|(_, value)| value)
 }

@@ -9,8 +9,8 @@ use crate::db::identity::PostgresRun;
 use crate::db::postgres::Postgres;
 use crate::db::{Coverage, DbError, Following, Method, Name, Session, TextRow, sql};
 use crate::feed::backend::{INSTALL_ADVICE, Reached};
-use crate::feed::postgres::definitions;
 use crate::feed::postgres::family::{self, Kind, Member};
+use crate::feed::postgres::{definitions, outline};
 
 /// The columns whose old values the log holds. A deferrable primary key is no replica identity.
 const IDENTITY: &str = "
@@ -28,10 +28,12 @@ pub async fn following(
 ) -> Result<Following, DbError> {
     // The version is read first. Whatever changes after it then shows at the next poll.
     let version = definitions::version(session, Method::Logical, name).await?;
+    let outline = outline::read(session, Method::Logical, name).await?.into();
     let server = Server::inspect(session).await?;
     let following = Following {
         method: Method::Logical,
         version,
+        outline,
         replica: server.is_replica,
         ..Following::default()
     };

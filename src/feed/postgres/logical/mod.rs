@@ -109,7 +109,7 @@ impl Decoding {
         if which == Relations::Other {
             let before = std::mem::replace(&mut self.tables, Tables::of(session, relations).await?);
             if let State::Open(_, reader) = &mut self.state {
-                reader.add_to_held(&before.missed(relations));
+                reader.add_to_held(|written| before.missed(relations, written));
             }
         }
         if let Some(harm) = self.harm(session, look).await? {

@@ -20,7 +20,7 @@ use super::changes::Tables;
 use super::message::{self, Message};
 use super::slots::Slot;
 use super::stream::{Data, Stream};
-use crate::db::{DbError, Session, Sql, sql};
+use crate::db::{DbError, Name, Session, Sql, sql};
 use crate::feed::backend::{Followed, Reached, Sink};
 use crate::feed::postgres::cursor::Cursor;
 use crate::feed::postgres::look::Look;
@@ -94,6 +94,8 @@ struct Transaction {
     after: u64,
     came_at: Instant,
     changes: Vec<Change>,
+    /// The tables, followed or not, that it has written to while it was not visible.
+    written: HashSet<Name>,
 }
 
 /// The followed relations, with what it takes to find them in the stream.
@@ -130,11 +132,13 @@ impl Reader {
         self.stream.was_refused
     }
 
-    /// Has `changes` reported with each transaction that has been read and is not visible yet.
-    pub fn add_to_held(&mut self, changes: &[Change]) {
+    /// Has more changes reported with each transaction that has been read and is not visible yet.
+    /// `changes` is given the tables that it wrote to.
+    pub fn add_to_held(&mut self, changes: impl Fn(&HashSet<Name>) -> Vec<Change>) {
         for transaction in self.held.iter_mut().chain(&mut self.current) {
-            transaction.changes.extend_from_slice(changes);
+            let changes = changes(&transaction.written);
             self.held_changes += changes.len();
+            transaction.changes.extend(changes);
         }
     }
 
@@ -279,6 +283,9 @@ impl Reader {
             (message, Some(current)) if !snapshot.has_ended(current.xid) => {
                 let mut hold = |change| current.hold(change, &mut self.held_changes);
                 tables.report(&message, data.is_whole, relations, &mut hold);
+                if let Message::Row { table, .. } = message {
+                    current.written.insert(table);
+                }
             }
             (message, _) => tables.report(&message, data.is_whole, relations, sink),
         }
@@ -290,8 +297,13 @@ impl Reader {
         for earlier in self.unproved.iter_mut().take_while(|it| !it.snapshot.has_ended(xid)) {
             earlier.resume.get_or_insert(after);
         }
-        self.current =
-            Some(Transaction { xid, after, came_at: Instant::now(), changes: Vec::new() });
+        self.current = Some(Transaction {
+            xid,
+            after,
+            came_at: Instant::now(),
+            changes: Vec::new(),
+            written: HashSet::new(),
+        });
     }
 
     /// The stream brings nothing for a transaction that was rolled back, nor for a savepoint, whose id

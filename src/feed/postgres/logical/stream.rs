@@ -22,7 +22,7 @@ const SET_UP: &str = "
         ('wal_sender_timeout', '30s'), ('lock_timeout', '60s'), ('statement_timeout', '0'),
         ('client_connection_check_interval', '1s'), ('idle_session_timeout', '0'), ('transaction_timeout', '0'),
         ('default_transaction_isolation', 'read committed'), ('client_min_messages', 'error'),
-        ('DateStyle', 'ISO'), ('TimeZone', 'UTC'), ('bytea_output', 'hex')) wanted (name, value)
+        ('DateStyle', 'ISO'), ('TimeZone', 'UTC'), ('bytea_output', 'hex'), ('extra_float_digits', '1')) wanted (name, value)
     WHERE current_setting(name, true) IS NOT NULL;
     SELECT extract(epoch FROM pg_postmaster_start_time())";
 

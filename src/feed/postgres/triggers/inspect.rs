@@ -6,12 +6,13 @@ use super::{OURS, Schema, Tag};
 use crate::db::postgres::Postgres;
 use crate::db::{Coverage, DbError, Following, Method, Name, Session, sql};
 use crate::feed::backend::INSTALL_ADVICE;
-use crate::feed::postgres::definitions;
 use crate::feed::postgres::family::{self, Kind, Member};
+use crate::feed::postgres::{definitions, outline};
 
 pub async fn following(session: &mut Session, name: &Name) -> Result<Following, DbError> {
     // The version is read first. Whatever changes after it then shows at the next poll.
     let version = definitions::version(session, Method::Triggers, name).await?;
+    let outline = outline::read(session, Method::Triggers, name).await?.into();
     // Only the trigger on the followed table itself has an argument, which lists the logged columns.
     let root = sql!(
         "SELECT pg_is_in_recovery(), root.* FROM (SELECT) one LEFT JOIN (
@@ -37,6 +38,7 @@ pub async fn following(session: &mut Session, name: &Name) -> Result<Following, 
         logged: serde_json::from_str(root.text(4)).unwrap_or_default(),
         tag: root.text(1).into(),
         version,
+        outline,
         replica: is_replica,
         ..Following::default()
     };
