@@ -25,6 +25,7 @@ mod soak;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod usual;
+mod week;
 
 use futures_util::future::LocalBoxFuture;
 
@@ -34,7 +35,7 @@ static ALLOCATOR: allocator::BySize = allocator::BySize;
 
 type Scenario = (&'static str, fn() -> LocalBoxFuture<'static, ()>);
 
-const SCENARIOS: [Scenario; 25] = [
+const SCENARIOS: [Scenario; 27] = [
     ("hits", || Box::pin(hits::single())),
     ("batch", || Box::pin(hits::batch())),
     ("resp", || Box::pin(resp::rows())),
@@ -51,6 +52,8 @@ const SCENARIOS: [Scenario; 25] = [
     ("shapes", || Box::pin(shapes::run())),
     ("large", || Box::pin(footprint::ten_million())),
     ("freshness", || Box::pin(freshness::lag_and_flood())),
+    ("week", || Box::pin(week::everyday_work())),
+    ("words", || Box::pin(week::text_keys())),
     ("writes", || Box::pin(freshness::write_cost())),
     ("writers", || Box::pin(postgres_feeds::writers())),
     ("tables", || Box::pin(postgres_feeds::many_tables())),

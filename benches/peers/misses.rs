@@ -94,7 +94,7 @@ pub async fn strict() {
 }
 
 /// Ids whose popularity falls as 1 / rank^0.99.
-fn zipf_ids(count: usize) -> Vec<u64> {
+pub fn zipf_ids(count: usize) -> Vec<u64> {
     let ids = shuffled(MILLION);
     let mut random = fastrand::Rng::with_seed(3);
     let weights = (1..=MILLION).map(|rank| (rank as f64).powf(-0.99));

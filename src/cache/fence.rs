@@ -119,6 +119,12 @@ impl Fence<'_> {
             return Landing::Overtaken;
         }
         self.note_presence(spelling);
+        if !table.has_exact_keys {
+            // The row may have been respelled, and this spelling must not lead back to its old entry.
+            for old in self.spellings(spelling).filter(|old| old != offer.key) {
+                self.remove(&old);
+            }
+        }
         if spelling != offer.key {
             table.note_stored(spelling, self.now);
             self.touch(spelling);

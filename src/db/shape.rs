@@ -196,10 +196,15 @@ impl Shape {
         Some(all)
     }
 
-    /// Whether rows that were stored under `other` can be used under this one.
+    /// Whether rows that were stored under `other` can be used under this one. Their keys may have to
+    /// be [converted](KeyFormat::convert), since the first release kept the case of case-blind ones.
     pub fn has_same_rows(&self, other: &Shape) -> bool {
-        let Shape { coarse, references, .. } = self.clone();
-        *self == Shape { coarse, references, ..other.clone() }
+        let is_alike = |(own, other): (&KeyKind, &KeyKind)| {
+            own == other || (!own.is_exact() && !other.is_exact())
+        };
+        let Shape { key, coarse, references, .. } = self.clone();
+        key.0.iter().zip(&other.key.0).all(is_alike)
+            && *self == Shape { key, coarse, references, ..other.clone() }
     }
 
     /// Why a Bloom filter can't serve this table, if it can't.

@@ -263,7 +263,8 @@ impl SharedRows {
     }
 
     fn names(&self, table: &Table) -> impl Fn(&str, &Key) -> Vec<u8> + use<> {
-        let rows = table.shape.digest;
+        // A release that kept the case of case-blind keys must not meet these rows.
+        let rows = table.shape.digest ^ u64::from(!table.shape.key.is_exact());
         let self_contained = table.is_self_contained();
         let space = self.tier.digest(|Identity { database, run, role, url }| {
             // Other rows may depend on the session, so they are shared only where that is the same.

@@ -106,8 +106,11 @@ impl Restored {
                 if life.expires <= catalog.started() {
                     remembered.expired.push(saved.key);
                 }
-                if let Some(fence) = &mut fences[saved.table] {
-                    let kept = fence.restore(&saved.key.into(), saved.row, life);
+                if let Some((fence, table)) =
+                    fences[saved.table].as_mut().zip(remembered.table.as_ref())
+                    && let Some(key) = table.shape.key.convert(saved.key, &remembered.format)
+                {
+                    let kept = fence.restore(&key, saved.row, life);
                     rows += usize::from(kept == Some(Kept::Yes));
                 }
             }
@@ -122,7 +125,7 @@ impl Restored {
                 !old.cache.is_unproven() && !old.cache.flushed_since(Time::LONG_AGO)
             });
             let keys = if holds {
-                saved.expired
+                saved.expired.convert(&saved.format, &table.shape.key)
             } else {
                 Some(saved.all.convert(&saved.format, &table.shape.key))
                     .filter(|keys| !keys.is_empty())?

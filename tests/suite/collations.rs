@@ -228,6 +228,15 @@ every_server_feed!(
         rig.get("words/coffee").await.assert_name("strong");
     }
 
+    async fn keys_that_differ_in_case_share_one_entry(engine: Engine) {
+        let db = with_words(engine, if engine == Engine::Mysql { "varchar(50)" } else { "citext" })
+            .await;
+        let rig = Rig::start(&db, "[tables.words]").await;
+        rig.get("words/café").await.assert_row("accented", Source::Miss);
+        let other = rig.get("words/CAFé").await;
+        assert_eq!((other.source(), &other.ok()["word"]), (Source::Hit, &json!("Café")));
+    }
+
     async fn filter_of_case_blind_keys_outlives_a_restart(engine: Engine) {
         let db = with_words(engine, if engine == Engine::Mysql { "varchar(50)" } else { "citext" })
             .await;

@@ -147,9 +147,7 @@ impl Plan {
         let Keying { mut key, is_unique, identity, following, list } = keying;
 
         let is_grouped = list.is_some() || !settings.depends_on.is_empty();
-        if is_grouped {
-            key.iter_mut().for_each(fold_case);
-        }
+        key.iter_mut().for_each(fold_case);
         let sorted = list.iter().flat_map(ListPlan::compared).map(|sort| sort.column.clone());
         let hidden = ruled.into_iter().chain(linking.clone()).chain(identity.clone()).chain(sorted);
         let stored = distinct(served.iter().cloned().chain(hidden));

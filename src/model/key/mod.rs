@@ -119,6 +119,14 @@ impl KeyFormat {
         Ok(key)
     }
 
+    /// `None` if the key has no form in this format.
+    pub fn convert(&self, key: &[u8], from: &KeyFormat) -> Option<Key> {
+        if self == from {
+            return Some(key.into());
+        }
+        self.parse(&from.parts(key).collect::<Vec<_>>()).ok()
+    }
+
     /// The normal form of each part, as text that [`KeyFormat::parse`] reads back.
     pub fn parts<'a>(&'a self, mut key: &'a [u8]) -> impl Iterator<Item = Cow<'a, str>> {
         self.0.iter().map_while(move |kind| match kind {
@@ -214,7 +222,7 @@ impl KeyList {
         if from == to {
             return self;
         }
-        self.iter().filter_map(|key| to.parse(&from.parts(&key).collect::<Vec<_>>()).ok()).collect()
+        self.iter().filter_map(|key| to.convert(&key, from)).collect()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Key> {
