@@ -83,7 +83,7 @@ fn a_write_is_held_to_its_table_only_if_it_is_plain() {
         ("delete goods from beat join goods", "writes"),
         ("delete from beat, goods using beat join goods", "writes"),
         ("insert into beat select * from v", "writes"),
-        ("update beat set a = 'x\\', b = restock(), c = '\\''", "writes"),
+        ("update beat set a = 'x\\', b = restock(), c = '' -- '", "writes"),
         ("select restock()", "writes"),
     ]);
 }
