@@ -175,7 +175,7 @@ every_server_feed!(
             db.run("create extension citext; alter table goods alter category type citext").await;
         }
         // Only MySQL takes these for `hot`.
-        let odd = db.pick("'HOT'", "'hôt '", "");
+        let odd = db.pick("'HOT'", if db.is_mariadb() { "'hôt '" } else { "'hôt'" }, "");
         let rig = Rig::start(&db, &format!("{TOP}{BY_CATEGORY}")).await;
         let odd_path = db.pick("by_category/hOt", "by_category/h%C3%B4t", "");
         let mut expected = vec![2, 4];

@@ -88,11 +88,13 @@ pub fn tokens(sql: &[u8], charset: Charset, escapes: Escapes) -> Option<Vec<Toke
                 (None, memchr::memchr(b'\n', rest).map_or(&[][..], |end| &rest[end..]))
             }
             // The server blanks the `!` of a comment that it passed over, so it ran this one.
-            [b'/', b'*', b'!', after @ ..] | [b'/', b'*', b'M', b'!', after @ ..] => {
+            [b'/', b'*', b'!', after @ ..] => {
                 is_in_version_comment = true;
                 let digits = after.iter().take_while(|byte| byte.is_ascii_digit()).count();
                 (Some(Token::Unreadable).filter(|_| !matches!(digits, 0 | 5 | 6)), &after[digits..])
             }
+            // MariaDB runs this kind, and MySQL doesn't.
+            [b'/', b'*', b'M', b'!', after @ ..] => (Some(Token::Unreadable), after),
             [b'*', b'/', after @ ..] if is_in_version_comment => {
                 is_in_version_comment = false;
                 (None, after)
