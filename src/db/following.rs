@@ -28,6 +28,8 @@ pub struct Following {
     /// What that version is made of, where the feed can tell harmless DDL from the rest.
     pub outline: Arc<Outline>,
     pub cascades: Vec<Cascade>,
+    /// Where it or a table that cascades to it is among these, a delete is logged as an update.
+    pub versioned: Vec<Name>,
     pub replica: bool,
     /// Something that needs mending, though the coverage holds.
     pub warning: Option<String>,

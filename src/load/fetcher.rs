@@ -193,7 +193,9 @@ impl<'a> Fetcher<'a> {
         let Fetcher { loader, table, .. } = *self;
         tracing::debug!(table = table.name(), %error, "a query failed");
         let patience = loader.timeout() / 4;
-        if error.fault == Fault::Schema {
+        // What is denied may be only the foreign keys that rows are read with, which they can do without.
+        let may_do_without = error.fault == Fault::Denied && !table.shape.references.is_empty();
+        if error.fault == Fault::Schema || may_do_without {
             table.mark_for_description();
             loader.catalog.descriptions.wait(loader.clock.now(), patience).await;
         } else if error.fault == Fault::Moved {

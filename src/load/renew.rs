@@ -37,7 +37,7 @@ pub struct Renewer {
     reading: Arc<Semaphore>,
 }
 
-/// Called when a reader has had to load a row.
+/// Called when a row has to be loaded for its readers.
 pub(super) fn note_miss(table: &Table, key: &Key) {
     let is_sqlite = || table.plan().is_some_and(|plan| plan.engine == Engine::Sqlite);
     if table.shape.coverage == Coverage::Table && is_sqlite() {

@@ -44,6 +44,55 @@ mysql!(
         assert_eq!(rig.flushes("lines").await, 0);
     }
 
+    async fn deletes_from_system_versioned_tables_are_followed(engine: Engine) {
+        let db = Database::start(engine).await;
+        let versioned = if db.is_mariadb() { "with system versioning" } else { "" };
+        db.run(&format!(
+            "create table makers (id int primary key, name text) {versioned};
+             create table goods (id int primary key, name text, maker int,
+                 foreign key (maker) references makers (id) on delete cascade);
+             insert into makers values (1, 'maker'), (2, 'maker');
+             insert into goods values (1, 'item', 1), (2, 'item', 2)"
+        ))
+        .await;
+        let rig = Rig::start(&db, "tables.goods = {}\ntables.makers.key = ['id']").await;
+        rig.cache("makers", [1, 2]).await;
+        rig.cache("goods", [1, 2]).await;
+
+        db.run("delete from makers where id = 1").await;
+        rig.assert_current("makers/1", None).await;
+        rig.assert_current("goods/1", None).await;
+        rig.goods(2).await.assert_row("item", Source::Hit);
+    }
+
+    async fn rows_are_served_where_their_foreign_keys_may_not_be_read(engine: Engine) {
+        let db = with_orders(engine).await;
+        db.run(&format!(
+            r#"create user narrow identified by '{PASSWORD}';
+               grant replication slave, replication client on *.* to narrow;
+               grant select (id, name), insert on "lines" to narrow;
+               grant select on orders to narrow; grant select on customers to narrow;
+               grant select on coupons to narrow"#
+        ))
+        .await;
+        let mut rig = Rig::new(&db, "narrow", "tables.lines.columns = ['id', 'name']").await;
+        rig.serve().await;
+        rig.cache("lines", LINES).await;
+        db.run("delete from customers where id = 2").await;
+        rig.assert_current("lines/20", None).await;
+
+        // A right that goes while it runs is done without, too.
+        db.run(r#"grant select on "lines" to narrow"#).await;
+        rig.stop().await;
+        rig.serve().await;
+        db.run(r#"revoke select on orders from narrow; update "lines" set name = 'new'"#).await;
+        retry("the row", async || {
+            let answer = rig.get("lines/10").strict().await;
+            if answer.body.contains("new") { Ok(()) } else { Err(answer.body) }
+        })
+        .await;
+    }
+
     async fn row_is_found_after_its_parent_has_moved(engine: Engine) {
         let db = with_orders(engine).await;
         let rig = Rig::start(&db, "[tables.lines]").await;

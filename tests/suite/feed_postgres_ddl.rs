@@ -31,7 +31,7 @@ async fn with_partitions(engine: Engine) -> Database {
 
 /// Waits until the sidecar has described the table again, and polls by that description.
 async fn wait_for_description(rig: &Rig) {
-    rig.goods(1).strict().await.ok();
+    rig.goods(1).strict().await;
     eventually("the catalog to be left alone", async || {
         let before = rig.proxy().count(Traffic::Definitions);
         tokio::time::sleep(millis(300)).await;
@@ -56,6 +56,30 @@ both_postgres_feeds!(
         rig.stop().await;
         rig.serve().await;
         rig.goods(3).await.assert_row("item 3", Source::Hit);
+    }
+
+    async fn truncate_just_after_harmless_ddl_is_not_taken_for_harmless(engine: Engine) {
+        let db = Database::with_goods(engine, 3).await;
+        let rig = Rig::start(&db, NAMED).await;
+        let mut writer = db.connect().await;
+        // The TRUNCATE follows the first, the second and so on of the sidecar's looks at the catalog.
+        for looks in 1..=6 {
+            db.run("insert into goods (id, name) values (9, 'doomed')").await;
+            wait_for_description(&rig).await;
+            rig.assert_current("goods/9", Some("doomed")).await;
+
+            let mut gate = rig.proxy().hold_next_reply(Traffic::Definitions);
+            writer.run("alter table goods add check (id > 0)").await;
+            for _ in 1..looks {
+                _ = tokio::time::timeout(millis(200), gate.reached()).await;
+                gate = rig.proxy().hold_next_reply(Traffic::Definitions);
+            }
+            _ = tokio::time::timeout(millis(200), gate.reached()).await;
+            writer.run("truncate goods").await;
+            gate.open();
+            wait_for_description(&rig).await;
+            rig.assert_current("goods/9", None).await;
+        }
     }
 
     async fn new_empty_partition_drops_nothing_and_is_followed(engine: Engine) {

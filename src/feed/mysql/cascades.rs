@@ -16,6 +16,7 @@ const MOST_CHAINS: usize = 16;
 struct Node {
     relation: Relation,
     references: Vec<Reference>,
+    keeps_history: bool,
 }
 
 /// A table, and every table from which a cascade can reach it.
@@ -24,7 +25,11 @@ struct Graph(HashMap<Name, Node>);
 /// Foreign keys that lead from the table to a parent, from there to its parent, and so on.
 type Chain<'a> = Vec<&'a Reference>;
 
-pub(super) async fn cascades(session: &mut Session, name: &Name) -> Result<Vec<Cascade>, DbError> {
+/// Also gives the system-versioned tables among this one and those that cascade to it.
+pub(super) async fn cascades(
+    session: &mut Session,
+    name: &Name,
+) -> Result<(Vec<Cascade>, Vec<Name>), DbError> {
     let graph = Graph::read(session, name).await?;
     let mut found = Vec::new();
     let mut chains: Vec<Chain<'_>> = graph.0[name].references.iter().map(|it| vec![it]).collect();
@@ -36,7 +41,7 @@ pub(super) async fn cascades(session: &mut Session, name: &Name) -> Result<Vec<C
         let mut cascade = graph.cascade(&chain);
         // A longer chain's values stay true only if changes to the rows on its way can be traced.
         let mut traced_by = graph.trace(name, &chain, found.len()).unwrap_or_default();
-        if chain.len() > 1 && !may_read(session, name, &traced_by).await? {
+        if !may_read(session, name, &traced_by).await? {
             traced_by.clear();
         }
         let has_loop = onward.iter().any(|it| chain.iter().any(|own| std::ptr::eq(*own, *it)));
@@ -54,7 +59,10 @@ pub(super) async fn cascades(session: &mut Session, name: &Name) -> Result<Vec<C
         found.push(Cascade { traced_by, ..cascade });
         chains.extend(onward.into_iter().map(|step| [&chain[..], &[step]].concat()));
     }
-    Ok(found)
+    let versioned = graph.0.iter().filter(|(_, node)| node.keeps_history);
+    let mut versioned: Vec<_> = versioned.map(|(name, _)| name.clone()).collect();
+    versioned.sort_by_key(Name::to_string);
+    Ok((found, versioned))
 }
 
 impl Graph {
@@ -65,11 +73,13 @@ impl Graph {
             if nodes.contains_key(&name) {
                 continue;
             }
-            let mut references = references(&MySql.definition(session, &name).await?, &name.schema);
+            let definition = MySql.definition(session, &name).await?;
+            let keeps_history = definition.contains("WITH SYSTEM VERSIONING");
+            let mut references = references(&definition, &name.schema);
             references.retain(|it| it.on_delete.is_some() || it.on_update.is_some());
             pending.extend(references.iter().map(|it| it.key.parent.clone()));
             let relation = MySql.describe(session, &name).await?;
-            nodes.insert(name, Node { relation, references });
+            nodes.insert(name, Node { relation, references, keeps_history });
         }
         Ok(Graph(nodes))
     }

@@ -175,11 +175,17 @@ impl<'a> EventReader<'a> {
         }
         let read = table.read_rows(event, |before, after| {
             for relation in &own {
-                row_changed(relation, before, after, self.sink);
+                let may_be_delete = is_versioned(relation, &table.name);
+                let sides = before.zip(after).filter(|_| !may_be_delete);
+                let unchanged = sides.map_or(0, |(before, after)| after.unchanged_since(before));
+                row_changed(relation, before, after, unchanged, self.sink);
             }
             for (relation, place, cascade) in &children {
-                let report = |event| (self.sink)(relation.change(event));
-                parent_changed(*place, cascade, before, after, report);
+                let mut report = |event| (self.sink)(relation.change(event));
+                parent_changed(*place, cascade, before, after, &mut report);
+                if after.is_some() && is_versioned(relation, &table.name) {
+                    parent_changed(*place, cascade, before, None, &mut report);
+                }
             }
         });
         if read.is_none() {
@@ -189,13 +195,18 @@ impl<'a> EventReader<'a> {
     }
 }
 
+/// MariaDB deletes a row of such a table by setting the end of its life.
+fn is_versioned(relation: &Followed, table: &Name) -> bool {
+    relation.following.versioned.iter().any(|name| is(name, table))
+}
+
 fn row_changed(
     relation: &Followed,
     before: Option<&Image<'_>>,
     after: Option<&Image<'_>>,
+    unchanged: u128,
     sink: Sink<'_>,
 ) {
-    let unchanged = before.zip(after).map_or(0, |(before, after)| after.unchanged_since(before));
     for &order in UuidOrder::all_for(&relation.columns) {
         let old = before.map(|before| before.values(&relation.columns, None, order));
         let new = after.map(|after| after.values(&relation.columns, before, order));

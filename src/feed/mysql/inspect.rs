@@ -149,7 +149,7 @@ pub(super) async fn following(
         Err(error) if error.fault == Fault::Denied => return none(RIGHTS),
         status => status?,
     };
-    let cascades = match cascades(session, name).await {
+    let (cascades, versioned) = match cascades(session, name).await {
         Err(error) if matches!(error.fault, Fault::Denied | Fault::Schema) => {
             return none(&format!(
                 "cascading foreign keys can't be traced ({error}): grant SELECT on the table and those it refers to"
@@ -173,7 +173,7 @@ pub(super) async fn following(
         about = MySql.about(name),
     );
     let logged = session.rows(&columns).await?.iter().map(|column| column.text(0).into()).collect();
-    let following = Following { logged, cascades, ..following };
+    let following = Following { logged, cascades, versioned, ..following };
     Ok(match table.text(1) {
         "ROW" => {
             following.limited(Coverage::Keys, "the binlog doesn't carry keys of this type as text")

@@ -85,7 +85,7 @@ impl Statement<'_> {
         {
             Effect::Database("mysql".into())
         } else if verb.is("truncate repair") {
-            self.all_names(skip(rest, "table tables"))
+            self.all_names(skip(rest, "table"))
         } else if verb.is("create alter drop rename") {
             self.definition(verb, rest).unwrap_or(Effect::Unknown)
         } else {
@@ -144,7 +144,7 @@ impl Statement<'_> {
         if rest.iter().any(|token| token.is("union")) {
             return Some(self.all_names(tokens));
         }
-        if matches!(rest, [switch, keys] if switch.is("disable enable") && keys.is("keys")) {
+        if verb.is("alter") && clauses(rest).all(leaves_rows_alone) {
             return Some(Effect::Harmless);
         }
         // A table can take another's name, or trade rows with one.
@@ -232,6 +232,28 @@ fn skip_view_options(mut tokens: Tokens<'_>) -> Option<Tokens<'_>> {
             [] => return None,
             rest => return Some(rest),
         };
+    }
+}
+
+/// Splits at the commas that are outside parentheses.
+fn clauses(tokens: Tokens<'_>) -> impl Iterator<Item = Tokens<'_>> {
+    let mut depth = 0;
+    tokens.split(move |token| {
+        depth += i32::from(token.is_opening()) - i32::from(*token == Token::Symbol(b')'));
+        depth == 0 && *token == Token::Symbol(b',')
+    })
+}
+
+/// For one clause of an ALTER TABLE.
+fn leaves_rows_alone(clause: Tokens<'_>) -> bool {
+    match clause {
+        // A change to the partitions follows the last clause with no comma.
+        [add, index, rest @ ..] if add.is("add") && index.is("index key") => {
+            !rest.iter().any(|token| token.is("partition partitioning"))
+        }
+        [switch, keys] if switch.is("disable enable") => keys.is("keys"),
+        [option, _] | [option, Token::Symbol(b'='), _] => option.is("algorithm lock comment"),
+        _ => false,
     }
 }
 

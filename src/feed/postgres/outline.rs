@@ -3,7 +3,9 @@
 //! A table's version says only that something changed. Its outline has a line for each object behind
 //! that version, and two outlines show what the change was.
 
-use super::definitions::{FAMILY, PARTS, TRIGGERS, TYPE_DIGEST};
+use std::sync::Arc;
+
+use super::definitions::{self, FAMILY, PARTS, TRIGGERS, TYPE_DIGEST};
 use super::family::BY_INDEX;
 use crate::db::postgres::Postgres;
 use crate::db::{CatalogRow, DbError, Dialect, Method, Name, Outline, Session, Sql, TextRow, sql};
@@ -22,8 +24,19 @@ pub struct Revision {
     pub new_partitions: Vec<u32>,
 }
 
+/// The outline must not be newer than the version. DDL between the two would then be in the outline
+/// that later ones are compared with, and pass for harmless.
+pub async fn with_version(
+    session: &mut Session,
+    method: Method,
+    name: &Name,
+) -> Result<(Arc<Outline>, String), DbError> {
+    let outline = read(session, method, name).await?;
+    Ok((outline.into(), definitions::version(session, method, name).await?))
+}
+
 /// Empty if the table is gone.
-pub async fn read(session: &mut Session, method: Method, name: &Name) -> Result<Outline, DbError> {
+async fn read(session: &mut Session, method: Method, name: &Name) -> Result<Outline, DbError> {
     // A table's row type is written again whenever the table is renamed or moved, even back.
     let sql = sql!(
         "{BY_INDEX} SELECT /* seawall:definitions */ line.* FROM (SELECT to_regclass({name})::oid OFFSET 0) root (oid), LATERAL (

@@ -21,7 +21,7 @@ use crate::catalog::{Listing, Table};
 use crate::config::Warm;
 use crate::guard::Demand;
 use crate::load::fetcher::Stopped;
-use crate::load::{Fetcher, Loader};
+use crate::load::{Fetcher, Loader, renew};
 use crate::model::key::{Key, KeyList};
 use crate::store::Origin;
 
@@ -153,6 +153,10 @@ async fn run(loader: Arc<Loader>, table: Arc<Table>, wanted: Wanted) -> Result<(
     let began = Instant::now();
     let rewarm = Rewarm { loader: &loader, table: &table, progress: Progress::default() };
     let work = async {
+        // The transaction that truncated it may have filled it again, and those changes would drop the rows.
+        if table.shape.is_followed() {
+            loader.barrier.wait(loader.clock.now(), CREDIT).await;
+        }
         for dropped in wanted.lists() {
             rewarm.bring_back(dropped).await?;
         }
@@ -192,6 +196,7 @@ impl Rewarm<'_> {
             converted = keys.clone().convert(format, &self.table.shape.key);
             &converted
         };
+        keys.iter().take(*used).for_each(|key| renew::note_miss(self.table, &key));
         let _alone = self.table.loads.warming.lock().await;
         if keys.len() > BEFORE_PAGES && self.table.shape.list.is_none() {
             let rows = Fetcher::new(self.loader, self.table, Demand::Rewarm).estimate().await?;

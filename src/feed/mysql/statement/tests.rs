@@ -23,6 +23,10 @@ fn assert_effects(cases: &[(&str, &str)]) {
 fn a_definition_concerns_only_the_tables_that_it_changes() {
     assert_effects(&[
         ("TRUNCATE reports.goods", "reports.goods"),
+        ("truncate table tables", "shop.tables"),
+        ("alter table goods add index (a), add unique (b)", "shop.goods"),
+        ("alter table goods add index (a, b) partition by key (a)", "shop.goods"),
+        ("alter table goods comment = 'gone' engine = blackhole", "shop.goods"),
         ("/**/ truncate table `odd``-é` /* goods */", "shop.odd`-é"),
         ("truncate /*!40000goods*/", "shop.goods"),
         ("truncate /* 99999 other. */ \"goods\"", "shop.goods"),
@@ -61,6 +65,8 @@ fn some_statements_change_no_row() {
         ("analyze table goods", "harmless"),
         ("/*!40000 alter table goods disable keys */", "harmless"),
         ("create index i on goods (name)", "harmless"),
+        ("alter table goods add index i (a, b(9)), add key (c), lock = none", "harmless"),
+        ("alter table goods comment 'for sale'", "harmless"),
         ("create database if not exists shop", "harmless"),
     ]);
 }
@@ -106,7 +112,7 @@ fn a_statement_in_doubt_may_change_anything() {
         assert_eq!(described(sql.as_bytes(), Charset::Utf8), "unknown", "{sql}");
     }
     assert_eq!(described(b"truncate\xa0goods", Charset::SingleByte), "unknown");
-    assert_eq!(described(b"alter table t comment '\xe9'", Charset::SingleByte), "shop.t");
+    assert_eq!(described(b"alter table t force, comment '\xe9'", Charset::SingleByte), "shop.t");
     assert_eq!(
         described(b"alter table t comment '\x95\\', rename goods -- '", Charset::Other),
         "unknown"

@@ -10,7 +10,7 @@ use crate::db::postgres::Postgres;
 use crate::db::{Coverage, DbError, Following, Method, Name, Session, TextRow, sql};
 use crate::feed::backend::{INSTALL_ADVICE, Reached};
 use crate::feed::postgres::family::{self, Kind, Member};
-use crate::feed::postgres::{definitions, outline};
+use crate::feed::postgres::outline;
 
 /// The columns whose old values the log holds. A deferrable primary key is no replica identity.
 const IDENTITY: &str = "
@@ -26,9 +26,8 @@ pub async fn following(
     name: &Name,
     kind: FeedKind,
 ) -> Result<Following, DbError> {
-    // The version is read first. Whatever changes after it then shows at the next poll.
-    let version = definitions::version(session, Method::Logical, name).await?;
-    let outline = outline::read(session, Method::Logical, name).await?.into();
+    // These are read first. Whatever changes after them then shows at the next poll.
+    let (outline, version) = outline::with_version(session, Method::Logical, name).await?;
     let server = Server::inspect(session).await?;
     let following = Following {
         method: Method::Logical,

@@ -7,12 +7,11 @@ use crate::db::postgres::Postgres;
 use crate::db::{Coverage, DbError, Following, Method, Name, Session, sql};
 use crate::feed::backend::INSTALL_ADVICE;
 use crate::feed::postgres::family::{self, Kind, Member};
-use crate::feed::postgres::{definitions, outline};
+use crate::feed::postgres::outline;
 
 pub async fn following(session: &mut Session, name: &Name) -> Result<Following, DbError> {
-    // The version is read first. Whatever changes after it then shows at the next poll.
-    let version = definitions::version(session, Method::Triggers, name).await?;
-    let outline = outline::read(session, Method::Triggers, name).await?.into();
+    // These are read first. Whatever changes after them then shows at the next poll.
+    let (outline, version) = outline::with_version(session, Method::Triggers, name).await?;
     // Only the trigger on the followed table itself has an argument, which lists the logged columns.
     let root = sql!(
         "SELECT pg_is_in_recovery(), root.* FROM (SELECT) one LEFT JOIN (
