@@ -43,11 +43,15 @@ pub use sidecar::Sidecar;
 #[cfg(fuzzing)]
 pub use testing::fuzzing;
 
-/// All the TLS clients take the process's provider. A program that embeds this may have set its own.
 #[allow(
     deprecated,
     reason = "ring lacks post-quantum key exchange, and builds in a fraction of the time"
 )]
+fn tls_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// The drivers take the process's provider. A program that embeds this may have set its own.
 fn choose_tls_provider() {
-    _ = rustls::crypto::ring::default_provider().install_default();
+    _ = tls_provider().install_default();
 }

@@ -15,6 +15,7 @@ mod referrers;
 mod rules;
 mod shared;
 mod table;
+mod top;
 mod view;
 mod watch;
 

@@ -12,6 +12,7 @@ use super::absent::Filter;
 use super::entrants::Entrants;
 use super::fence::Guarded;
 use super::links::Links;
+use super::top::TopKeys;
 use super::{Cache, Invalidation, Rules, Topic};
 use crate::db::Shape;
 use crate::model::clock::{Time, Watermark};
@@ -22,6 +23,7 @@ use crate::store::{Space, Store, Usage};
 pub struct TableCache {
     pub name: Arc<str>,
     pub filter: Filter,
+    pub top: TopKeys,
     pub(super) cache: Arc<Cache>,
     pub(super) stats: Arc<TableStats>,
     pub(super) is_followed: bool,
@@ -84,6 +86,7 @@ impl TableCache {
         TableCache {
             name,
             filter: Filter::new(shape.coarse.clone()),
+            top: TopKeys::default(),
             stats,
             is_followed: shape.is_followed(),
             has_exact_keys: shape.key.is_exact(),

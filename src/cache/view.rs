@@ -289,18 +289,20 @@ impl View<'_> {
         (!self.table.may_have_changed(key, as_of)).then_some(as_of)
     }
 
-    /// Counts answers from memory, and now and then has the `nth` of their keys audited.
+    /// Counts answers, and now and then has the `nth` of their keys audited, if they are from memory.
     /// Gives the table's count of such answers before these.
     #[inline]
     pub fn count<'k>(
         &self,
         outcome: Outcome,
         keys: usize,
-        nth: impl FnOnce(usize) -> Option<&'k Key>,
+        nth: impl Fn(usize) -> Option<&'k Key>,
     ) -> u64 {
         let before = self.table.stats.count(outcome, keys as u64);
+        self.table.top.note_reads(before, keys, &nth);
         let due = self.cache.follow_ups.until_audit(before).filter(|due| *due < keys);
         if self.table.is_followed
+            && outcome.is_from_memory()
             && let Some(key) = due.and_then(nth)
         {
             self.cache.follow_ups.audit(self.table, key);

@@ -61,7 +61,7 @@ impl Dependency {
                 .columns_read()
                 .try_fold(0, |bits, column| Some(bits | plan.following.unchanged_bit(column)?))
                 .filter(|bits| *bits != 0),
-            serves_new_columns: plan.serves_all_columns,
+            serves_new_columns: plan.serves_new_columns,
         };
         let by_key = |role, order| {
             vec![Dependency {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::names::UNDESCRIBED;
 use super::{Catalog, Listing, Timing};
 use crate::config::Settings;
 use crate::db::{Coverage, DbError, Fault, Identity, Pool};
@@ -142,7 +143,7 @@ impl Describer {
                     || table.plan().is_none()
                     || is_suspended(listing)
             }
-            Err(_) => age(listing) >= RETRY,
+            Err(problem) => &**problem == UNDESCRIBED || age(listing) >= RETRY,
         };
         let is_surveyed = |listing: &Listing| {
             let has_no_news =
@@ -250,7 +251,7 @@ async fn describe(
     let table = listing.table.as_ref().ok();
     // The mark goes first, so that one which is set during the description asks for another.
     table.inspect(|table| table.needs_description.store(false, Relaxed));
-    let planned = connection.plan(&listing.settings).await;
+    let planned = connection.plan(&listing.settings, table.map(|table| table.served())).await;
     if let Err(Unfit::Database(error)) = &planned
         && error.fault.is_lost()
     {

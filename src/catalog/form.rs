@@ -47,7 +47,7 @@ pub enum Content {
 pub enum FormError {
     #[error(transparent)]
     Select(#[from] BadSelect),
-    #[error("{0} can't be described just now")]
+    #[error("{0} can't be served for now; /admin/status says why")]
     Undescribed(String),
 }
 
@@ -135,7 +135,13 @@ struct Builder<'f, 'a> {
 
 impl<'a> Builder<'_, 'a> {
     fn node(&mut self, table: &str, selection: &Selection) -> Result<Node, FormError> {
-        let (shape, _) = self.described(table)?;
+        let (shape, settings) = self.described(table)?;
+        // A column that a migration has taken away, or has yet to add, is left out as it is from `*`.
+        let is_missing = |name: &str| {
+            let links = settings.links.iter().map(|link| &link.name);
+            let mut known = shape.columns[..shape.served].iter().chain(links);
+            settings.lists_column(name) && !known.any(|it| it.eq_ignore_ascii_case(name))
+        };
         let source = self.names.iter().position(|name| name == table).unwrap_or(self.names.len());
         if source == self.names.len() {
             self.names.push(table.into());
@@ -144,6 +150,7 @@ impl<'a> Builder<'_, 'a> {
         for item in &selection.0 {
             named.push(match item {
                 Selected::AllColumns => None,
+                Selected::Named { name, inner: None, .. } if is_missing(name) => continue,
                 Selected::Named { alias, name, inner } => {
                     Some(self.member(table, alias.as_ref(), name, inner.as_ref())?)
                 }

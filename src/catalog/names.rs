@@ -20,6 +20,8 @@ use crate::model::stats::TableStats;
 use crate::store::Stats;
 use crate::util::Rounds;
 
+pub(super) const UNDESCRIBED: &str = "its columns have yet to be read from the database";
+
 type Listings = HashMap<Arc<str>, Listing>;
 
 /// A name in the settings. All but `table` stays while its definition changes.
@@ -136,7 +138,7 @@ impl Catalog {
             let old = before.get(name.as_str());
             let table = match old {
                 Some(old) if means_same_rows(&old.settings, settings) => old.table.clone(),
-                _ => Err("it has not been described yet".into()),
+                _ => Err(UNDESCRIBED.into()),
             };
             if let Ok(table) = &table {
                 table.cache.lock().set_rules(Rules::new(settings.clone(), &table.shape));
@@ -294,6 +296,11 @@ fn log_news(listing: &Listing, plan: &Plan) {
     let is_new = before.as_ref().is_none_or(|before| before.following.warning != *warning);
     if let Some(warning) = warning.as_ref().filter(|_| is_new) {
         tracing::warn!(table, "{warning}");
+    }
+    for flaw in
+        plan.flaws.iter().filter(|it| before.as_ref().is_none_or(|old| !old.flaws.contains(it)))
+    {
+        tracing::error!(table, problem = flaw, "serving the columns that are left");
     }
     match (before, plan.shape.coverage) {
         (Some(before), _) if before.shape == plan.shape => {}

@@ -75,6 +75,10 @@ impl Table {
         &self.cache.name
     }
 
+    pub fn served(&self) -> &[String] {
+        &self.shape.columns[..self.shape.served]
+    }
+
     /// An entry as JSON: one row, or an array of them.
     pub fn render(&self, entry: &[u8], json: &mut Vec<u8>) {
         if self.shape.list.is_none() {

@@ -4,19 +4,22 @@ use anyhow::{anyhow, bail};
 
 use super::say;
 use crate::cache::{Rules, SILENT_TTL};
-use crate::catalog::{self, Examined, Form, Startup};
-use crate::config::{Consistency, FilterMode, Problems, Settings, Ttl};
+use crate::catalog::{self, Examined, Form, Misfit, Startup};
+use crate::config::{Consistency, FilterMode, Settings, Ttl};
 use crate::db::{Coverage, Plan, Source};
 use crate::fleet::Tier;
 
 pub async fn run(settings: &Settings, require_feed: bool) -> anyhow::Result<()> {
     let url = &settings.database.url;
     settings.shared.as_ref().map(Tier::check).transpose()?;
-    let Examined { mut connection, plans } =
-        catalog::examine(settings).await.map_err(|startup| match startup {
+    let Examined { mut connection, plans, problems } =
+        catalog::examine(settings, None).await.map_err(|startup| match startup {
             Startup::Unreachable(error) => anyhow!("can't reach {url}: {error}"),
-            Startup::Refused(problems) => anyhow!(Problems(problems)),
+            Startup::Refused(problem) => anyhow!(problem),
         })?;
+    if !problems.is_empty() {
+        bail!(Misfit::texts(&problems));
+    }
     let health = connection.try_feed(plans.iter().map(|(_, plan)| plan)).await;
 
     say(format_args!("database  {url} ({})", url.engine))?;

@@ -1,4 +1,4 @@
-//! A client of a running sidecar's admin API, and `seawall degrade`, which is one call of it.
+//! A client of a running sidecar's admin API, and the commands that are one call of it.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -8,10 +8,10 @@ use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::say;
-use crate::config::{Address, Listener, Mode, Ttl};
+use super::{pinned, say};
+use crate::config::{Address, AdminAccess, Listener, Mode, Ttl};
 use crate::serve::admin::status::Status;
-use crate::serve::admin::{Degrade, Scope};
+use crate::serve::admin::{Degrade, Reloaded, Scope};
 
 pub struct Client {
     http: reqwest::Client,
@@ -29,7 +29,9 @@ pub struct Refused {
 }
 
 impl Client {
-    pub fn new(admin: Listener) -> anyhow::Result<Client> {
+    pub fn new(
+        AdminAccess { listener: admin, certificate }: AdminAccess,
+    ) -> anyhow::Result<Client> {
         let mut builder = reqwest::Client::builder()
             .no_proxy()
             .tls_certs_only([])
@@ -37,13 +39,17 @@ impl Client {
         if let Address::Unix(path) = &admin.listen {
             builder = builder.unix_socket(path.clone());
         }
+        let scheme = if certificate.is_some() { "https" } else { "http" };
+        if let Some(certificate) = certificate {
+            builder = builder.tls_backend_preconfigured(pinned::config(certificate)?);
+        }
         let base = match &admin.listen {
             Address::Unix(_) => "http://localhost".into(),
             // A sidecar that listens on every address is called on the loopback one.
             Address::Tcp(any) if any.ip().is_unspecified() => {
-                format!("http://{}", SocketAddr::from((Ipv4Addr::LOCALHOST, any.port())))
+                format!("{scheme}://{}", SocketAddr::from((Ipv4Addr::LOCALHOST, any.port())))
             }
-            Address::Tcp(address) => format!("http://{address}"),
+            Address::Tcp(address) => format!("{scheme}://{address}"),
         };
         Ok(Client { http: builder.build()?, base, admin })
     }
@@ -55,15 +61,19 @@ impl Client {
         body: Option<Value>,
     ) -> anyhow::Result<T> {
         let mut request = self.http.request(method, format!("{}{path}", self.base));
-        if let Some(token) = &self.admin.token {
+        if let Some(token) = self.admin.tokens.first() {
             request = request.bearer_auth(token.expose());
         }
         if let Some(body) = body {
             request = request.json(&body);
         }
         let address = &self.admin.listen;
-        let Ok(response) = request.send().await else {
-            bail!("no sidecar answers at {address}; see --config and --admin-listen")
+        let response = match request.send().await {
+            Ok(response) => response,
+            Err(error) if format!("{error:?}").contains("InvalidCertificate") => bail!(
+                "{address} has another certificate than tls.cert_file; after renewing it, send the sidecar SIGHUP"
+            ),
+            Err(_) => bail!("no sidecar answers at {address}; see --config and --admin-listen"),
         };
         let stranger =
             || format!("{address} is not the admin listener of a sidecar of this version");
@@ -79,6 +89,18 @@ impl Client {
 
     pub async fn status(&self) -> anyhow::Result<Status> {
         self.call(Method::GET, "/admin/status", None).await
+    }
+
+    pub async fn reload(&self) -> anyhow::Result<()> {
+        let Reloaded { added, changed, removed, problems } =
+            self.call(Method::POST, "/admin/reload", None).await?;
+        say("The new settings are in use.")?;
+        for (label, names) in [("added", added), ("changed", changed), ("removed", removed)] {
+            if !names.is_empty() {
+                say(format_args!("{label}: {}", names.join(", ")))?;
+            }
+        }
+        problems.iter().try_for_each(|problem| say(format_args!("still wrong: {problem}")))
     }
 
     pub async fn degrade(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 
-use super::{Given, Places, say, serve};
+use super::{Given, Places, Tables, say, serve};
 use crate::config::{Address, DatabaseUrl};
 use crate::db::{Session, sql};
 use crate::sidecar::CantListen;
@@ -48,8 +48,8 @@ pub async fn run(mut places: Places) -> anyhow::Result<()> {
     // As a flag, so that no variable can point the demo, and its `feed install`, at a real database.
     let database_url = Some(url.secret.expose().into());
     let is_resp_chosen = places.resp_listen.is_some();
-    let mut sources =
-        Given { config: Some(config.clone()), database_url, tables: Vec::new(), places }.sources();
+    let tables = Tables { config: Some(config.clone()), database_url, names: Vec::new() };
+    let mut sources = Given { tables, places }.sources();
     // With triggers the whole shop stays warm through a write, and no migration tool runs here.
     let settings = sources.load()?;
     feed::install(&settings).await?;

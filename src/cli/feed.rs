@@ -58,7 +58,7 @@ pub async fn run(settings: &Settings, request: Request) -> anyhow::Result<()> {
     for step in steps.iter().filter(|step| !step.is_tidying) {
         say(format_args!("{}: {}", if step.done { "in place" } else { "installed" }, step.about))?;
     }
-    let Ok(Examined { plans, .. }) = catalog::examine(settings).await else { return Ok(()) };
+    let Ok(Examined { plans, .. }) = catalog::examine(settings, None).await else { return Ok(()) };
     for (name, plan) in &plans {
         if plan.shape.coverage != Coverage::Keys {
             say(format_args!("{name} is still not followed by key: {}", plan.following.advice))?;
@@ -67,6 +67,9 @@ pub async fn run(settings: &Settings, request: Request) -> anyhow::Result<()> {
         if let Some(warning) = plan.following.warning.as_ref().filter(|it| *it != advice) {
             say(format_args!("{name}: {warning}"))?;
         }
+    }
+    if !plans.is_empty() && plans.iter().all(|(_, plan)| !plan.shape.is_followed()) {
+        bail!("no table has a change feed");
     }
     Ok(())
 }

@@ -7,9 +7,11 @@ mod drill;
 mod feed;
 mod id_list;
 mod init;
+mod pinned;
 mod serve;
 mod status;
 mod table;
+mod top;
 mod warm;
 
 use std::io::{IsTerminal, Write};
@@ -21,11 +23,13 @@ use tracing_subscriber::EnvFilter;
 
 use crate::config::{Mode, Sources, Ttl};
 
+const DEFAULT_FILE: &str = "seawall.toml";
+
 /// A caching sidecar that serves rows by id and shields the database behind it.
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Start with `seawall demo`, or `seawall init --database-url URL > seawall.toml`."
+    after_help = "Start with `seawall demo`, or `seawall init --database-url URL --output seawall.toml`."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -78,7 +82,7 @@ enum Command {
         #[command(flatten)]
         request: feed::Request,
         #[command(flatten)]
-        given: Given,
+        tables: Tables,
     },
     /// Serve rows. SIGHUP reloads the settings; SIGTERM drains and writes a snapshot.
     Serve(Given),
@@ -90,6 +94,19 @@ enum Command {
         #[command(flatten)]
         sidecar: Remote,
     },
+    /// Show the keys that a running sidecar has lately been asked for most.
+    Top {
+        /// By default, every table.
+        #[arg(long, value_name = "NAME")]
+        table: Option<String>,
+        /// Show those that it has had to load most often instead.
+        #[arg(long)]
+        misses: bool,
+        #[command(flatten)]
+        sidecar: Remote,
+    },
+    /// Have a running sidecar read its settings again, and say what came of it.
+    Reload(Remote),
     /// Have a running sidecar load rows ahead of demand, and show its progress.
     Warm {
         /// By default, every table.
@@ -120,7 +137,7 @@ enum Command {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        given: Given,
+        tables: Tables,
     },
     /// Print a shell's completion script.
     Completions { shell: clap_complete::Shell },
@@ -129,7 +146,17 @@ enum Command {
 /// Settings. Flags override variables such as SEAWALL_DATABASE__URL, which override the file.
 #[derive(Args)]
 struct Given {
-    /// The settings file. Flags override variables such as SEAWALL_DATABASE__URL, which override it.
+    #[command(flatten)]
+    tables: Tables,
+    #[command(flatten)]
+    places: Places,
+}
+
+/// The settings that a command needs if it listens nowhere.
+#[derive(Args, Default)]
+struct Tables {
+    /// The settings file [default: ./seawall.toml, if there is one]. Flags override variables such as
+    /// SEAWALL_DATABASE__URL, which override it.
     #[arg(long, short, value_name = "FILE", env = "SEAWALL_CONFIG")]
     config: Option<PathBuf>,
     /// postgres://…, mysql://… or sqlite://PATH. DATABASE_URL keeps it out of the process list.
@@ -137,9 +164,7 @@ struct Given {
     database_url: Option<String>,
     /// A table to serve, besides any in the file.
     #[arg(long = "table", value_name = "NAME", num_args = 1.., value_delimiter = ',')]
-    tables: Vec<String>,
-    #[command(flatten)]
-    places: Places,
+    names: Vec<String>,
 }
 
 #[derive(Args, Default)]
@@ -160,7 +185,7 @@ struct Places {
 
 #[derive(Args)]
 struct Remote {
-    /// The sidecar's settings file, for its admin address and token. Or set SEAWALL_ADMIN__TOKEN.
+    /// The sidecar's settings file, for its admin address and token [default: ./seawall.toml]. Or set SEAWALL_ADMIN__TOKEN.
     #[arg(long, short, value_name = "FILE", env = "SEAWALL_CONFIG")]
     config: Option<PathBuf>,
     /// Its admin listener: HOST:PORT or unix:PATH [default: 127.0.0.1:7481].
@@ -168,11 +193,17 @@ struct Remote {
     admin_listen: Option<String>,
 }
 
+impl Tables {
+    fn sources(self) -> Sources {
+        Given { tables: self, places: Places::default() }.sources()
+    }
+}
+
 impl Given {
     fn sources(self) -> Sources {
         let Places { listen, resp_listen, admin_listen, data_dir } = self.places;
         let flags = [
-            ("--database-url", "database.url", self.database_url),
+            ("--database-url", "database.url", self.tables.database_url),
             ("--listen", "listen", listen),
             ("--resp-listen", "resp.listen", resp_listen),
             ("--admin-listen", "admin.listen", admin_listen),
@@ -182,13 +213,16 @@ impl Given {
             name.into_string().ok().zip(value.into_string().ok())
         };
         Sources {
-            file: self.config,
+            file: self
+                .tables
+                .config
+                .or(Some(PathBuf::from(DEFAULT_FILE)).filter(|file| file.is_file())),
             variables: std::env::vars_os().filter_map(text).collect(),
             flags: flags
                 .into_iter()
                 .filter_map(|(flag, setting, value)| Some((flag, setting, value?)))
                 .collect(),
-            tables: self.tables,
+            tables: self.tables.names,
         }
     }
 }
@@ -200,7 +234,7 @@ impl Remote {
             .map(|address| address.trim_start_matches("http://").trim_end_matches('/').into());
         let places = Places { admin_listen, ..Places::default() };
         client::Client::new(
-            Given { config: self.config, database_url: None, tables: Vec::new(), places }
+            Given { tables: Tables { config: self.config, ..Tables::default() }, places }
                 .sources()
                 .load_admin()?,
         )
@@ -271,14 +305,18 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Check { require_feed, given } => {
             check::run(&given.sources().load()?, require_feed).await
         }
-        Command::Feed { request, given } => feed::run(&given.sources().load()?, request).await,
+        Command::Feed { request, tables } => feed::run(&tables.sources().load()?, request).await,
         Command::Serve(given) => serve::run(given.sources(), |_| Ok(())).await,
         Command::Status { json, sidecar } => status::run(sidecar.client()?, json).await,
+        Command::Top { table, misses, sidecar } => top::run(sidecar.client()?, table, misses).await,
+        Command::Reload(sidecar) => sidecar.client()?.reload().await,
         Command::Warm { table, ids, sidecar } => warm::run(sidecar.client()?, table, ids).await,
         Command::Degrade { mode, table, expires_in, sidecar } => {
             sidecar.client()?.degrade(mode, table, expires_in).await
         }
-        Command::Drill { json, given } => drill::command::run(given.sources().load()?, json).await,
+        Command::Drill { json, tables } => {
+            drill::command::run(tables.sources().load()?, json).await
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "seawall", &mut script);

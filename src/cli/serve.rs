@@ -40,6 +40,7 @@ pub async fn run(
     _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
     let mut sidecar = Sidecar::start(settings, Clock::new()).await?;
+    sidecar.set_sources(sources);
     let probes = sidecar.probe_address().map(tracing::field::display);
     let resp = sidecar.resp_address().map(tracing::field::display);
     tracing::info!(reads = %sidecar.address(), resp, admin = %sidecar.admin_address(), probes, "listening");
@@ -53,10 +54,10 @@ pub async fn run(
                 tracing::info!("ready");
                 when_ready.take().map(|announce| announce(&sidecar)).transpose()?;
             }
-            _ = hangup.recv() => match async { sidecar.reload(sources.load()?).await }.await {
-                Ok(()) => tracing::info!("reloaded the settings"),
-                Err(error) => tracing::error!("the old settings stay: {error:#}"),
-            },
+            _ = hangup.recv() => {
+                // A refusal is in the log, and a signal has nobody to answer.
+                _ = sidecar.reload_from_sources().await;
+            }
             _ = each_second.tick() => {
                 SECONDS.fetch_add(1, Relaxed);
                 give_back_pages();

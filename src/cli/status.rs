@@ -20,6 +20,9 @@ pub async fn run(client: Client, as_json: bool) -> anyhow::Result<()> {
     say(format_args!(
         "seawall {version}, {state}, up {uptime}\nlevel     {level}: {reason}\nswitch    {switch}"
     ))?;
+    for trouble in &status.troubles {
+        say(format_args!("trouble   {trouble}"))?;
+    }
     let DatabaseStatus { url, breaker, queries, failures, budget, .. } = &status.database;
     say(format_args!(
         "database  {url}: breaker {breaker}, {queries} queries, {failures} failed, budget {budget:.0} a second"

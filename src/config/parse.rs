@@ -7,14 +7,17 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use super::clients::clients;
 use super::database_url::DatabaseUrl;
 use super::layers::Entries;
 use super::problems::Problems;
 use super::section::Section;
 use super::served::{Served, served};
 use super::settings::{
-    DatabaseSettings, DegradeSettings, FeedSettings, Listener, Settings, SharedSettings,
+    AdminAccess, DatabaseSettings, DegradeSettings, FeedSettings, Listener, Settings,
+    SharedSettings,
 };
+use super::tls;
 use super::values::{Address, Secret, Ttl};
 use crate::store::Limits;
 
@@ -23,14 +26,16 @@ const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
 pub(super) const ANY_AGE: RangeInclusive<Duration> =
     Duration::ZERO..=Duration::from_secs(315_576_000);
-const RATE: RangeInclusive<u32> = 1..=1_000_000_000;
+pub(super) const RATE: RangeInclusive<u32> = 1..=1_000_000_000;
 
 pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
     collect(entries, |root| {
         let database = database(root.section("database"));
         let budget = database.as_ref().map_or(1, |database| database.max_queries_per_second);
         let resp_listen = root.section("resp").parse("listen");
-        let reads = listener(root, 7480, resp_listen.as_ref(), Anonymous::MayBeAllowed);
+        let anonymous =
+            if root.has_entries("clients") { Anonymous::Refused } else { Anonymous::MayBeAllowed };
+        let reads = listener(root, 7480, resp_listen.as_ref(), anonymous);
         let admin = listener(&mut root.section("admin"), 7481, None, Anonymous::Never);
         let probe_listen = root.parse("probe_listen");
         let others = [Some(&reads.listen), Some(&admin.listen), probe_listen.as_ref()];
@@ -50,12 +55,17 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
         let snapshot_interval = lifetime(&mut root.section("snapshot"), "interval");
         let shared = shared(root.section("shared"), budget);
         let degrade = degrade(root.section("degrade"));
-        let Served { tables, documents } = served(root);
+        let served = served(root);
+        let clients = clients(root, &served, &reads.tokens);
+        let tls = tls::tls(root.section("tls"));
+        let Served { tables, documents } = served;
         Some(Settings {
             reads,
             resp_listen,
             admin,
             probe_listen,
+            tls,
+            clients,
             max_client_connections: max_client_connections.unwrap_or(10_000),
             max_in_flight: max_in_flight.unwrap_or(144 << 20),
             data_dir,
@@ -73,11 +83,14 @@ pub(super) fn settings(entries: Entries) -> Result<Settings, Problems> {
     })
 }
 
-pub(super) fn admin_only(entries: Entries) -> Result<Listener, Problems> {
+pub(super) fn admin_only(entries: Entries) -> Result<AdminAccess, Problems> {
     collect(entries, |root| {
-        let admin = listener(&mut root.section("admin"), 7481, None, Anonymous::Never);
+        let listener = listener(&mut root.section("admin"), 7481, None, Anonymous::Never);
+        let mut tls = root.section("tls");
+        let certificate = tls::chain(&mut tls).and_then(|chain| chain.into_iter().next());
+        tls.ignore_the_rest();
         root.ignore_the_rest();
-        Some(admin)
+        Some(AdminAccess { listener, certificate })
     })
 }
 
@@ -102,6 +115,8 @@ enum Anonymous {
     /// It may if `allow_anonymous` is set.
     MayBeAllowed,
     Never,
+    /// It needs no token of its own, since it takes only its clients'.
+    Refused,
 }
 
 /// `second` is another address that takes the same token.
@@ -113,19 +128,27 @@ fn listener(
 ) -> Listener {
     let listen =
         section.parse("listen").unwrap_or(Address::Tcp((Ipv4Addr::LOCALHOST, port).into()));
-    let may_be_anonymous = anonymous == Anonymous::MayBeAllowed;
-    let allow_anonymous = if may_be_anonymous { section.flag("allow_anonymous") } else { false };
+    let allow_anonymous = anonymous != Anonymous::Never && section.flag("allow_anonymous");
+    if allow_anonymous && anonymous == Anonymous::Refused {
+        section.complain("allow_anonymous", "can't go with [clients], whose rights it would void");
+    }
     let remote = [&listen].into_iter().chain(second).find(|address| !address.is_local());
-    if let Some(remote) = remote.filter(|_| !allow_anonymous) {
-        let or = if may_be_anonymous { " (or set allow_anonymous = true)" } else { "" };
+    if let Some(remote) = remote.filter(|_| !allow_anonymous && anonymous != Anonymous::Refused) {
+        let or =
+            if anonymous == Anonymous::Never { "" } else { " (or set allow_anonymous = true)" };
         section.require("token", &format!(", because {remote} is not a loopback address{or}"));
     }
     let allowed_hosts = section.names("allowed_hosts").unwrap_or_default();
-    Listener { listen, token: section.token(), allowed_hosts }
+    let socket_mode = section.parse_with("socket_mode", |text| {
+        let mode = u32::from_str_radix(text, 8).ok().filter(|mode| *mode <= 0o777);
+        mode.ok_or_else(|| "must be permissions in octal, such as \"0660\"".into())
+    });
+    Listener { listen, tokens: section.tokens(), allowed_hosts, socket_mode }
 }
 
 fn database(mut section: Section<'_>) -> Option<DatabaseSettings> {
     section.require("url", ": set it, DATABASE_URL or --database-url");
+    let url_file = section.peek_path("url_file");
     let url = section.secret_with("url", str::parse::<DatabaseUrl>);
     let max_connections = section.number("max_connections", 1..=1000).unwrap_or(8);
     let max_queries_per_second = section.number("max_queries_per_second", RATE).unwrap_or(2000);
@@ -133,7 +156,7 @@ fn database(mut section: Section<'_>) -> Option<DatabaseSettings> {
     let timeout =
         section.duration("timeout", 10 * MILLISECOND..=600 * SECOND).unwrap_or(2 * SECOND);
     Some(DatabaseSettings {
-        url: url?.with_timeout(timeout),
+        url: url?.with_timeout(timeout).kept_in(url_file),
         max_connections,
         max_queries_per_second,
         max_rows_per_second,

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -26,12 +27,22 @@ impl<'a> Section<'a> {
         Section { path: String::new(), place: None, entries, known: Vec::new(), problems }
     }
 
+    pub fn place(&self) -> Option<String> {
+        self.place.clone()
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.find(name).is_some() || self.find(&format!("{name}_file")).is_some()
     }
 
     pub fn has_section(&self, name: &str) -> bool {
         self.find(name).is_some_and(|at| matches!(self.entries[at].1.value, NodeValue::Table(_)))
+    }
+
+    /// Whether it is a section with something in it.
+    pub fn has_entries(&self, name: &str) -> bool {
+        let value = self.find(name).map(|at| &self.entries[at].1.value);
+        matches!(value, Some(NodeValue::Table(entries)) if !entries.is_empty())
     }
 
     pub fn require(&self, name: &str, advice: &str) {
@@ -174,8 +185,9 @@ impl<'a> Section<'a> {
     ) -> Option<T> {
         let inline = self.parse_with(name, &parse);
         let from_file = self.parse_with(&format!("{name}_file"), |path| {
-            let text = std::fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?;
-            match text.trim_start_matches('\u{feff}').trim() {
+            let text =
+                values::read_secret(path.as_ref()).map_err(|error| format!("{path}: {error}"))?;
+            match text.as_str() {
                 "" => Err(format!("{path} is empty")),
                 text => parse(text),
             }
@@ -186,14 +198,28 @@ impl<'a> Section<'a> {
         inline.or(from_file)
     }
 
-    pub fn token(&mut self) -> Option<Secret> {
-        self.secret_with("token", |text| {
-            if text.bytes().all(|byte| byte.is_ascii_graphic()) {
-                Ok(Secret::new(text))
-            } else {
-                Err("must be one word of printable ASCII, to fit in a header".into())
+    /// One on each line.
+    pub fn tokens(&mut self) -> Vec<Secret> {
+        let token = |line: &str| match line.bytes().all(|byte| byte.is_ascii_graphic()) {
+            true => Ok(Secret::new(line)),
+            false => {
+                Err("must be one word of printable ASCII on each line, to fit in a header".into())
             }
-        })
+        };
+        let lines = |text: &str| {
+            text.lines().map(str::trim).filter(|it| !it.is_empty()).map(token).collect()
+        };
+        self.secret_with("token", lines).unwrap_or_default()
+    }
+
+    /// The path that `name` gives, left in place for another getter.
+    pub fn peek_path(&self, name: &str) -> Option<PathBuf> {
+        match &self.entries[self.find(name)?].1.value {
+            NodeValue::Typed(toml::Value::String(path)) | NodeValue::Text(path) => {
+                Some(path.trim().into())
+            }
+            _ => None,
+        }
     }
 
     fn find(&self, name: &str) -> Option<usize> {

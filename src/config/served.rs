@@ -61,12 +61,21 @@ fn table(
     if list.is_none() && section.has("by") {
         section.complain("by", "is for [lists.NAME]; a table has a unique `key`");
     }
+    if section.has("columns") && section.has("exclude_columns") {
+        section.complain("exclude_columns", "can't go with `columns`; keep one");
+    }
+    if section.has("optional_columns") && !section.has("columns") {
+        section.complain("optional_columns", "goes with `columns`, which it adds to");
+    }
     let links = section.section("links").named_sections().into_iter();
     TableSettings {
+        place: section.place(),
         source: section.text("source").unwrap_or(name),
         key: column_names(&mut section, "key"),
         condition: section.text("where"),
         columns: column_names(&mut section, "columns"),
+        optional_columns: section.names("optional_columns").unwrap_or_default(),
+        exclude_columns: section.names("exclude_columns").unwrap_or_default(),
         big_numbers: section.choice("big_numbers"),
         key_pattern: section.parse_with("key_pattern", |pattern| {
             // It is compiled alone first, so that `a)(b` can't pass by pairing with the wrapping.

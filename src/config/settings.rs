@@ -1,6 +1,6 @@
 //! The settings once they are checked. Their names, ranges and defaults are in `parse`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::database_url::DatabaseUrl;
 use super::select::Selection;
+use super::tls::TlsSettings;
 use super::values::{Address, Secret, Ttl};
 use crate::store::Limits;
 
@@ -19,6 +20,9 @@ pub struct Settings {
     pub resp_listen: Option<Address>,
     pub admin: Listener,
     pub probe_listen: Option<Address>,
+    /// For every listener on a TCP port.
+    pub tls: Option<TlsSettings>,
+    pub clients: Vec<Arc<ClientSettings>>,
     pub max_client_connections: usize,
     pub max_in_flight: usize,
     pub data_dir: PathBuf,
@@ -38,8 +42,34 @@ pub struct Settings {
 #[derive(Clone, Debug)]
 pub struct Listener {
     pub listen: Address,
-    pub token: Option<Secret>,
+    /// Any of them will do, so that one can take over from another.
+    pub tokens: Vec<Secret>,
     pub allowed_hosts: Vec<String>,
+    /// The permissions of a Unix socket's file.
+    pub socket_mode: Option<u32>,
+}
+
+/// What a command needs to call a running sidecar.
+pub struct AdminAccess {
+    pub listener: Listener,
+    /// The certificate that it presents, if it speaks TLS.
+    pub certificate: Option<rustls::pki_types::CertificateDer<'static>>,
+}
+
+/// An application with tokens of its own.
+#[derive(Clone, Debug)]
+pub struct ClientSettings {
+    pub name: String,
+    pub tokens: Vec<Secret>,
+    /// The tables, lists and documents that it may read. `None` for all.
+    pub names: Option<BTreeSet<String>>,
+    pub max_queries_per_second: Option<u32>,
+}
+
+impl Settings {
+    pub fn reads_need_token(&self) -> bool {
+        !self.reads.tokens.is_empty() || !self.clients.is_empty()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -124,10 +154,16 @@ pub enum Mode {
 
 #[derive(Clone, Debug)]
 pub struct TableSettings {
+    /// Where its section is written, such as `seawall.toml:12`.
+    pub place: Option<String>,
     pub source: String,
     pub key: Option<Vec<String>>,
     pub condition: Option<String>,
     pub columns: Option<Vec<String>>,
+    /// Served after `columns`, whenever the table has them.
+    pub optional_columns: Vec<String>,
+    /// With no `columns`, all but these are served.
+    pub exclude_columns: Vec<String>,
     pub big_numbers: BigNumbers,
     pub key_pattern: Option<regex::Regex>,
     pub ttl: Option<Ttl>,
@@ -149,6 +185,12 @@ pub struct TableSettings {
 }
 
 impl TableSettings {
+    /// Whether it is set to serve a column of this name, if the table has one.
+    pub fn lists_column(&self, name: &str) -> bool {
+        let mut listed = self.columns.iter().flatten().chain(&self.optional_columns);
+        listed.any(|listed| listed.eq_ignore_ascii_case(name))
+    }
+
     /// The section that it stands in, for messages.
     pub fn section(&self) -> &'static str {
         if self.list.is_some() { "lists" } else { "tables" }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::layers::{self, Entries, descend, same_setting, set};
 use super::parse;
 use super::problems::Problems;
-use super::settings::{Listener, Settings};
+use super::settings::{AdminAccess, Settings};
 
 /// Where settings come from. Kept for the life of the process, so that a reload reads them again.
 #[derive(Clone, Default)]
@@ -20,13 +20,14 @@ pub struct Sources {
 
 /// Settings outside any section. Other one-word `SEAWALL_` variables are not ours: Kubernetes
 /// makes `SEAWALL_PORT` and more for a service of that name.
-const TOP_LEVEL: [&str; 9] = [
+const TOP_LEVEL: [&str; 10] = [
     "listen",
     "data_dir",
     "token",
     "token_file",
     "allow_anonymous",
     "allowed_hosts",
+    "socket_mode",
     "probe_listen",
     "max_client_connections",
     "max_in_flight",
@@ -39,7 +40,7 @@ impl Sources {
 
     /// Loads only the admin listener's settings. The commands that call a running sidecar use this,
     /// since they need no database or table.
-    pub fn load_admin(&self) -> Result<Listener, Problems> {
+    pub fn load_admin(&self) -> Result<AdminAccess, Problems> {
         parse::admin_only(self.merge()?)
     }
 
@@ -92,7 +93,8 @@ impl Settings {
 /// The variable that was probably meant, if this one has a single underscore after its section:
 /// `SEAWALL_ADMIN__TOKEN` for `SEAWALL_ADMIN_TOKEN`.
 fn misspelled(variable: &str) -> Option<String> {
-    let sections = ["ADMIN", "DATABASE", "CACHE", "FEED", "WARM", "SNAPSHOT", "SHARED", "DEGRADE"];
+    let sections =
+        ["ADMIN", "DATABASE", "CACHE", "FEED", "WARM", "SNAPSHOT", "SHARED", "DEGRADE", "TLS"];
     let (section, setting) = variable.strip_prefix("SEAWALL_")?.split_once('_')?;
     let from_kubernetes = setting.starts_with("PORT") || setting.starts_with("SERVICE_");
     (sections.contains(&section) && !from_kubernetes)

@@ -61,7 +61,7 @@ fn a_variable_takes_the_type_that_its_setting_needs() {
     let variables = variables.map(|(name, value)| (name.into(), value.into())).into();
     let settings =
         Sources { variables, tables: vec!["Goods".into()], ..Sources::default() }.load().unwrap();
-    assert_eq!(settings.reads.token, Some(Secret::new("12345")));
+    assert_eq!(settings.reads.tokens, [Secret::new("12345")]);
     assert_eq!(settings.database.max_connections, 3);
     assert_eq!(settings.tables["Goods"].columns, Some(vec!["id".into(), "name".into()]));
 }

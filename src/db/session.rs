@@ -131,6 +131,7 @@ impl Session {
         access: Access,
     ) -> Result<Session, DbError> {
         let limit = timeout.mul_f32(0.9);
+        let url = &*url.with_current_password();
         within(timeout, async {
             let driver = match url.engine {
                 Engine::Postgres => Driver::Postgres(connect::postgres(url).await?),

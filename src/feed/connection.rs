@@ -73,8 +73,12 @@ impl FeedConnection {
         self.session.close().await;
     }
 
-    /// Describes a table, and fits its settings to it.
-    pub async fn plan(&mut self, settings: &TableSettings) -> Result<Plan, Unfit> {
+    /// Describes a table, and fits its settings to it. See [`Plan::new`] for `served_before`.
+    pub async fn plan(
+        &mut self,
+        settings: &TableSettings,
+        served_before: Option<&[String]>,
+    ) -> Result<Plan, Unfit> {
         let FeedConnection { session, feed } = self;
         let name = db::locate(session, &settings.source).await?;
         // The version is read first. DDL that slips in after it then shows at the next poll.
@@ -86,8 +90,9 @@ impl FeedConnection {
         };
         let implied = proof::implied_conditions(session, &relation, &all, settings).await?;
         let indexes = Indexes { all, implied };
-        let mut plan = Plan::new(session.engine(), relation, following, &indexes, settings)
-            .map_err(Unfit::Settings)?;
+        let mut plan =
+            Plan::new(session.engine(), relation, following, &indexes, settings, served_before)
+                .map_err(Unfit::Settings)?;
         if !settings.depends_on.is_empty() {
             plan = self.follow_view(plan, &settings.depends_on).await?;
         } else if plan.relation.is_view {

@@ -121,7 +121,7 @@ async fn wanted(
             let problems: Vec<_> = unfit.problems().collect();
             anyhow!("{}.{name}: {}", table.section(), problems.join("; "))
         };
-        let plan = connection.plan(table).await.map_err(refuse)?;
+        let plan = connection.plan(table, None).await.map_err(refuse)?;
         for (source, following, columns) in plan.columns_to_log() {
             if !all.iter().any(|wanted| wanted.name == *source) {
                 let session = &mut connection.session;

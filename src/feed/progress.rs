@@ -38,6 +38,7 @@ pub struct Position {
 pub struct FeedProgress {
     server: ArcSwapOption<Identity>,
     places: Mutex<Passed>,
+    trouble: Mutex<Option<String>>,
 }
 
 #[derive(Default)]
@@ -55,6 +56,15 @@ impl FeedProgress {
 
     pub(super) fn set_server(&self, server: Arc<Identity>) {
         self.server.store(Some(server));
+    }
+
+    /// Why the last round failed, if it did.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
+    }
+
+    pub(super) fn set_trouble(&self, trouble: Option<String>) {
+        *self.trouble.lock() = trouble;
     }
 
     /// Every change up to here has been applied.

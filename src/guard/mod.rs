@@ -1,5 +1,6 @@
 //! The one door to users' tables: a budget, a concurrency limit, a deadline, breakers and the switch.
 
+mod allowance;
 mod breaker;
 mod gate;
 mod health;
@@ -9,12 +10,13 @@ mod supervise;
 mod switch;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+pub use self::allowance::Allowance;
 pub use self::breaker::Breaker;
 pub use self::gate::Gate;
 use self::health::{Health, Sample};
@@ -62,6 +64,8 @@ pub enum Refusal {
     Switch(Mode),
     #[error("the database is not answering")]
     DatabaseDown,
+    #[error("the database refuses the sidecar's login")]
+    LoginRefused,
     #[error("queries on this table are failing")]
     TableDown,
     #[error("the database is unwell, and is kept for reads of core tables")]
@@ -90,6 +94,8 @@ pub struct Guard {
     misses_waiting: AtomicU64,
     background: Arc<Semaphore>,
     breaker: Breaker,
+    /// Whether the last failure that counted against that breaker was a login's.
+    is_login_refused: AtomicBool,
     health: Mutex<Health>,
     control: Mutex<supervise::Control>,
     moving: tokio::sync::Mutex<()>,
@@ -120,6 +126,7 @@ impl Guard {
             misses_waiting: AtomicU64::new(0),
             background: Arc::new(Semaphore::new(database.max_connections.div_ceil(4))),
             breaker: Breaker::default(),
+            is_login_refused: AtomicBool::new(false),
             health: Mutex::default(),
             control: Mutex::new(supervise::Control::new(switch)),
             moving: tokio::sync::Mutex::new(()),
@@ -159,6 +166,9 @@ impl Guard {
             Mode::Bypass if background => Err(Refusal::Switch(Mode::Bypass)),
             Mode::Limited if matches!(demand, Demand::Background | Demand::Rewarm) => {
                 Err(Refusal::Switch(Mode::Limited))
+            }
+            _ if self.breaker.is_open() && self.is_login_refused.load(Relaxed) => {
+                Err(Refusal::LoginRefused)
             }
             _ if self.breaker.is_open() => Err(Refusal::DatabaseDown),
             _ if !gate.breaker.would_pass(Instant::now()) => Err(Refusal::TableDown),
@@ -277,6 +287,7 @@ impl Guard {
         self.counters.failures.fetch_add(1, Relaxed);
         let may_be_remote = gate.may_be_remote.load(Relaxed);
         if error.fault.is_lost() || error.fault == Fault::Login {
+            self.is_login_refused.store(error.fault == Fault::Login, Relaxed);
             self.suspect();
         }
         // What the server itself refuses says nothing of its other tables.

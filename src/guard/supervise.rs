@@ -17,6 +17,10 @@ pub(super) struct Control {
     switch: Switch,
     gates: BTreeMap<String, Arc<Gate>>,
     verdict: Verdict,
+    /// What is wrong besides the database's health, worst first.
+    troubles: Vec<String>,
+    /// What operators are told.
+    reason: String,
     /// This sidecar's part of the fleet's budget.
     fleet_share: f64,
     /// One for all the tables on `limited`, so that together they stay within its share.
@@ -30,6 +34,8 @@ impl Control {
             switch,
             gates: BTreeMap::new(),
             verdict: Verdict::NORMAL,
+            troubles: Vec::new(),
+            reason: Verdict::NORMAL.reason.into(),
             fleet_share: f64::MAX,
             limited,
         }
@@ -40,7 +46,7 @@ impl Control {
 pub struct LevelChange {
     pub level: Level,
     pub previous: Level,
-    pub reason: &'static str,
+    pub reason: String,
 }
 
 impl Guard {
@@ -52,8 +58,20 @@ impl Guard {
         gate
     }
 
-    pub fn verdict(&self) -> Verdict {
-        self.control.lock().verdict
+    /// The level as operators are told it, and why it is that.
+    pub fn level_and_reason(&self) -> (Level, String) {
+        let control = self.control.lock();
+        (control.verdict.level, control.reason.clone())
+    }
+
+    pub fn troubles(&self) -> Vec<String> {
+        self.control.lock().troubles.clone()
+    }
+
+    /// Any trouble raises the level that operators are told to `warning`. It holds back no query.
+    pub fn set_troubles(&self, troubles: Vec<String>) {
+        self.control.lock().troubles = troubles;
+        self.review();
     }
 
     pub fn breaker_is_open(&self) -> bool {
@@ -134,15 +152,30 @@ impl Guard {
             verdict.level = Level::Critical;
             verdict.reason = "the operator has moved the switch";
         }
+        if verdict.level == Level::Error
+            && self.breaker.is_open()
+            && self.is_login_refused.load(Relaxed)
+        {
+            verdict.reason =
+                "the database refuses the sidecar's login: check its password and TLS settings";
+        }
+        let mut reason = verdict.reason.to_owned();
+        let is_about_troubles = verdict.level < Level::Warning && !control.troubles.is_empty();
+        if is_about_troubles {
+            let more = control.troubles.len() - 1;
+            let more = if more > 0 { format!(" (and {more} more)") } else { String::new() };
+            (verdict.level, reason) = (Level::Warning, format!("{}{more}", control.troubles[0]));
+        }
         let previous = std::mem::replace(&mut control.verdict, verdict).level;
-        if previous != verdict.level {
-            let Verdict { level, reason, .. } = verdict;
+        let has_new_reason = std::mem::replace(&mut control.reason, reason.clone()) != reason;
+        if previous != verdict.level || (is_about_troubles && has_new_reason) {
+            let level = verdict.level;
             if level > previous.max(Level::Jitter) {
                 tracing::warn!(%level, %previous, reason, "the level rose");
             } else {
                 tracing::info!(%level, %previous, reason, "the level changed");
             }
-            self.counters.level_changes.fetch_add(1, Relaxed);
+            self.counters.level_changes.fetch_add((previous != level).into(), Relaxed);
             _ = self.changes.send(LevelChange { level, previous, reason });
         }
     }

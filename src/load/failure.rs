@@ -16,9 +16,13 @@ pub enum Failure {
     Timeout,
     #[error("too many keys are waiting for the database")]
     Overloaded,
+    #[error("this client has used up its share of the query budget")]
+    PastShare,
     #[error("a replica can't give a strict read")]
     Replica,
-    #[error("the table can't be described just now; /admin/status says why")]
+    #[error(
+        "the table can't be served until its columns have been read from the database; see /admin/status"
+    )]
     Undescribed,
     #[error("the document can't be read as one moment of the database just now")]
     NotOneMoment,

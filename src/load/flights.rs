@@ -5,6 +5,8 @@
 //! restarts the flight, taking its waiters along. That is allowed once; after it, latecomers queue
 //! for the next load, so that constant change starves nobody.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
@@ -12,6 +14,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::Failure;
 use super::lanes::{Lane, Lanes};
+use crate::guard::Allowance;
 use crate::model::clock::Time;
 use crate::model::key::Key;
 
@@ -38,6 +41,8 @@ pub struct Waiter {
     pub reply: UnboundedSender<(usize, Loaded)>,
     /// Which of the request's keys this is.
     pub index: usize,
+    /// Its client's, which is charged for the query.
+    pub allowance: Option<Arc<Allowance>>,
 }
 
 /// Empty for a refresh.
@@ -74,6 +79,12 @@ enum Stage {
 struct Latecomers {
     lane: Lane,
     waiters: Waiters,
+}
+
+impl Load {
+    pub fn is_a_query(self) -> bool {
+        self.lane != Lane::Shared
+    }
 }
 
 impl Flight {
@@ -243,7 +254,7 @@ mod tests {
         let (mut flights, key, (reply, _open)) =
             (Flights::default(), Key::from(&b"k"[..]), unbounded_channel());
         let join = |flights: &mut Flights, index, usable: bool| {
-            let waiter = Waiter { reply: reply.clone(), index };
+            let waiter = Waiter { reply: reply.clone(), index, allowance: None };
             flights.join(&key, Some(waiter), Lane::Database, |_| usable).unwrap()
         };
         assert_eq!(join(&mut flights, 0, true), Joined::New);
@@ -281,7 +292,7 @@ mod tests {
     fn a_key_whose_callers_hung_up_is_not_loaded() {
         let mut flights = Flights::default();
         let key = Key::from(&b"k"[..]);
-        let waiter = Waiter { reply: unbounded_channel().0, index: 0 };
+        let waiter = Waiter { reply: unbounded_channel().0, index: 0, allowance: None };
         flights.join(&key, Some(waiter), Lane::Database, |_| true).unwrap();
         assert!(flights.take(Lane::Database, 10, Time(1)).1.is_empty());
         assert!(!flights.has(&key));

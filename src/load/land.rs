@@ -1,5 +1,7 @@
 //! Puts what loads found through their table's fence, and answers those who wait.
 
+use std::sync::Arc;
+
 use super::Found;
 use super::flights::{Load, Loaded};
 use crate::cache::{Fence, Landing, Offer};
@@ -34,6 +36,13 @@ pub fn answer(table: &Table, load: Load, results: impl IntoIterator<Item = (Key,
             }
             replies.push((waiters, land(table, &mut fence, &key, found, load.began, origin)));
         }
+    }
+    if load.is_a_query() {
+        let waiters = replies.iter().flat_map(|(waiters, _)| waiters);
+        let mut clients: Vec<_> = waiters.filter_map(|waiter| waiter.allowance.as_ref()).collect();
+        clients.sort_unstable_by_key(|client| Arc::as_ptr(client));
+        clients.dedup_by_key(|client| Arc::as_ptr(client));
+        clients.iter().for_each(|client| client.charge());
     }
     for (waiters, loaded) in replies {
         for waiter in waiters {

@@ -326,7 +326,7 @@ impl Answers {
                 for (place, key) in self.places.iter().zip(&self.keys) {
                     let Some(outcome) = place.outcome() else { continue };
                     self.provenance.outcome = self.provenance.outcome.max(outcome);
-                    match view.as_ref().filter(|_| outcome.is_from_memory()) {
+                    match &view {
                         Some(view) => view.count(outcome, 1, |_| Some(key)),
                         None => self.listing.stats.count(outcome, 1),
                     };

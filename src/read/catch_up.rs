@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::room::Room;
-use super::{Answer, Answers, Ids, KeyParser, ReadError, ReadOptions, Reader, Subject};
+use super::{Answer, Answers, ClientId, Ids, KeyParser, ReadError, ReadOptions, Reader, Subject};
 use crate::catalog::Table;
 use crate::model::clock::Time;
 
@@ -14,10 +14,12 @@ impl Reader {
         name: &str,
         ids: &impl Ids,
         arrived: Time,
+        client: Option<ClientId>,
     ) -> Result<(), ReadError> {
         let deadline = Instant::now() + self.timeout();
         let subject = Subject::whole(name);
-        let strict = ReadOptions { strict: true, ..ReadOptions::default() };
+        client.map(|client| self.permit(client, subject)).transpose()?;
+        let strict = ReadOptions { strict: true, client, ..ReadOptions::default() };
         if let Ok(form) = self.form(subject)? {
             let (listing, top) = (&form.listings[0], &form.tables[0]);
             let mut asked = Answers::new(listing.clone(), strict, arrived, Room::default());

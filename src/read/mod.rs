@@ -7,6 +7,7 @@
 
 mod answers;
 mod catch_up;
+mod clients;
 mod document;
 mod ids;
 mod kept;
@@ -17,6 +18,7 @@ mod room;
 mod wait;
 
 pub use self::answers::{Answers, Json, Provenance};
+pub use self::clients::{Caller, ClientId, Clients, is_among};
 pub use self::document::{MAX_DOCUMENT_ROWS, Moment};
 pub use self::ids::{Id, Ids, KeyParser};
 pub use self::kept::Digest;

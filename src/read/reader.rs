@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::document::Documents;
 use super::room::{Room, Shortage};
 use super::wait::{Interrupted, Wait};
-use super::{Answers, Ids, Json, KeyParser, Provenance, ReadError, ReadOptions, Subject};
+use super::{Answers, Clients, Ids, Json, KeyParser, Provenance, ReadError, ReadOptions, Subject};
 use crate::cache::Barrier;
 use crate::catalog::{Catalog, Listing, Table};
 use crate::config::{Consistency, Settings};
@@ -37,6 +37,7 @@ pub struct Reader {
     /// From a read's arrival to its answer.
     pub latency: Histogram,
     pub documents: Documents,
+    pub clients: Clients,
 }
 
 pub struct Hit {
@@ -76,6 +77,7 @@ impl Reader {
         options: ReadOptions,
         json: &mut Vec<u8>,
     ) -> Result<Option<Hit>, ReadError> {
+        options.client.map(|client| self.permit(client, subject)).transpose()?;
         let listings = self.catalog.by_name();
         let Some(listing) = listings.get(subject.name).filter(|it| is_of_rows(it, subject)) else {
             return self.hit_document(subject, parse, options, json);
@@ -121,6 +123,7 @@ impl Reader {
         ids: &impl Ids,
         options: ReadOptions,
     ) -> Result<Begun, ReadError> {
+        options.client.map(|client| self.permit(client, subject)).transpose()?;
         let listings = self.catalog.by_name();
         let Some(listing) = listings.get(subject.name).filter(|it| is_of_rows(it, subject)) else {
             return Ok(Begun::Unfinished(None));
@@ -139,6 +142,7 @@ impl Reader {
         options: ReadOptions,
         begun: Option<Answers>,
     ) -> Result<Answers, ReadError> {
+        options.client.map(|client| self.permit(client, subject)).transpose()?;
         if begun.is_none() && !self.is_of_rows(subject) {
             // Boxed, so that the many requests that wait for a row don't each take its size.
             return Box::pin(self.finish_documents(subject, ids, options)).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::MAX_DOCUMENT_ROWS;
+use super::{ClientId, MAX_DOCUMENT_ROWS};
 use crate::catalog::Catalog;
 use crate::config::select::BadSelect;
 use crate::load::Failure;
@@ -51,6 +51,8 @@ pub struct ReadOptions {
     pub fresh_only: bool,
     /// The keys are those of a document's links, to which an old absence is a stale copy.
     pub is_linked: bool,
+    /// Whose rights and share of the budget apply. With none, everything may be read.
+    pub client: Option<ClientId>,
 }
 
 impl ReadOptions {
@@ -64,6 +66,8 @@ impl ReadOptions {
 pub enum ReadError {
     #[error("{0}")]
     UnknownName(String),
+    #[error("the client {client} may not read {name:.200}")]
+    Forbidden { client: String, name: String },
     /// `index` says which id it is, if the fault lies in just one of several.
     #[error("{why}")]
     BadId { why: BadKey, index: Option<usize> },

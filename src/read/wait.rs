@@ -10,7 +10,7 @@ use super::room::Shortage;
 use super::{Answers, Reader};
 use crate::cache::View;
 use crate::catalog::Table;
-use crate::guard::Demand;
+use crate::guard::{Allowance, Demand};
 use crate::load::{Failure, Joined, Lane, Loaded, Waiter};
 use crate::memory::Share;
 use crate::model::clock::Time;
@@ -91,6 +91,7 @@ pub(super) struct Wait<'a> {
     table: &'a Arc<Table>,
     share: &'a Share,
     answers: &'a mut Answers,
+    allowance: Option<Arc<Allowance>>,
     deadline: Instant,
     bypass: bool,
     feed_tried: bool,
@@ -110,6 +111,7 @@ impl<'a> Wait<'a> {
             reader,
             table,
             share: &reader.in_flight.answers,
+            allowance: answers.options.client.map(|client| reader.clients.allowance(client)),
             answers,
             deadline,
             bypass: table.is_bypassed(),
@@ -139,6 +141,10 @@ impl<'a> Wait<'a> {
                 self.wait_for_description().await;
             }
             let needs = self.look(&open)?;
+            if !needs.loads.is_empty() && self.wait_for_allowance().await {
+                open.retain(|index| self.answers.is_open(*index));
+                continue;
+            }
             let loads = self.start(needs.loads);
             if needs.description {
                 self.insist_on_description(&open).await?;
@@ -152,6 +158,14 @@ impl<'a> Wait<'a> {
             open.retain(|index| self.answers.is_open(*index));
         }
         Ok(())
+    }
+
+    /// Whether it had to wait for its client's share of the budget. Memory may have more answers then.
+    async fn wait_for_allowance(&self) -> bool {
+        let turn = self.allowance.as_ref().and_then(|allowance| allowance.next_turn());
+        let Some(turn) = turn.filter(|turn| *turn < self.deadline) else { return false };
+        tokio::time::sleep_until(turn).await;
+        true
     }
 
     fn view(&self) -> View<'a> {
@@ -253,6 +267,11 @@ impl<'a> Wait<'a> {
         let Wait { reader, table, deadline, .. } = *self;
         let (reply, replies) = mpsc::unbounded_channel();
         let refusal = reader.loader.check(table, Demand::Miss).err();
+        let is_past_share = self
+            .allowance
+            .as_ref()
+            .and_then(|it| it.next_turn())
+            .is_some_and(|turn| turn >= deadline);
         let mut all_have_copies = true;
         let mut likely_absent = false;
 
@@ -270,9 +289,19 @@ impl<'a> Wait<'a> {
                 |began| began >= not_before && !table.cache.load_may_be_outdated(key, began);
             let joined = match refusal {
                 Some(refusal) if lane != Lane::Shared => Err(refusal.into()),
+                _ if is_past_share => Err(Failure::PastShare),
                 _ if Instant::now() >= deadline => Err(Failure::Timeout),
-                _ => flights.join(key, Some(Waiter { reply: reply.clone(), index }), lane, usable),
+                _ => {
+                    let allowance = self.allowance.clone();
+                    flights.join(
+                        key,
+                        Some(Waiter { reply: reply.clone(), index, allowance }),
+                        lane,
+                        usable,
+                    )
+                }
             };
+            table.cache.top.note_miss(key);
             self.progress[index].loading = true;
             match joined {
                 Ok(joined) => self.progress[index].collapsed = joined == Joined::Existing,

@@ -4,30 +4,46 @@ use std::net::IpAddr;
 
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
-use subtle::ConstantTimeEq;
 
 use super::{Kind, Problem};
-use crate::config::{Address, Listener, Secret};
+use crate::config::{Address, Listener};
+use crate::read::{Caller, Reader, is_among};
 
 const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 
-/// With a token, the token. Without one, being no web page: a foreign `Host` is DNS rebinding,
-/// and a foreign `Origin` is a page of another site.
-#[inline]
+/// For the admin listener.
 pub fn check(listener: &Listener, uri: &Uri, headers: &HeaderMap) -> Result<(), Problem> {
-    if let Some(token) = &listener.token {
-        let given = headers
-            .get(AUTHORIZATION)
-            .and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
-        let right = given.is_some_and(|(scheme, given)| {
-            scheme.eq_ignore_ascii_case(b"Bearer ") && is_token(token, given.trim_ascii())
-        });
-        return if right {
-            Ok(())
-        } else {
-            Err(Problem::new(Kind::Unauthorized, "send Authorization: Bearer TOKEN"))
-        };
+    match bearer(headers) {
+        _ if listener.tokens.is_empty() => check_origin(listener, uri, headers),
+        Some(given) if is_among(&listener.tokens, given) => Ok(()),
+        _ => Err(unauthorized()),
     }
+}
+
+/// For the read listener.
+#[inline]
+pub fn identify(reader: &Reader, uri: &Uri, headers: &HeaderMap) -> Result<Caller, Problem> {
+    let settings = reader.settings.now();
+    if settings.reads_need_token() {
+        return reader.identify(&settings, bearer(headers)).ok_or_else(unauthorized);
+    }
+    check_origin(&settings.reads, uri, headers).map(|()| Caller::Anyone)
+}
+
+pub fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
+    let (scheme, token) =
+        headers.get(AUTHORIZATION)?.as_bytes().split_at_checked("Bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
+}
+
+fn unauthorized() -> Problem {
+    Problem::new(Kind::Unauthorized, "send Authorization: Bearer TOKEN")
+}
+
+/// With no token, the caller must be no web page: a foreign `Host` is DNS rebinding, and a foreign
+/// `Origin` is a page of another site.
+#[inline]
+fn check_origin(listener: &Listener, uri: &Uri, headers: &HeaderMap) -> Result<(), Problem> {
     let mut host = uri.authority().map(|authority| authority.as_str().as_bytes());
     let mut origin = None;
     let mut from_elsewhere = false;
@@ -54,16 +70,6 @@ pub fn check(listener: &Listener, uri: &Uri, headers: &HeaderMap) -> Result<(), 
         ));
     }
     Ok(())
-}
-
-/// Whether a connection that has logged in with `given`, if with anything, may read.
-#[inline]
-pub fn admits(listener: &Listener, given: Option<&[u8]>) -> bool {
-    listener.token.as_ref().is_none_or(|token| given.is_some_and(|given| is_token(token, given)))
-}
-
-fn is_token(token: &Secret, given: &[u8]) -> bool {
-    given.ct_eq(token.expose().as_bytes()).into()
 }
 
 fn is_same(origin: &HeaderValue, host: Option<&[u8]>) -> bool {

@@ -23,6 +23,7 @@ pub enum Kind {
     BadRequest,
     Unauthorized,
     ForeignOrigin,
+    Forbidden,
     Absent,
     UnknownTable,
     NotFound,
@@ -33,6 +34,7 @@ pub enum Kind {
     UnreadableRow,
     TooManyConnections,
     SnapshotFailed,
+    ReloadRefused,
 }
 
 impl Kind {
@@ -42,6 +44,8 @@ impl Kind {
             Kind::BadRequest => (StatusCode::BAD_REQUEST, "Malformed request"),
             Kind::Unauthorized => (StatusCode::UNAUTHORIZED, "Bearer token missing or wrong"),
             Kind::ForeignOrigin => (StatusCode::FORBIDDEN, "Foreign Host or Origin"),
+            Kind::Forbidden => (StatusCode::FORBIDDEN, "This client may not read that"),
+            Kind::ReloadRefused => (StatusCode::CONFLICT, "The settings were not reloaded"),
             Kind::Absent => (StatusCode::NOT_FOUND, "No such row"),
             Kind::UnknownTable => (StatusCode::NOT_FOUND, "No such table is served"),
             Kind::NotFound => (StatusCode::NOT_FOUND, "Nothing is here"),
@@ -164,6 +168,7 @@ impl From<&Failure> for Problem {
 impl From<ReadError> for Problem {
     fn from(error: ReadError) -> Problem {
         match error {
+            ReadError::Forbidden { .. } => Problem::new(Kind::Forbidden, error.to_string()),
             ReadError::UnknownName(why) => Problem::new(Kind::UnknownTable, why),
             ReadError::BadId { why, index: Some(index) } => Problem::from(why).at(index),
             ReadError::BadId { why, index: None } => why.into(),

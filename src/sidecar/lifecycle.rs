@@ -9,14 +9,15 @@ use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Parts, reload, upkeep, webhook};
-use crate::catalog::{self, Describer, Examined, Startup, Timing};
-use crate::config::{Address, Problems, Settings};
+use super::{Parts, reload, troubles, upkeep, webhook};
+use crate::catalog::{self, Describer, Examined, Misfit, Startup, Timing};
+use crate::config::{Address, Listener, Settings, Sources};
 use crate::feed::{ChangeBatch, FeedConnection};
 use crate::fleet::Tier;
 use crate::guard::Switch;
 use crate::load::{audit, refresh, visibility, warm};
 use crate::model::clock::Clock;
+use crate::serve::admin::Reloaded;
 use crate::serve::http::Reads;
 use crate::serve::resp::Resp;
 use crate::serve::{ListeningSocket, admin};
@@ -39,6 +40,8 @@ pub struct Sidecar {
     servers: JoinSet<()>,
     /// None of these ends by itself.
     tasks: JoinSet<()>,
+    /// Keeps a second sidecar out of the data folder.
+    _data_lock: Option<std::fs::File>,
 }
 
 impl Sidecar {
@@ -55,6 +58,8 @@ impl Sidecar {
     ) -> anyhow::Result<Sidecar> {
         crate::choose_tls_provider();
         settings.shared.as_ref().map(Tier::check).transpose()?;
+        let data_dir = settings.data_dir.clone();
+        let data_lock = disk::in_background(move || disk::claim(&data_dir)).await?;
         let switch = Switch::restore(&settings.data_dir, settings.degrade.mode);
         let (parts, follow_ups) = Parts::new(settings, switch, clock, realm);
         let parts = Arc::new(parts);
@@ -64,13 +69,17 @@ impl Sidecar {
         let connection = describe_tables(&parts, &settings).await?;
         let reached = connection.is_some();
         let mut follower = parts.follower().start(connection).await;
-        let reads = bind("listen", &settings.reads.listen)?;
-        let resp = settings.resp_listen.as_ref().map(|at| bind("resp.listen", at)).transpose()?;
-        let operators = bind("admin.listen", &settings.admin.listen)?;
+        let reads = bind("listen", &settings.reads.listen, &settings.reads)?;
+        let resp = settings
+            .resp_listen
+            .as_ref()
+            .map(|at| bind("resp.listen", at, &settings.reads))
+            .transpose()?;
+        let operators = bind("admin.listen", &settings.admin.listen, &settings.admin)?;
         let probes = settings
             .probe_listen
             .as_ref()
-            .map(|address| bind("probe_listen", address))
+            .map(|address| bind("probe_listen", address, &settings.reads))
             .transpose()?;
 
         let snapshots = parts.snapshots();
@@ -101,6 +110,7 @@ impl Sidecar {
         tasks.spawn(audit::run(parts.loader.clone(), follow_ups.audits));
         tasks.spawn(parts.reader.clone().tend_watches());
         tasks.spawn(webhook::run(parts.settings.clone(), level_changes));
+        tasks.spawn(troubles::watch(parts.clone()));
         tasks.spawn(upkeep::tidy(parts.clone()));
         tasks.spawn(upkeep::write_snapshots(parts.snapshots()));
         tasks.spawn(upkeep::warm_then_keep_filters(parts.clone(), restored, reached));
@@ -114,6 +124,7 @@ impl Sidecar {
             servers: JoinSet::new(),
             parts,
             tasks,
+            _data_lock: data_lock,
         };
         sidecar.serve(reads, resp, operators, probes);
         Ok(sidecar)
@@ -128,24 +139,26 @@ impl Sidecar {
     ) {
         let Sidecar { parts, servers, draining, .. } = self;
         let service = Reads::new(parts.reader.clone(), parts.ready.clone());
-        let settings = parts.settings.clone();
+        let settings = &parts.settings;
         servers.spawn(reads.serve_reads(
             service,
             resp.map(|socket| (socket, Arc::new(Resp::new(parts.reader.clone())))),
             parts.in_flight.clone(),
-            move || settings.get(),
+            settings.clone(),
             draining.clone(),
         ));
-        let state = Arc::new(parts.admin());
+        let state = Arc::new(Parts::admin(parts));
         servers.spawn(operators.serve_operators(
             admin::router(state.clone()),
             ADMIN_PATIENCE,
+            settings.clone(),
             draining.clone(),
         ));
         if let Some(probes) = probes {
             servers.spawn(probes.serve_operators(
                 admin::probe_router(state),
                 PROBE_PATIENCE,
+                settings.clone(),
                 draining.clone(),
             ));
         }
@@ -195,8 +208,18 @@ impl Sidecar {
     }
 
     /// Takes on new settings and keeps the cache, or changes nothing and says why.
-    pub async fn reload(&self, settings: Settings) -> anyhow::Result<()> {
+    pub async fn reload(&self, settings: Settings) -> anyhow::Result<Reloaded> {
         reload::reload(&self.parts, settings).await
+    }
+
+    /// Says where `POST /admin/reload` finds the settings.
+    pub fn set_sources(&self, sources: Sources) {
+        _ = self.parts.sources.set(sources);
+    }
+
+    /// Reads the settings from those sources again, takes them on, and logs what came of it.
+    pub async fn reload_from_sources(&self) -> anyhow::Result<Reloaded> {
+        reload::from_sources(&self.parts).await
     }
 
     /// Answers the requests under way, writes the snapshot, and leaves the fleet.
@@ -227,15 +250,32 @@ async fn describe_tables(
     parts: &Parts,
     settings: &Settings,
 ) -> anyhow::Result<Option<FeedConnection>> {
-    match catalog::examine(settings).await {
-        Ok(Examined { connection, plans }) => {
-            for (name, plan) in plans {
-                let listing = parts.catalog.by_name()[name.as_str()].clone();
-                parts.catalog.adopt(&listing, Ok(plan), Timing::BetweenPolls, || true);
+    match catalog::examine(settings, None).await {
+        Ok(Examined { connection, plans, problems }) => {
+            // One broken table must not keep the others down. Settings that have never worked at all
+            // are more likely a mistake than a migration.
+            let is_sound = |name: &String| problems.iter().all(|misfit| misfit.name != *name);
+            let has_run_before = !plans.is_empty() && parts.snapshots().exists();
+            if !plans.iter().any(|(name, _)| is_sound(name)) && !has_run_before {
+                bail!(Misfit::texts(&problems));
             }
+            let adopt = |name: &str, described| {
+                let listing = parts.catalog.by_name()[name].clone();
+                parts.catalog.adopt(&listing, described, Timing::BetweenPolls, || true);
+            };
+            for Misfit { name, text } in &problems {
+                if settings.tables.contains_key(name)
+                    && plans.iter().all(|(planned, _)| planned != name)
+                {
+                    adopt(name, Err(text.clone()));
+                } else {
+                    tracing::error!("{text}");
+                }
+            }
+            plans.into_iter().for_each(|(name, plan)| adopt(&name, Ok(plan)));
             Ok(Some(connection))
         }
-        Err(Startup::Refused(problems)) => bail!(Problems(problems)),
+        Err(Startup::Refused(problem)) => bail!(problem),
         Err(Startup::Unreachable(error)) => {
             tracing::warn!(database = %settings.database.url, %error, "starting without the database");
             Ok(None)
@@ -243,8 +283,13 @@ async fn describe_tables(
     }
 }
 
-fn bind(setting: &'static str, address: &Address) -> anyhow::Result<ListeningSocket> {
-    ListeningSocket::bind(address).with_context(|| CantListen { setting, address: address.clone() })
+fn bind(
+    setting: &'static str,
+    address: &Address,
+    listener: &Listener,
+) -> anyhow::Result<ListeningSocket> {
+    ListeningSocket::bind(address, listener.socket_mode)
+        .with_context(|| CantListen { setting, address: address.clone() })
 }
 
 #[derive(Debug, thiserror::Error)]

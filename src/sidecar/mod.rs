@@ -3,6 +3,7 @@
 mod lifecycle;
 mod parts;
 mod reload;
+mod troubles;
 mod upkeep;
 mod webhook;
 

@@ -1,11 +1,13 @@
 //! Makes each part of a sidecar, and hands it the others that it needs. Nothing here starts a task.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use futures_util::FutureExt;
 
 use crate::cache::{Barrier, Cache, FollowUpQueues, FollowUps};
 use crate::catalog::Catalog;
-use crate::config::Settings;
+use crate::config::{Settings, Sources};
 use crate::db::Pool;
 use crate::feed::{Applier, FeedProgress, Follower};
 use crate::fleet::{Membership, Relay, SharedRows, Tier};
@@ -15,7 +17,7 @@ use crate::load::{Loader, MOMENTS_AT_ONCE, Renewer};
 use crate::memory::InFlight;
 use crate::model::clock::Clock;
 use crate::model::stats::Histogram;
-use crate::read::Reader;
+use crate::read::{Clients, Reader};
 use crate::serve::admin::Admin;
 use crate::snapshot::Snapshots;
 use crate::util::Live;
@@ -38,6 +40,10 @@ pub struct Parts {
     pub warmups: Arc<Jobs>,
     /// Whether start-up warm-up has ended.
     pub ready: Arc<AtomicBool>,
+    /// Where the settings came from, if they can be read again.
+    pub sources: OnceLock<Sources>,
+    /// Held for the whole of a reload.
+    pub reloading: tokio::sync::Mutex<()>,
 }
 
 impl Parts {
@@ -95,6 +101,7 @@ impl Parts {
             clock: clock.clone(),
             latency: Histogram::default(),
             documents: Default::default(),
+            clients: Clients::of(&at_start),
         });
         let parts = Parts {
             settings,
@@ -113,6 +120,8 @@ impl Parts {
             reader,
             warmups: Arc::default(),
             ready: Arc::default(),
+            sources: OnceLock::new(),
+            reloading: Default::default(),
         };
         (parts, queues)
     }
@@ -143,8 +152,14 @@ impl Parts {
         }
     }
 
-    pub fn admin(&self) -> Admin {
+    pub fn admin(self: &Arc<Self>) -> Admin {
+        let parts = self.clone();
+        let reload = move || {
+            let parts = parts.clone();
+            async move { super::reload::from_sources(&parts).await }.boxed()
+        };
         Admin {
+            reload: Box::new(reload),
             settings: self.settings.clone(),
             clock: self.clock.clone(),
             in_flight: self.in_flight.clone(),

@@ -31,6 +31,7 @@ async fn tidy_up(parts: &Parts) {
         parts.guard.move_switch(|switch| switch.expire(now_ms)).await;
         parts.guard.review();
         parts.pool.close_long_idle();
+        parts.catalog.tables().iter().for_each(|table| table.cache.top.age(parts.clock.now()));
         parts.catalog.reserve_for_filters().await;
         let until = Instant::now() + TICK / 4;
         while Instant::now() < until {
@@ -116,7 +117,7 @@ fn is_shut_out(parts: &Parts) -> bool {
     parts.catalog.listings().iter().all(|listing| {
         let refusal =
             parts.guard.check(&listing.gate, listing.settings.priority, Demand::Background);
-        matches!(refusal, Err(Refusal::DatabaseDown | Refusal::Switch(_)))
+        matches!(refusal, Err(Refusal::DatabaseDown | Refusal::LoginRefused | Refusal::Switch(_)))
     })
 }
 

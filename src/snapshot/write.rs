@@ -40,6 +40,10 @@ impl Snapshots {
         self.settings.now().data_dir.join("snapshot")
     }
 
+    pub fn exists(&self) -> bool {
+        self.path().exists()
+    }
+
     /// Logs how it went.
     pub async fn write(&self) -> io::Result<Written> {
         let snapshots = self.clone();

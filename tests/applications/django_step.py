@@ -14,12 +14,19 @@ from django.core.management import call_command
 
 ID = "id = models.AutoField(primary_key=True)"
 NAME = "name = models.CharField(max_length=50)"
+SECRET = "secret = models.TextField(default='hush')"
+CODE = "code = models.IntegerField(null=True)"
 STEPS: list[list[str]] = [
     [ID, NAME],
     [ID, NAME, "code = models.IntegerField(null=True, unique=True)"],
     ["id = models.BigAutoField(primary_key=True)", "name = models.TextField(db_index=True)"],
     # Another column takes over as the primary key, so the table has none for a while.
     ["id = models.BigIntegerField(unique=True)", "name = models.TextField(primary_key=True)"],
+    # Another life, from an empty database: a column is added, one is renamed, and that one is dropped.
+    [ID, NAME, SECRET, "note = models.TextField(default='noted')"],
+    [ID, NAME, SECRET, "note = models.TextField(default='noted')", CODE],
+    [ID, NAME, SECRET, "note = models.TextField(default='noted', db_column='remark')", CODE],
+    [ID, NAME, SECRET, CODE],
 ]
 
 

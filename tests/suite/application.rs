@@ -3,7 +3,11 @@
 use std::path::Path;
 use std::process::Command;
 
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
 use crate::prelude::*;
+use crate::support::client::Client;
 use crate::support::database::postgres_program;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,8 +40,12 @@ macro_rules! with_each_feed {
 }
 
 async fn serve(db: &Database, feed: Feed) -> Rig {
+    serve_with(db, feed, "tables.goods.key = ['id']").await
+}
+
+async fn serve_with(db: &Database, feed: Feed, settings: &str) -> Rig {
     let account = if feed == Feed::Logical { READER } else { PLAIN_READER };
-    let mut rig = Rig::new(db, account, "tables.goods.key = ['id']").await;
+    let mut rig = Rig::new(db, account, settings).await;
     if feed == Feed::Triggers {
         rig.install_feed().await.unwrap();
     }
@@ -58,21 +66,23 @@ pub async fn client(name: &str, url: &str, arguments: &[&str]) {
     assert_eq!(outcome(command).await, Ok(String::new()), "{name} {arguments:?}");
 }
 
+async fn run_step(script: &str, db: &Database, step: u32) {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut python = Command::new(root.join("target/applications-venv/bin/python"));
+    python.arg("-B").arg(root.join("tests/applications").join(script));
+    let project = db.folder().join("project");
+    std::fs::create_dir_all(&project).unwrap();
+    python.arg(db.url(ADMIN)).arg(project).arg(step.to_string());
+    outcome(python).await.unwrap();
+}
+
 async fn migrate(script: &str, feed: Feed) {
     let db = Database::start(Engine::Postgres).await;
-    let folder = tempfile::tempdir().unwrap();
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let run_step = async |step: u32| {
-        let mut python = Command::new(root.join("target/applications-venv/bin/python"));
-        python.arg("-B").arg(root.join("tests/applications").join(script));
-        python.arg(db.url(ADMIN)).arg(folder.path()).arg(step.to_string());
-        outcome(python).await.unwrap();
-    };
-    run_step(0).await;
+    run_step(script, &db, 0).await;
     let rig = serve(&db, feed).await;
     for step in 1..4 {
         rig.cache("goods", [1, 2]).await;
-        run_step(step).await;
+        run_step(script, &db, step).await;
         let name = format!("step {step} of 1");
         if feed != Feed::None {
             rig.wait_for_name("goods/1", Some(&name)).await;
@@ -82,7 +92,75 @@ async fn migrate(script: &str, feed: Feed) {
     wait_for_feed(&rig, feed).await;
 }
 
+/// One table, in the three ways in which settings can meet a migration.
+const THREE_WAYS: &str = r#"
+    tables.goods.columns = ["id", "name", "note"]
+    tables.excluding = { source = "goods", exclude_columns = ["secret"] }
+    [tables.prepared]
+    source = "goods"
+    columns = ["id", "name"]
+    optional_columns = ["note", "remark", "code"]
+"#;
+
+/// Reads `table` until told to stop, and gives the number of reads. Each must succeed.
+async fn keep_reading(
+    client: Client,
+    table: &str,
+    is_strict: bool,
+    stop: CancellationToken,
+) -> u64 {
+    let mut reads = 0;
+    while !stop.is_cancelled() {
+        // A key that was never asked for always takes a query.
+        let call = client.batch(table, [1, 2, 100 + reads]);
+        let answer = if is_strict { call.strict().await } else { call.await };
+        assert!(answer.ok()[0]["name"].is_string() && !answer.body.contains("hush"), "{answer:?}");
+        reads += 1;
+    }
+    reads
+}
+
 with_each_feed!(
+    async fn django_adds_renames_and_drops_a_column_with_no_failed_read(feed: Feed) {
+        let db = Database::start(Engine::Postgres).await;
+        run_step("django_step.py", &db, 4).await;
+        let mut rig = serve_with(&db, feed, THREE_WAYS).await;
+        let (stop, mut readers) = (CancellationToken::new(), JoinSet::new());
+        for table in ["goods", "excluding", "prepared"] {
+            for is_strict in [false, true] {
+                readers.spawn(keep_reading(Client::clone(&rig), table, is_strict, stop.clone()));
+            }
+        }
+
+        let steps = [
+            (5, "id name note", "code id name note"),
+            (6, "id name", "code id name remark"),
+            (7, "id name", "code id name"),
+        ];
+        for (step, listed, others) in steps {
+            run_step("django_step.py", &db, step).await;
+            for (table, expected) in
+                [("goods", listed), ("excluding", others), ("prepared", others)]
+            {
+                retry(table, async || {
+                    let row = rig.get(&format!("{table}/1")).strict().await.ok();
+                    let mut columns: Vec<_> = row.as_object().unwrap().keys().cloned().collect();
+                    columns.sort();
+                    if columns.join(" ") == expected { Ok(()) } else { Err(row.to_string()) }
+                })
+                .await;
+            }
+        }
+        rig.configure("tables.goods.columns = ['id', 'name', 'code']");
+        rig.reload().await;
+        rig.configure("tables.prepared.optional_columns = []");
+        rig.reload().await;
+        assert_eq!(rig.get("prepared/1").await.ok(), json!({"id": 1, "name": "step 7 of 1"}));
+        stop.cancel();
+        let reads = readers.join_all().await;
+        assert!(reads.iter().all(|reads| *reads > 10), "{reads:?}");
+    }
+
     async fn a_backup_role_dumps_and_the_dump_restores(feed: Feed) {
         let db = Database::with_goods(Engine::Postgres, 10).await;
         let rig = serve(&db, feed).await;

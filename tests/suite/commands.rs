@@ -37,7 +37,7 @@ async fn installed(db: &Database) -> u64 {
 }
 
 every_database!(
-    async fn check_describes_each_table_and_fails_where_serve_would(engine: Engine) {
+    async fn check_describes_each_table_and_fails_on_any_that_is_broken(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;
         let mut rig = Rig::with_feed(&db, "").await;
 
@@ -46,10 +46,13 @@ every_database!(
         assert!(!report.contains(PASSWORD), "{report}");
 
         rig.configure("[tables.first_missing]\n[tables.second_missing]");
-        for command in ["check", "serve"] {
-            let refusal = outcome(rig.command(&[command])).await.unwrap_err();
-            assert_mentions(&refusal, &["first_missing", "second_missing"]);
-        }
+        let refusal = outcome(rig.command(&["check"])).await.unwrap_err();
+        assert_mentions(&refusal, &["first_missing", "second_missing"]);
+
+        // With no sound table at all, there is nothing to start for.
+        db.run("drop table goods").await;
+        let refusal = outcome(rig.command(&["serve"])).await.unwrap_err();
+        assert_mentions(&refusal, &["goods", "first_missing", "second_missing"]);
     }
 
     async fn feed_commands_are_safe_to_repeat_and_no_other_changes_the_database(engine: Engine) {

@@ -15,7 +15,7 @@ use crate::outages::Flood;
 use crate::prelude::*;
 
 /// A webhook's URL and the bodies posted to it. One that isn't `answering` leaves callers waiting.
-async fn webhook(answering: bool) -> (String, mpsc::UnboundedReceiver<Value>) {
+pub async fn webhook(answering: bool) -> (String, mpsc::UnboundedReceiver<Value>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/alerts", listener.local_addr().unwrap());
     let (posted, bodies) = mpsc::unbounded_channel();

@@ -74,10 +74,15 @@ mod snapshots;
 mod switch;
 
 // Fleets and operators.
+mod clients;
 mod fleet;
 mod fleet_faults;
 mod fleet_relay;
+mod listeners;
+mod migrations;
 mod operating;
+mod top;
+mod troubles;
 
 mod prelude {
     pub use reqwest::Method;

@@ -7,13 +7,13 @@ use crate::prelude::*;
 use crate::support::process::run;
 use crate::urls::url_with;
 
-fn openssl(folder: &Path, arguments: &str) {
+pub fn openssl(folder: &Path, arguments: &str) {
     let common = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2";
     let arguments = common.split(' ').chain(arguments.split_whitespace());
     run(Command::new("openssl").current_dir(folder).args(arguments));
 }
 
-fn authority(folder: &Path, name: &str) -> PathBuf {
+pub fn authority(folder: &Path, name: &str) -> PathBuf {
     openssl(folder, &format!("-subj /CN={name} -keyout {name}.key -out {name}.pem"));
     folder.join(format!("{name}.pem"))
 }

@@ -140,6 +140,10 @@ impl Call {
         Call(self.0.header(name, value))
     }
 
+    pub fn token(self, token: &str) -> Call {
+        Call(self.0.bearer_auth(token))
+    }
+
     pub fn strict(self) -> Call {
         self.header("cache-control", "no-cache")
     }
@@ -197,6 +201,10 @@ impl Endpoint {
             None => (builder, address),
         };
         Endpoint { http: builder.build().unwrap(), base: format!("http://{host}") }
+    }
+
+    pub fn over_tls(self) -> Endpoint {
+        Endpoint { base: self.base.replace("http:", "https:"), ..self }
     }
 
     pub fn call(&self, method: Method, path: &str) -> Call {

@@ -115,6 +115,11 @@ impl Rig {
         self.configure(&format!("database.url = {url:?}"));
     }
 
+    pub fn use_url_file(&mut self, file: &Path) {
+        self.settings["database"].as_table_mut().unwrap().remove("url");
+        self.configure(&format!("database.url_file = {file:?}"));
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }

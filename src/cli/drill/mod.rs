@@ -102,7 +102,10 @@ pub async fn run(settings: Settings, announce: impl Fn(&str)) -> anyhow::Result<
 /// The user's settings, less all that would touch their running sidecars or alert anyone.
 fn private(mut settings: Settings, folder: &std::path::Path) -> Settings {
     let listen = Address::Tcp(([127, 0, 0, 1], 0).into());
-    settings.reads = Listener { listen, token: None, allowed_hosts: Vec::new() };
+    settings.reads =
+        Listener { listen, tokens: Vec::new(), allowed_hosts: Vec::new(), socket_mode: None };
+    settings.clients.clear();
+    settings.tls = None;
     settings.admin = settings.reads.clone();
     settings.resp_listen = None;
     settings.probe_listen = None;
@@ -245,7 +248,7 @@ impl Drill<'_> {
         let back = Instant::now();
         let degrade = parts.settings.get().degrade.clone();
         let allowed = RECOVERY.max(degrade.window + degrade.recovery + self.timeout);
-        while parts.guard.verdict().level > Level::Jitter && back.elapsed() <= allowed {
+        while parts.guard.level_and_reason().0 > Level::Jitter && back.elapsed() <= allowed {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         let broken = &mut self.results.last_mut().expect("just added").broken;

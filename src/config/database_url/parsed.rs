@@ -1,5 +1,6 @@
 //! A whole URL: how it is parsed, shown and compared.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -9,7 +10,7 @@ use super::parts::UrlParts;
 use super::server::Server;
 use super::words::Environment;
 use super::{options, scheme, sqlite};
-use crate::config::values::{Engine, Secret};
+use crate::config::values::{Engine, Secret, read_secret};
 
 /// A connection URL. It displays without its password, and with only the options that say where
 /// the rows are. Snapshots are keyed by that text, so a change to it makes sidecars start cold.
@@ -20,6 +21,8 @@ pub struct DatabaseUrl {
     pub secret: Secret,
     shown: String,
     file: PathBuf,
+    /// The file that the URL itself was read from.
+    kept_in: Option<PathBuf>,
     pub(super) server: Server,
 }
 
@@ -32,6 +35,7 @@ impl DatabaseUrl {
             secret: Secret::new(&full),
             shown: full,
             file: PathBuf::new(),
+            kept_in: None,
             server: Server::default(),
         };
         if url.engine == Engine::Sqlite {
@@ -48,6 +52,24 @@ impl DatabaseUrl {
     pub fn with_timeout(mut self, timeout: Duration) -> DatabaseUrl {
         self.server.timeout = Some(timeout).filter(|_| self.server.hosts.len() > 1);
         self
+    }
+
+    pub(in crate::config) fn kept_in(self, file: Option<PathBuf>) -> DatabaseUrl {
+        DatabaseUrl { kept_in: file, ..self }
+    }
+
+    /// For a new connection. If the URL's file has another password by now, as it does where that is a
+    /// short-lived token, this has it too. Any other change waits for a reload.
+    pub fn with_current_password(&self) -> Cow<'_, DatabaseUrl> {
+        let text = self.kept_in.as_deref().and_then(|file| read_secret(file).ok());
+        let Some(now) = text.and_then(|text| text.parse::<DatabaseUrl>().ok()) else {
+            return Cow::Borrowed(self);
+        };
+        let mut url = self.clone();
+        if now.digest() == self.digest() {
+            url.server.password = now.server.password;
+        }
+        Cow::Owned(url)
     }
 
     /// The file that a SQLite URL names.

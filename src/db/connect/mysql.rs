@@ -88,6 +88,7 @@ fn query_options(server: &Server, host: &Host) -> MySqlConnectOptions {
 /// session does. Of several hosts it takes the one that sessions last reached, and no other,
 /// because a position in one server's log means nothing in another's.
 pub async fn binlog(url: &DatabaseUrl, uses_tls: bool) -> Result<Conn, DbError> {
+    let url = url.with_current_password();
     let server = url.server();
     let host = hosts::choices(server)[server.last_choice.get()].host;
     let options = binlog_options(server, host);

@@ -49,12 +49,12 @@ pub struct Copied {
 
 impl Wire {
     pub async fn for_replication(url: &DatabaseUrl) -> Result<Wire, DbError> {
-        Wire::open(url.server(), Some(("replication", "database"))).await
+        Wire::open(url.with_current_password().server(), Some(("replication", "database"))).await
     }
 
     /// Whether a connection is a session of the server's own, as it is not behind a pooler.
     pub async fn is_direct(url: &DatabaseUrl) -> Result<bool, DbError> {
-        let mut wire = Wire::open(url.server(), None).await?;
+        let mut wire = Wire::open(url.with_current_password().server(), None).await?;
         let backend: u32 = wire.row("SELECT pg_backend_pid()").await?.number(0);
         let goodbye = |out: &mut BytesMut| {
             frontend::terminate(out);

@@ -2,6 +2,7 @@
 //!
 //! | File | Job |
 //! | --- | --- |
+//! | `columns` | Which columns are served, also while a migration changes them |
 //! | `row` | The key of an entry that is one row |
 //! | `list` | The key and the order of an entry that is many |
 //! | `view` | The tables through which a view is followed |
@@ -9,6 +10,7 @@
 //! | `cascades` | Finds the rows that a foreign key's cascade changes, where the feed leaves them out |
 
 mod cascades;
+mod columns;
 mod ingredients;
 mod list;
 mod row;
@@ -16,6 +18,7 @@ mod view;
 
 use twox_hash::XxHash3_64;
 
+use self::columns::Served;
 pub use self::list::{ListPlan, SortColumn};
 pub use self::view::{Source, compares_alike};
 use super::proof::Dependence;
@@ -33,7 +36,10 @@ pub struct Plan {
     pub key: Vec<Column>,
     /// The columns behind [`Shape::columns`].
     pub stored: Vec<Column>,
-    pub serves_all_columns: bool,
+    /// Whether a column that is added may be served.
+    pub serves_new_columns: bool,
+    /// What is wrong with the settings, though the table can be served for now.
+    pub flaws: Vec<String>,
     pub condition: Option<String>,
     pub big_as_text: bool,
     /// It is proved that the rows which a key finds, and their values, depend on nothing but this
@@ -112,13 +118,15 @@ impl Resolver<'_> {
 }
 
 impl Plan {
-    /// Gives every reason why the table can't be served, if there is any.
+    /// Gives every reason why the table can't be served, if there is any. `served_before` has the
+    /// columns that were served under the same settings, if it has been.
     pub fn new(
         engine: Engine,
         relation: Relation,
         following: Following,
         indexes: &Indexes,
         settings: &TableSettings,
+        served_before: Option<&[String]>,
     ) -> Result<Plan, Vec<String>> {
         let mut resolver = Resolver { relation: &relation, problems: Vec::new() };
         let is_replica = following.replica;
@@ -126,10 +134,8 @@ impl Plan {
             Some(list) => list::keying(&mut resolver, following, indexes, settings, list),
             None => row::keying(&mut resolver, following, indexes, settings),
         };
-        let served = match &settings.columns {
-            Some(names) => distinct(resolver.columns("columns", names).unwrap_or_default()),
-            None => relation.columns.clone(),
-        };
+        let Served { columns: served, flaws } =
+            columns::served(&mut resolver, settings, served_before);
         let mut ruled = Vec::new();
         for rule in &settings.ttl_rules {
             ruled.extend(resolver.column("ttl_rules", &rule.column));
@@ -183,7 +189,10 @@ impl Plan {
             shape,
             key,
             stored,
-            serves_all_columns: settings.columns.is_none(),
+            serves_new_columns: settings.columns.is_none()
+                || !settings.optional_columns.is_empty()
+                || !flaws.is_empty(),
+            flaws,
             condition: settings.condition.clone(),
             big_as_text: settings.big_numbers == BigNumbers::String,
             self_contained: false,
@@ -261,10 +270,14 @@ pub fn settings_digest(settings: &TableSettings) -> u64 {
     let big_as_text = settings.big_numbers == BigNumbers::String;
     // Snapshots hold this, so a plain table's must stay as it was released.
     let of_rows = digest(&(source, key, condition, columns, hidden, big_as_text));
-    if list.is_none() && depends_on.is_empty() && linking.is_empty() {
+    let whole = if list.is_none() && depends_on.is_empty() && linking.is_empty() {
         of_rows
     } else {
         digest(&(of_rows, list, depends_on, linking))
+    };
+    match (&settings.optional_columns[..], &settings.exclude_columns[..]) {
+        ([], []) => whole,
+        others => digest(&(whole, others)),
     }
 }
 

@@ -17,7 +17,7 @@ use super::{Applier, FeedConnection, FeedProgress};
 use crate::cache::Barrier;
 use crate::catalog::{self, Catalog};
 use crate::config::Settings;
-use crate::db::{DbError, Identity, Pool};
+use crate::db::{DbError, Fault, Identity, Pool};
 use crate::fleet::{Group, Relay, Role};
 use crate::guard::{Guard, Rate};
 use crate::load::Renewer;
@@ -202,7 +202,8 @@ impl FollowerTask {
         if self.trouble.is_none() && result.as_ref().is_err_and(was_cut) {
             result = self.catch_up().await;
         }
-        if result.as_ref().is_err_and(|error| error.fault.is_lost()) {
+        if result.as_ref().is_err_and(|error| error.fault.is_lost() || error.fault == Fault::Login)
+        {
             self.follower.guard.suspect();
         }
         if !matches!(result, Err(_) | Ok(Reached::ShutOut(_))) {
@@ -246,6 +247,9 @@ impl FollowerTask {
             barrier.rounds.succeed(began);
         } else {
             barrier.rounds.fail(began);
+        }
+        if self.trouble != trouble {
+            self.follower.progress.set_trouble(trouble.clone());
         }
         self.trouble = trouble;
     }

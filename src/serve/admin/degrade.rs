@@ -37,7 +37,7 @@ fn describe(admin: &Admin, table: Option<String>, scope: Scope, saved: bool) -> 
     let guard = &admin.guard;
     let switch = guard.switch();
     let mode = table.as_deref().map_or(switch.all.mode, |table| switch.mode(table));
-    Json(Degrade { mode, table, level: guard.verdict().level, scope, saved, switch })
+    Json(Degrade { mode, table, level: guard.level_and_reason().0, scope, saved, switch })
 }
 
 /// The switch's position.

@@ -5,7 +5,9 @@
 use prometheus::core::Collector;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder, proto};
 
-use super::status::{BreakerState, FeedState, FilterState, Latency, Status, TableStatus};
+use super::status::{
+    BreakerState, ClientStatus, FeedState, FilterState, Latency, Status, TableStatus,
+};
 
 const NAMESPACE: &str = "seawall";
 
@@ -18,6 +20,7 @@ pub fn render(status: &Status) -> String {
     add_tracking(&scrape, status);
     add_reads(&scrape, status);
     add_tables(&scrape, status);
+    add_clients(&scrape, status);
 
     let mut families = scrape.registry.gather();
     families.push(histogram(
@@ -120,6 +123,18 @@ fn add_reads(scrape: &Scrape, status: &Status) {
     for (moment, count) in &status.documents {
         documents.with_label_values(&[moment]).inc_by(*count as f64);
     }
+}
+
+fn add_clients(scrape: &Scrape, status: &Status) {
+    let counter = |name, help, count: fn(&ClientStatus) -> u64| {
+        let counters = scrape.counters(name, help, &["client"]);
+        for (name, client) in &status.clients {
+            counters.with_label_values(&[name]).inc_by(count(client) as f64);
+        }
+    };
+    counter("client_requests_total", "HTTP requests and Redis commands.", |it| it.requests);
+    counter("client_forbidden_total", "Reads of names that it may not read.", |it| it.forbidden);
+    counter("client_queries_total", "Queries that the client waited for.", |it| it.queries);
 }
 
 fn add_tables(scrape: &Scrape, status: &Status) {

@@ -10,9 +10,11 @@ mod router;
 mod schemas;
 mod state;
 pub mod status;
+pub mod top;
 mod typed_reads;
 mod warmup;
 
 pub use self::degrade::Degrade;
+pub use self::overview::Reloaded;
 pub use self::router::{probe_router, router};
 pub use self::state::{Admin, Scope};

@@ -31,7 +31,10 @@ struct Api;
 const PROBLEMS: [(&str, &str); 7] = [
     ("400", "A malformed key, parameter or body."),
     ("401", "The bearer token is missing or wrong."),
-    ("403", "A listener with no token was sent a foreign Host or Origin."),
+    (
+        "403",
+        "The client may not read this name, or a listener with no token was sent a foreign Host or Origin.",
+    ),
     ("404", "No such row, table, entry or job; `type` says which."),
     ("408", "The body came too slowly."),
     ("413", "Past a limit."),
@@ -81,7 +84,10 @@ pub fn complete(
         .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
 
     for (path, item) in &mut api.paths.paths {
-        let listener = if path.starts_with("/v1") { &settings.reads } else { &settings.admin };
+        let needs_token = match path.starts_with("/v1") {
+            true => settings.reads_need_token(),
+            false => !settings.admin.tokens.is_empty(),
+        };
         for operation in
             [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete]
                 .into_iter()
@@ -89,9 +95,14 @@ pub fn complete(
         {
             for parameter in operation.parameters.iter_mut().flatten() {
                 if path.starts_with("/admin")
-                    && matches!(parameter, RefOr::T(named) if named.name == "table")
+                    && matches!(parameter, RefOr::T(named) if named.name == "table" && named.parameter_in == ParameterIn::Path)
                 {
                     *parameter = table(settings.tables.keys()).into();
+                } else if let RefOr::T(named) = parameter
+                    && path == "/admin/top"
+                    && named.name == "table"
+                {
+                    named.schema = table(settings.tables.keys()).schema;
                 }
             }
             if let Some(RefOr::T(body)) = &mut operation.request_body
@@ -113,7 +124,7 @@ pub fn complete(
                     .content("application/problem+json", content);
                 operation.responses.responses.insert(status.into(), response.into());
             }
-            if listener.token.is_some() && !matches!(&**path, "/healthz" | "/readyz") {
+            if needs_token && !matches!(&**path, "/healthz" | "/readyz") {
                 operation.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
             }
         }

@@ -15,7 +15,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::state::{Admin, AdminState};
-use super::{console, degrade, entries, openapi, overview, warmup};
+use super::{console, degrade, entries, openapi, overview, top, warmup};
+use crate::read::is_among;
 use crate::serve::http::directory::Directory;
 use crate::serve::{Kind, Problem, access, health};
 
@@ -24,6 +25,8 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .routes(routes!(overview::status))
         .routes(routes!(overview::metrics))
         .routes(routes!(overview::write_snapshot))
+        .routes(routes!(overview::reload))
+        .routes(routes!(top::show))
         .routes(routes!(warmup::start))
         .routes(routes!(warmup::show, warmup::cancel))
         .routes(routes!(degrade::show, degrade::set))
@@ -31,7 +34,11 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .routes(routes!(entries::show_only_list, entries::drop_table))
         .split_for_parts();
     let describe = async move |State(admin): AdminState| {
-        Json(openapi::complete(description, &admin.settings.get(), &Directory::of(&admin.catalog)))
+        Json(openapi::complete(
+            description,
+            &admin.settings.get(),
+            &Directory::of(&admin.catalog, |_| true),
+        ))
     };
     let guarded = routes
         .route("/openapi.json", get(describe))
@@ -58,23 +65,20 @@ fn finish(router: Router<Arc<Admin>>, admin: Arc<Admin>) -> Router {
 async fn check_access(State(admin): AdminState, request: Request, next: Next) -> Response {
     let settings = admin.settings.get();
     // With no token of its own, this listener must not be a way round the one for reads.
-    let shows_rows =
-        request.uri().path().starts_with("/admin/cache/") && request.method() != Method::DELETE;
-    let needs_read_token =
-        shows_rows && settings.admin.token.is_none() && settings.reads.token.is_some();
-    let checked = access::check(&settings.admin, request.uri(), request.headers());
-    let mut response = match checked {
-        Ok(())
-            if needs_read_token
-                && access::check(&settings.reads, request.uri(), request.headers()).is_err() =>
-        {
-            let why =
-                "this shows a row: send the token for reads, or set admin.token and send that";
+    let (uri, headers) = (request.uri(), request.headers());
+    let shows_data = uri.path() == "/admin/top"
+        || (uri.path().starts_with("/admin/cache/") && request.method() != Method::DELETE);
+    let lacks_read_token = settings.admin.tokens.is_empty()
+        && settings.reads_need_token()
+        && !access::bearer(headers).is_some_and(|given| is_among(&settings.reads.tokens, given));
+    let mut response = match access::check(&settings.admin, uri, headers) {
+        Ok(()) if shows_data && lacks_read_token => {
+            let why = "this shows keys or a row: send the token that reads everything, or set admin.token and send that";
             Problem::new(Kind::Unauthorized, why).into_response()
         }
         Ok(()) => next.run(request).await,
         // A browser can't send a token with a page. This one holds no data, and asks for it.
-        Err(problem) if request.uri().path() == "/" && settings.admin.token.is_some() => {
+        Err(problem) if request.uri().path() == "/" && !settings.admin.tokens.is_empty() => {
             console::locked(&problem)
         }
         Err(problem) => problem.into_response(),

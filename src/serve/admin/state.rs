@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use axum::extract::{FromRequest, Request, State};
+use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Reloaded;
 use crate::cache::Barrier;
 use crate::catalog::{Catalog, Listing, Table};
 use crate::config::Settings;
@@ -26,6 +28,8 @@ use crate::util::Live;
 const MAX_BODY_BYTES: usize = 64 << 20;
 
 pub struct Admin {
+    /// Reads the settings again and takes them on.
+    pub reload: Box<dyn Fn() -> BoxFuture<'static, anyhow::Result<Reloaded>> + Send + Sync>,
     pub settings: Live<Settings>,
     pub clock: Clock,
     pub in_flight: Arc<InFlight>,

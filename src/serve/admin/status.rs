@@ -27,6 +27,9 @@ pub struct Status {
     pub level: Level,
     /// Why the level is what it is.
     pub reason: String,
+    /// What is wrong besides the database's health, such as a table that can't be served.
+    #[serde(default)]
+    pub troubles: Vec<String>,
     pub level_changes: u64,
     /// The switch's position for all tables.
     pub mode: Mode,
@@ -44,6 +47,18 @@ pub struct Status {
     #[serde(default)]
     pub tracking: TrackingStatus,
     pub warmups: Vec<JobReport>,
+    #[serde(default)]
+    pub clients: BTreeMap<String, ClientStatus>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ClientStatus {
+    /// HTTP requests and Redis commands.
+    pub requests: u64,
+    /// Reads of names that it may not read.
+    pub forbidden: u64,
+    /// Queries that it has waited for, some of them together with other clients.
+    pub queries: u64,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -204,7 +219,7 @@ impl Status {
         let guard = &admin.guard;
         let store = admin.catalog.memory();
         let settings = admin.settings.get();
-        let verdict = guard.verdict();
+        let (level, reason) = guard.level_and_reason();
         let switch = guard.switch();
         let (running, concurrency_limit) = guard.concurrency();
         let WatchStats { watches: keys, bytes, invalidations } = admin.catalog.watches().stats();
@@ -212,8 +227,23 @@ impl Status {
             version: env!("CARGO_PKG_VERSION").into(),
             ready: admin.ready.load(Relaxed),
             uptime_seconds: admin.clock.now().since(admin.catalog.started()).as_secs_f64(),
-            level: verdict.level,
-            reason: verdict.reason.into(),
+            level,
+            reason,
+            troubles: guard.troubles(),
+            clients: admin
+                .reader
+                .clients
+                .current()
+                .iter()
+                .map(|client| {
+                    let status = ClientStatus {
+                        requests: count(&client.stats.requests),
+                        forbidden: count(&client.stats.forbidden),
+                        queries: count(&client.allowance.queries),
+                    };
+                    (client.settings.name.clone(), status)
+                })
+                .collect(),
             level_changes: count(&guard.counters.level_changes),
             mode: switch.all.mode,
             switch,

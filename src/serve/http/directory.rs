@@ -14,7 +14,7 @@ use crate::model::key::KeyKind;
 use crate::model::sorting::Sorting;
 use crate::serve::Response;
 
-/// A name that can't be described just now is left out.
+/// A name that can't be served for now is left out.
 #[derive(Default, Serialize, ToSchema)]
 pub struct Directory {
     pub tables: BTreeMap<String, Readable>,
@@ -70,8 +70,8 @@ pub enum JsonType {
     Any,
 }
 
-pub fn response(catalog: &Catalog, method: &Method) -> Response {
-    let body = serde_json::to_vec(&Directory::of(catalog)).expect("strings and lists serialise");
+pub fn response(directory: &Directory, method: &Method) -> Response {
+    let body = serde_json::to_vec(directory).expect("strings and lists serialise");
     let length = HeaderValue::from(body.len());
     let mut response =
         Response::new(if method == Method::HEAD { Full::default() } else { body.into() });
@@ -84,21 +84,22 @@ pub fn response(catalog: &Catalog, method: &Method) -> Response {
 }
 
 impl Directory {
-    pub fn of(catalog: &Catalog) -> Directory {
+    pub fn of(catalog: &Catalog, may_read: impl Fn(&str) -> bool) -> Directory {
         let mut directory = Directory::default();
-        for listing in catalog.listings() {
+        for listing in catalog.listings().into_iter().filter(|listing| may_read(&listing.name)) {
             let Some(mut readable) = Readable::of(catalog, &listing.name) else { continue };
             let link = |LinkSettings { name, to, .. }: &LinkSettings| NamedLink {
                 name: name.clone(),
                 to: to.clone(),
                 embedded: None,
             };
-            readable.rows.links = listing.settings.links.iter().map(link).collect();
+            readable.rows.links =
+                listing.settings.links.iter().filter(|link| may_read(&link.to)).map(link).collect();
             let kind =
                 if readable.rows.is_list { &mut directory.lists } else { &mut directory.tables };
             kind.insert(listing.name.to_string(), readable);
         }
-        for name in catalog.documents().keys() {
+        for name in catalog.documents().keys().filter(|name| may_read(name)) {
             directory.documents.extend(Readable::of(catalog, name).map(|it| (name.clone(), it)));
         }
         directory

@@ -7,7 +7,7 @@ use http::header::{CACHE_CONTROL, GetAll};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::ids;
-use crate::read::{Page, ReadOptions, Subject};
+use crate::read::{ClientId, Page, ReadOptions, Subject};
 use crate::serve::{Kind, Problem};
 
 /// Each name with its value, both still encoded.
@@ -48,9 +48,10 @@ pub fn of<'a>(
     uri: &'a Uri,
     headers: &HeaderMap,
     allowed: &[&str],
+    client: Option<ClientId>,
 ) -> Result<(Named<'a>, ReadOptions), Problem> {
     let mut named = Named { name: ids::decode(name)?, select: None, page: None };
-    let mut options = ReadOptions::default();
+    let mut options = ReadOptions { client, ..ReadOptions::default() };
     if let Some(query) = uri.query() {
         apply_parameters(query, allowed, &mut named, &mut options)?;
     }

@@ -11,10 +11,11 @@ use http::{Method, Request, Uri};
 use hyper::body::Incoming;
 use serde_json::value::RawValue;
 
+use super::directory::Directory;
 use super::ids::{self, Asked};
 use super::respond::{self, Form};
 use super::{directory, options};
-use crate::read::{Answers, Begun, Json, ReadError, ReadOptions, Reader};
+use crate::read::{Answers, Begun, ClientId, Json, ReadError, ReadOptions, Reader};
 use crate::serve::body::{self, BodyLimits};
 use crate::serve::{Kind, Problem, Response, access, health};
 
@@ -33,9 +34,9 @@ enum Routed {
     Hit(Json),
     Answered(Response),
     /// A GET that takes the waiting path, with what the hit path gathered for it.
-    Waits(Option<Box<Answers>>),
+    Waits(Option<ClientId>, Option<Box<Answers>>),
     /// A POST, whose ids are yet to be read.
-    Posted,
+    Posted(Option<ClientId>),
 }
 
 #[derive(serde::Deserialize)]
@@ -66,15 +67,19 @@ impl hyper::service::Service<Request<Incoming>> for Reads {
             }
             Ok(Routed::Answered(response)) => Either::Left(ready(Ok(response))),
             Err(problem) => Either::Left(ready(Ok(problem.response()))),
-            Ok(Routed::Waits(begun)) => {
+            Ok(Routed::Waits(client, begun)) => {
                 let (request, _) = request.into_parts();
                 let reads = self.clone();
-                Either::Right(Box::pin(async move { or_problem(reads.wait(request, begun).await) }))
+                Either::Right(Box::pin(async move {
+                    or_problem(reads.wait(request, client, begun).await)
+                }))
             }
-            Ok(Routed::Posted) => {
+            Ok(Routed::Posted(client)) => {
                 let (request, body) = request.into_parts();
                 let reads = self.clone();
-                Either::Right(Box::pin(async move { or_problem(reads.post(request, body).await) }))
+                Either::Right(Box::pin(async move {
+                    or_problem(reads.post(request, client, body).await)
+                }))
             }
         }
     }
@@ -96,28 +101,35 @@ impl Reads {
         {
             return Ok(Routed::Answered(response));
         }
-        access::check(&self.reader.settings.now().reads, uri, headers)?;
-        let Some((name, asked)) = target else { return self.directory(request) };
+        let client = access::identify(&self.reader, uri, headers)?.client();
+        self.reader.count_request(client);
+        let Some((name, asked)) = target else { return self.directory(request, client) };
         match asked {
             Asked::Path(id) if is_get => {
-                let (named, options) = options::of(name, uri, headers, &[])?;
+                let (named, options) = options::of(name, uri, headers, &[], client)?;
                 let hit =
                     self.reader.hit(named.subject(), |parser| ids::in_path(parser, id), options)?;
-                Ok(hit.map_or(Routed::Waits(None), Routed::Hit))
+                Ok(hit.map_or(Routed::Waits(client, None), Routed::Hit))
             }
-            Asked::Path("batch") if method == Method::POST => Ok(Routed::Posted),
+            Asked::Path("batch") if method == Method::POST => Ok(Routed::Posted(client)),
             Asked::Path("batch") => Err(Problem::allow_only("GET, HEAD, POST")),
-            Asked::Nothing if is_get => self.begin_only_list(name, request),
-            _ if is_get => self.begin_batch(name, asked, request),
+            Asked::Nothing if is_get => self.begin_only_list(name, request, client),
+            _ if is_get => self.begin_batch(name, asked, request, client),
             _ => Err(Problem::allow_only("GET, HEAD")),
         }
     }
 
     #[cold]
-    fn directory(&self, request: &Request<Incoming>) -> Result<Routed, Problem> {
+    fn directory(
+        &self,
+        request: &Request<Incoming>,
+        client: Option<ClientId>,
+    ) -> Result<Routed, Problem> {
         match (request.uri().path(), request.method()) {
             ("/v1" | "/v1/", &Method::GET | &Method::HEAD) => {
-                Ok(Routed::Answered(directory::response(&self.reader.catalog, request.method())))
+                let Reader { catalog, clients, .. } = &*self.reader;
+                let directory = Directory::of(catalog, |name| clients.may_read(client, name));
+                Ok(Routed::Answered(directory::response(&directory, request.method())))
             }
             ("/v1" | "/v1/", _) => Err(Problem::allow_only("GET, HEAD")),
             _ => Err(no_target()),
@@ -125,13 +137,18 @@ impl Reads {
     }
 
     #[inline(never)]
-    fn begin_only_list(&self, name: &str, request: &Request<Incoming>) -> Result<Routed, Problem> {
-        let (named, options) = options::of(name, request.uri(), request.headers(), BATCH)?;
+    fn begin_only_list(
+        &self,
+        name: &str,
+        request: &Request<Incoming>,
+        client: Option<ClientId>,
+    ) -> Result<Routed, Problem> {
+        let (named, options) = options::of(name, request.uri(), request.headers(), BATCH, client)?;
         match self.reader.hit(named.subject(), ids::no_key, options) {
             Err(ReadError::BadId { .. }) => {
                 Err(Problem::new(Kind::BadRequest, "add /ID or ?ids=1,2,3"))
             }
-            hit => Ok(hit?.map_or(Routed::Waits(None), Routed::Hit)),
+            hit => Ok(hit?.map_or(Routed::Waits(client, None), Routed::Hit)),
         }
     }
 
@@ -141,20 +158,26 @@ impl Reads {
         name: &str,
         asked: Asked<'_>,
         request: &Request<Incoming>,
+        client: Option<ClientId>,
     ) -> Result<Routed, Problem> {
         let (method, headers) = (request.method(), request.headers());
-        let (named, options) = options::of(name, request.uri(), headers, BATCH)?;
+        let (named, options) = options::of(name, request.uri(), headers, BATCH, client)?;
         Ok(match self.reader.begin(named.subject(), &asked, options)? {
             Begun::Answered(answers) => {
                 Routed::Answered(respond::answers(method, headers, answers, form(asked, options)))
             }
-            Begun::Unfinished(begun) => Routed::Waits(begun.map(Box::new)),
+            Begun::Unfinished(begun) => Routed::Waits(client, begun.map(Box::new)),
         })
     }
 
-    async fn wait(&self, request: Parts, begun: Option<Box<Answers>>) -> Result<Response, Problem> {
+    async fn wait(
+        &self,
+        request: Parts,
+        client: Option<ClientId>,
+        begun: Option<Box<Answers>>,
+    ) -> Result<Response, Problem> {
         let (name, asked) = target(&request.uri).ok_or_else(no_target)?;
-        let (named, options) = options::of(name, &request.uri, &request.headers, BATCH)?;
+        let (named, options) = options::of(name, &request.uri, &request.headers, BATCH, client)?;
         let begun = begun.map(|begun| *begun);
         let finished = self.reader.finish(named.subject(), &asked, options, begun).await;
         Ok(finished.map_or_else(respond::error, |answers| {
@@ -162,9 +185,15 @@ impl Reads {
         }))
     }
 
-    async fn post(&self, request: Parts, body: Incoming) -> Result<Response, Problem> {
+    async fn post(
+        &self,
+        request: Parts,
+        client: Option<ClientId>,
+        body: Incoming,
+    ) -> Result<Response, Problem> {
         let (name, _) = target(&request.uri).ok_or_else(no_target)?;
-        let (named, mut options) = options::of(name, &request.uri, &request.headers, &["partial"])?;
+        let (named, mut options) =
+            options::of(name, &request.uri, &request.headers, &["partial"], client)?;
         let reader = &self.reader;
         let limits = BodyLimits {
             max_bytes: MAX_BODY_BYTES,

@@ -11,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::activity::Activity;
 use super::budget::Budget;
-use super::socket::{ClientStream, ListeningSocket};
+use super::socket::ListeningSocket;
+use super::stream::ClientStream;
 use super::watchdog::{self, Conditions, Watch};
 
 /// How long a connection past the limit has to send its request and be told that it is refused.

@@ -10,11 +10,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio_util::either::Either;
 
 use super::account::MemoryAccount;
 use super::activity::{Activity, Unsent, Working};
-use super::socket::ClientStream;
+use super::stream::ClientStream;
 use crate::memory::Reservation;
 
 /// The allocator's fastest blocks are no larger.
@@ -86,10 +85,7 @@ impl Conduit {
             input.append(&mut std::mem::take(&mut self.read_ahead));
             return Poll::Ready(Ok(Received::Bytes));
         }
-        let is_readable = match &self.socket {
-            Either::Left(tcp) => tcp.poll_read_ready(cx).is_ready(),
-            Either::Right(unix) => unix.poll_read_ready(cx).is_ready(),
-        };
+        let is_readable = self.socket.is_readable(cx);
         let is_crowded = is_readable && self.activity.budget().is_short();
         let admission = if is_crowded { ADMISSION } else { 0 };
         self.settle(input.capacity() + kept + admission, cx)?;

@@ -19,7 +19,7 @@ use super::activity::{Activity, Phase};
 use super::exchange::{Exchanges, Handler};
 use super::frames::PREFACE;
 use super::gauge::Gauge;
-use super::socket::ClientStream;
+use super::stream::ClientStream;
 use super::streams::Streams;
 use super::wire::{MAX_HEAD_BYTES, Protocol, RECEIVE_WINDOW, Wire, WireState};
 

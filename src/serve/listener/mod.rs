@@ -6,6 +6,7 @@
 //! These parts know no protocol:
 //!
 //! - [`socket`], [`accept`]: listen, and give each connection a task or turn it away.
+//! - [`stream`]: a client's socket, with or without TLS.
 //! - [`descriptors`]: how many connections the process can afford.
 //! - [`activity`], [`gauge`]: what a connection is doing and holding.
 //! - [`budget`], [`account`]: make a connection reserve the memory that it holds, or wait for it.
@@ -32,6 +33,7 @@ mod frames;
 mod gauge;
 mod outbox;
 mod socket;
+mod stream;
 mod streams;
 mod watchdog;
 mod wire;
@@ -55,32 +57,34 @@ pub use self::conduit::{Closed, Conduit, Received};
 use self::descriptors::Descriptors;
 use self::exchange::Handler;
 pub use self::socket::ListeningSocket;
+use self::stream::ClientStream;
 use super::resp::Resp;
 use super::{Kind, Problem, Response};
-use crate::config::Settings;
+use crate::config::{Settings, TlsSettings};
 use crate::memory::InFlight;
+use crate::util::Live;
 
 impl ListeningSocket {
     /// Serves the read listener, and RESP's within the same limits. Returns when `stop` is cancelled and the requests under way are
-    /// answered. `settings` gives the current ones.
+    /// answered.
     pub async fn serve_reads(
         self,
         handler: impl Handler,
         resp: Option<(ListeningSocket, Arc<Resp>)>,
         in_flight: Arc<InFlight>,
-        settings: impl Fn() -> Arc<Settings>,
+        settings: Live<Settings>,
         stop: CancellationToken,
     ) {
         let mut descriptors = Descriptors::of_process();
-        let limits = move || {
-            let settings = settings();
+        let limits = || {
+            let settings = settings.get();
             ConnectionLimits {
                 connections: descriptors.for_reads(&settings),
                 refusals: descriptors.for_refusals(),
                 working: settings.database.timeout,
             }
         };
-        self.serve(handler, resp, Budget::new(in_flight), limits, stop).await;
+        self.serve(handler, resp, Budget::new(in_flight), limits, &settings, stop).await;
     }
 
     /// Serves the admin or the probe listener, on room that no flood of reads can take.
@@ -89,6 +93,7 @@ impl ListeningSocket {
         self,
         router: axum::Router,
         working: Duration,
+        settings: Live<Settings>,
         stop: CancellationToken,
     ) {
         let descriptors = Descriptors::of_process();
@@ -98,7 +103,7 @@ impl ListeningSocket {
             working,
         };
         let handler = service_fn(move |request| route(router.clone(), request).boxed());
-        self.serve(handler, None, Budget::set_apart(), move || limits, stop).await;
+        self.serve(handler, None, Budget::set_apart(), move || limits, &settings, stop).await;
     }
 
     async fn serve(
@@ -107,23 +112,41 @@ impl ListeningSocket {
         resp: Option<(ListeningSocket, Arc<Resp>)>,
         budget: Arc<Budget>,
         limits: impl FnMut() -> ConnectionLimits,
+        settings: &Live<Settings>,
         stop: CancellationToken,
     ) {
         let (resp_socket, resp) = resp.unzip();
         let sockets = [self].into_iter().chain(resp_socket).collect();
         let resp_at = |socket: usize| resp.clone().filter(|_| socket == 1);
-        let serve = |socket, stream, activity| match resp_at(socket) {
-            None => connection::serve(stream, handler.clone(), activity).boxed(),
-            Some(resp) => {
-                async move { resp.serve(Conduit::new(stream, activity).await).await }.boxed()
+        // `limit` is set if the connection is past it, and is only to be told so.
+        let converse = |socket, stream: ClientStream, activity, limit: Option<usize>| {
+            let (resp, handler) = (resp_at(socket), handler.clone());
+            let config = |tls: &TlsSettings| {
+                if resp.is_some() { tls.for_resp.clone() } else { tls.for_http.clone() }
+            };
+            let tls = settings.now().tls.as_ref().map(config);
+            async move {
+                let Some(stream) = stream.secured(tls).await else { return };
+                // Each is boxed, so that a task has the size of its own protocol alone.
+                let served = match (resp, limit) {
+                    (None, None) => connection::serve(stream, handler, activity).boxed(),
+                    (None, Some(limit)) => {
+                        connection::serve(stream, refusing(handler, limit), activity).boxed()
+                    }
+                    (Some(resp), None) => {
+                        async move { resp.serve(Conduit::new(stream, activity).await).await }
+                            .boxed()
+                    }
+                    (Some(_), Some(_)) => {
+                        async { Resp::refuse(Conduit::new(stream, activity).await).await }.boxed()
+                    }
+                };
+                served.await
             }
         };
-        let refuse = |socket, stream, activity, limit| match resp_at(socket) {
-            None => connection::serve(stream, refusing(handler.clone(), limit), activity).boxed(),
-            Some(_) => {
-                async move { Resp::refuse(Conduit::new(stream, activity).await).await }.boxed()
-            }
-        };
+        let serve = |socket, stream, activity| converse(socket, stream, activity, None);
+        let refuse =
+            |socket, stream, activity, limit| converse(socket, stream, activity, Some(limit));
         accept::run(sockets, budget, limits, serve, refuse, stop).await;
     }
 }

@@ -1,16 +1,15 @@
 //! A listening socket, on a port or a path.
 
+use std::fs::{Permissions, set_permissions};
 use std::io;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
-use tokio_util::either::Either;
+use tokio::net::{TcpListener, TcpSocket, UnixListener};
 
+use super::stream::ClientStream;
 use crate::config::Address;
-
-pub type ClientStream = Either<TcpStream, UnixStream>;
 
 pub struct ListeningSocket {
     socket: Socket,
@@ -23,7 +22,8 @@ enum Socket {
 }
 
 impl ListeningSocket {
-    pub fn bind(address: &Address) -> io::Result<ListeningSocket> {
+    /// `mode` gives the permissions of a Unix socket, in place of those that the umask leaves.
+    pub fn bind(address: &Address, mode: Option<u32>) -> io::Result<ListeningSocket> {
         match address {
             Address::Tcp(address) => {
                 let socket =
@@ -38,10 +38,10 @@ impl ListeningSocket {
             }
             Address::Unix(path) => {
                 remove_if_abandoned(path);
-                Ok(ListeningSocket {
-                    socket: Socket::Unix(UnixListener::bind(path)?),
-                    address: address.clone(),
-                })
+                let socket = Socket::Unix(UnixListener::bind(path)?);
+                let socket = ListeningSocket { socket, address: address.clone() };
+                mode.map(|mode| set_permissions(path, Permissions::from_mode(mode))).transpose()?;
+                Ok(socket)
             }
         }
     }
@@ -55,12 +55,12 @@ impl ListeningSocket {
         loop {
             let accepted = match &self.socket {
                 Socket::Unix(listener) => {
-                    listener.accept().await.map(|(stream, _)| Either::Right(stream))
+                    listener.accept().await.map(|(stream, _)| ClientStream::Unix(stream))
                 }
                 Socket::Tcp(listener) => listener.accept().await.map(|(stream, _)| {
                     // With Nagle's algorithm on, pipelined answers stall for 40 ms.
                     _ = stream.set_nodelay(true);
-                    Either::Left(stream)
+                    ClientStream::Tcp(stream)
                 }),
             };
             match accepted {

@@ -5,6 +5,7 @@ use strum::IntoEnumIterator;
 use super::Resp;
 use super::command::Command;
 use super::reply::{Refusal, Replies};
+use crate::read::ClientId;
 
 /// Clients choose features by the server's name and version. redis-py keeps no cache below this one.
 const REDIS_VERSION: &str = "7.4.0";
@@ -33,6 +34,7 @@ pub fn hello(id: u64, replies: &mut Replies) {
 
 pub fn answer(
     server: &Resp,
+    client: Option<ClientId>,
     command: Command,
     arguments: &[&[u8]],
     replies: &mut Replies,
@@ -40,7 +42,7 @@ pub fn answer(
     match (command, arguments) {
         (Command::Ping, []) => replies.status("PONG"),
         (Command::Ping | Command::Echo, [text]) => replies.bulk(text),
-        (Command::Info, sections) => replies.bulk(info(server, sections)),
+        (Command::Info, sections) => replies.bulk(info(server, client, sections)),
         (Command::Dbsize, _) => replies.integer(server.reader.catalog.memory().entries),
         (Command::Time, _) => {
             let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -72,14 +74,15 @@ fn is(word: &[u8], name: &str) -> bool {
     word.eq_ignore_ascii_case(name.as_bytes())
 }
 
-fn info(server: &Resp, asked: &[&[u8]]) -> String {
+fn info(server: &Resp, client: Option<ClientId>, asked: &[&[u8]]) -> String {
     let Resp { reader, clients, .. } = server;
     let (memory, watches) = (reader.catalog.memory(), reader.catalog.watches().stats());
     let uptime = reader.clock.now().since(reader.catalog.started()).as_secs();
     let (listings, documents) = (reader.catalog.listings(), reader.catalog.documents());
+    let may_read = |name: &&str| reader.clients.may_read(client, name);
     let names_in = |section: &str| {
         let listed = listings.iter().filter(|listing| listing.settings.section() == section);
-        one_line(listed.map(|listing| &*listing.name))
+        one_line(listed.map(|listing| &*listing.name).filter(may_read))
     };
     let sections: [(&str, &[Field<'_>]); 9] = [
         (
@@ -114,7 +117,7 @@ fn info(server: &Resp, asked: &[&[u8]]) -> String {
             &[
                 ("tables", &names_in("tables")),
                 ("lists", &names_in("lists")),
-                ("documents", &one_line(documents.keys().map(String::as_str))),
+                ("documents", &one_line(documents.keys().map(String::as_str).filter(may_read))),
             ],
         ),
     ];

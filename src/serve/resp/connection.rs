@@ -143,7 +143,7 @@ impl<'s> Connection<'s> {
             request::scan(input, &mut Progress::default(), max_bytes, |word| words.push(word));
         let is_lone_get = used == Ok(Some(input.len())) && words[0].eq_ignore_ascii_case(b"get");
         (is_lone_get && self.answer_at_once(words[1])).then(|| {
-            self.conduit.count_request();
+            self.count_request();
             input.len()
         })
     }
@@ -167,7 +167,7 @@ impl<'s> Connection<'s> {
                 };
                 used += length;
                 let Some((name, arguments)) = words.split_first() else { continue };
-                self.conduit.count_request();
+                self.count_request();
                 if !batch.has_room_for(arguments.len()) || self.replies.bytes.len() > SMALL_ANSWER {
                     self.make_way(&mut batch).await?;
                 }
@@ -184,6 +184,12 @@ impl<'s> Connection<'s> {
                 }
             }
         })
+    }
+
+    #[inline]
+    fn count_request(&self) {
+        self.conduit.count_request();
+        self.server.reader.count_request(self.session.client_id());
     }
 
     async fn make_way(&mut self, batch: &mut Batch<'_>) -> Result<(), Closed> {
@@ -236,10 +242,10 @@ impl<'s> Connection<'s> {
 
     async fn delete(&mut self, keys: &[&[u8]]) -> Result<Result<(), Refusal>, Closed> {
         let Resp { reader, clients, .. } = self.server;
-        let (reading, own) = (Reading::of(keys), self.session.id);
+        let (reading, own, client) = (Reading::of(keys), self.session.id, self.session.client_id());
         let arrived = *self.input_arrived.get_or_insert_with(|| reader.clock.now());
         let caught_up = self.wait(reading.own_bytes(), async {
-            reading.catch_up(reader, keys, arrived).await?;
+            reading.catch_up(reader, keys, arrived, client).await?;
             // The caller's next read may come from its own cache, which any connection of its pool feeds.
             _ = tokio::time::timeout(PUSH_PATIENCE, clients.deliveries_but(own)).await;
             Ok(())

@@ -98,9 +98,15 @@ impl Connection<'_> {
         // Other clients' keys are no business of one whose token has been withdrawn.
         session.check_token();
         match news {
-            News::Names(names) if session.is_admitted => {
+            News::Names(names) if session.caller.is_some() => {
+                // A broadcast takes in what other clients have read.
+                let may_read = |key: &[u8]| {
+                    let name = keys::name(keys::split(key).0).unwrap_or_default();
+                    session.server.reader.clients.may_read(session.client_id(), name)
+                };
+                let names: Vec<_> = names.iter().filter(|key| may_read(key)).collect();
                 replies.array(names.len());
-                names.iter().for_each(|name| replies.bulk(&*name));
+                names.iter().for_each(|name| replies.bulk(&**name));
             }
             _ => replies.nil(),
         }

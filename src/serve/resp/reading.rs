@@ -6,7 +6,9 @@ use super::keys::{self, RawId};
 use super::reply::Refusal;
 use crate::memory::Reservation;
 use crate::model::clock::Time;
-use crate::read::{Answer, Answers, Begun, Object, ReadError, ReadOptions, Reader, Subject};
+use crate::read::{
+    Answer, Answers, Begun, ClientId, Object, ReadError, ReadOptions, Reader, Subject,
+};
 use crate::serve::Problem;
 
 pub struct Reading<'a> {
@@ -93,9 +95,10 @@ impl<'a> Reading<'a> {
         reader: &Reader,
         keys: &[&[u8]],
         arrived: Time,
+        client: Option<ClientId>,
     ) -> Result<(), Refusal> {
         let each = self.groups.iter().map(|group| async {
-            reader.catch_up(keys::name(group.name)?, &group.ids, arrived).await
+            reader.catch_up(keys::name(group.name)?, &group.ids, arrived, client).await
         });
         let mut results = (0..).zip(join_all(each).await);
         let Some((group, Err(error))) = results.find(|(_, result)| result.is_err()) else {

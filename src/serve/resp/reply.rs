@@ -34,6 +34,7 @@ impl From<ReadError> for Refusal {
             ReadError::UnknownName(why) => {
                 format!("ERR {why} (a key is NAME:ID, and INFO NAMES lists the names)").into()
             }
+            ReadError::Forbidden { .. } => format!("NOPERM {error}").into(),
             // A place among one name's ids would mean nothing to the caller.
             ReadError::BadId { why, .. } => Problem::from(why).into(),
             _ => Problem::from(error).into(),

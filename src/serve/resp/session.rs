@@ -8,8 +8,7 @@ use super::request::{MAX_COMMAND_BYTES, MAX_SHORT_COMMAND_BYTES};
 use super::tracking::Tracking;
 use super::{Resp, about};
 use crate::cache::Inbox;
-use crate::read::ReadOptions;
-use crate::serve::access;
+use crate::read::{Caller, ClientId, ReadOptions};
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_UNASKED_TOKEN_BYTES: usize = 1024;
@@ -23,7 +22,8 @@ pub struct Session<'s> {
     database: Database,
     name: Box<str>,
     token: Option<Box<[u8]>>,
-    pub(super) is_admitted: bool,
+    /// `None` until it has logged in, where it has to.
+    pub(super) caller: Option<Caller>,
     transaction: Option<Transaction>,
 }
 
@@ -55,7 +55,7 @@ impl<'s> Session<'s> {
             database: Database::default(),
             name: Box::default(),
             token: None,
-            is_admitted: false,
+            caller: None,
             transaction: None,
         }
     }
@@ -63,17 +63,23 @@ impl<'s> Session<'s> {
     /// A reload may have changed the token since the client logged in.
     #[inline]
     pub fn check_token(&mut self) {
-        self.is_admitted = self.admits(self.token.as_deref());
+        self.caller = self.identify(self.token.as_deref());
     }
 
     #[inline]
-    fn admits(&self, token: Option<&[u8]>) -> bool {
-        access::admits(&self.server.reader.settings.now().reads, token)
+    fn identify(&self, token: Option<&[u8]>) -> Option<Caller> {
+        let reader = &self.server.reader;
+        reader.identify(&reader.settings.now(), token)
+    }
+
+    #[inline]
+    pub fn client_id(&self) -> Option<ClientId> {
+        self.caller?.client()
     }
 
     #[inline]
     pub fn max_command_bytes(&self) -> usize {
-        if self.is_admitted { MAX_COMMAND_BYTES } else { MAX_SHORT_COMMAND_BYTES }
+        if self.caller.is_some() { MAX_COMMAND_BYTES } else { MAX_SHORT_COMMAND_BYTES }
     }
 
     #[inline]
@@ -82,6 +88,7 @@ impl<'s> Session<'s> {
             strict: self.database == Database::Strict,
             fresh_only: self.database != Database::StaleIfNeeded,
             partial: true,
+            client: self.client_id(),
             ..ReadOptions::default()
         }
     }
@@ -89,7 +96,7 @@ impl<'s> Session<'s> {
     /// Whether a read needs nothing but its answer.
     #[inline]
     pub fn reads_plainly(&self) -> bool {
-        self.is_admitted
+        self.caller.is_some()
             && self.transaction.is_none()
             && self.tracking.is_unused()
             && !self.server.broadcasts.is_any()
@@ -99,7 +106,7 @@ impl<'s> Session<'s> {
     #[inline]
     pub fn permit(&self, command: Command, is_resp3: bool) -> Result<(), Refusal> {
         use Command::*;
-        if !self.is_admitted && !matches!(command, Hello | Auth | Quit | Reset) {
+        if self.caller.is_none() && !matches!(command, Hello | Auth | Quit | Reset) {
             return Err(NO_AUTH.into());
         }
         if self.transaction.is_some() && matches!(command, Hello | Auth | Subscribe | Unsubscribe) {
@@ -144,7 +151,7 @@ impl<'s> Session<'s> {
             Command::Multi => self.transaction = Some(Transaction::default()),
             Command::Discard => _ = self.transaction.take().ok_or("ERR DISCARD without MULTI")?,
             Command::Unwatch | Command::Readonly | Command::Readwrite => {}
-            _ => return about::answer(self.server, command, arguments, replies),
+            _ => return about::answer(self.server, self.client_id(), command, arguments, replies),
         }
         replies.ok();
         Ok(())
@@ -152,15 +159,17 @@ impl<'s> Session<'s> {
 
     /// Any user's name will do, and with no token set, any password.
     fn log_in(&mut self, token: &[u8]) -> Result<(), Refusal> {
-        if token.len() > MAX_SHORT_COMMAND_BYTES || !self.admits(Some(token)) {
+        let caller = self.identify(Some(token)).filter(|_| token.len() <= MAX_SHORT_COMMAND_BYTES);
+        if caller.is_none() {
             return Err(
                 "WRONGPASS invalid username-password pair: the password is the token".into()
             );
         }
         // It is kept even if no token is set, since a reload may set this one.
-        let is_worth_keeping = token.len() <= MAX_UNASKED_TOKEN_BYTES || !self.admits(None);
+        let is_worth_keeping =
+            token.len() <= MAX_UNASKED_TOKEN_BYTES || self.identify(None).is_none();
         self.token = is_worth_keeping.then(|| token.into());
-        self.is_admitted = true;
+        self.caller = caller;
         Ok(())
     }
 
@@ -183,7 +192,7 @@ impl<'s> Session<'s> {
                 _ => return Err("ERR HELLO takes AUTH user token, and SETNAME name".into()),
             };
         }
-        if !self.is_admitted {
+        if self.caller.is_none() {
             return Err(NO_AUTH.into());
         }
         if !is_resp3 && self.tracking.is_told_directly(&self.inbox) {

@@ -1,0 +1,148 @@
+//! Clients: what each may read, its share of the budget, and its tokens.
+
+use std::time::Instant;
+
+use crate::documents::{SETTINGS, music};
+use crate::prelude::*;
+
+const OWNER: &str = "the-owner-reads-everything";
+const SHOP: &str = "the-shop-reads-some-names";
+
+async fn serve(db: &Database) -> Rig {
+    let mut rig = Rig::with_feed(db, SETTINGS).await;
+    rig.configure(&format!(
+        "token = {OWNER:?}
+         clients.shop = {{ token = {SHOP:?}, tables = ['album', 'tracks', 'page'] }}"
+    ));
+    rig.serve().await;
+    rig
+}
+
+async fn resp_as(rig: &Rig, token: &str) -> Resp {
+    let mut resp = rig.resp().await;
+    resp.call(&format!("HELLO 3 AUTH default {token}")).await;
+    resp
+}
+
+sqlite!(
+    async fn a_client_reads_its_own_names_and_no_select_reaches_past_them(engine: Engine) {
+        let db = music(engine, 3).await;
+        let rig = serve(&db).await;
+        let forbidden = [
+            "artist/1",
+            "artist?ids=1,2",
+            "albums/1",
+            "album/1?select=artist(name)",
+            "album/1?select=artist",
+            "album/1?select=who:ARTIST(*)",
+            "album/1?select=artist(no_such_column)",
+            "album/1?select=tracks(album(tracks(genre(*))))",
+            "album?ids=1&select=title,artist(name)",
+        ];
+        // The second round finds each answer in memory, as the owner has asked for it.
+        for _ in 0..2 {
+            for path in forbidden {
+                let answer = rig.get(path).token(SHOP).await;
+                answer.assert_problem(403, "forbidden");
+                assert!(!answer.body.contains("artist 1"), "{answer:?}");
+                assert_ne!(rig.get(path).token(OWNER).await.status, 403);
+            }
+        }
+        rig.batch("artist", [1]).token(SHOP).await.assert_problem(403, "forbidden");
+        assert_eq!(rig.get("album/1").await.status, 401);
+
+        let nested = rig.get("album/1?select=title,tracks(album(title))").token(SHOP).await;
+        assert_eq!(nested.ok()["tracks"][0]["album"]["title"], "album 1");
+        // A document shows what its settings select, whatever that is made of.
+        assert_eq!(rig.get("page/1").token(SHOP).await.ok()["artist"]["name"], "artist 1");
+        let picked = rig.get("page/1?select=artist(*)").token(SHOP).await;
+        assert_eq!(picked.ok(), json!({"artist": {"name": "artist 1"}}));
+        assert_eq!(rig.get("page/1?select=artist(id)").token(SHOP).await.status, 400);
+
+        let directory = rig.reads.get("/v1").token(SHOP).await.ok().to_string();
+        assert!(directory.contains("tracks") && !directory.contains(r#""albums""#), "{directory}");
+        let metrics = rig.admin.get("/metrics").await.body;
+        assert_mentions(&metrics, &[r#"seawall_client_forbidden_total{client="shop"} 19"#]);
+        assert!(!metrics.contains(SHOP));
+    }
+
+    async fn the_same_rights_hold_on_the_redis_protocol(engine: Engine) {
+        let db = music(engine, 3).await;
+        let rig = serve(&db).await;
+        let (mut owner, mut shop) = (resp_as(&rig, OWNER).await, resp_as(&rig, SHOP).await);
+        assert_eq!(owner.name("artist:1").await.as_deref(), Some("artist 1"));
+
+        assert_eq!(shop.call("GET album:1").await.json()["title"], "album 1");
+        for command in ["GET artist:1", "MGET album:1 artist:1", "EXISTS artist:1", "DEL artist:1"]
+        {
+            assert_mentions(shop.call(command).await.error(), &["NOPERM", "artist"]);
+        }
+
+        shop.ok("SELECT 1").await;
+        shop.ok("CLIENT TRACKING ON BCAST").await;
+        owner.call("MGET artist:1 album:1").await.items();
+        db.run("update artist set name = 'new' where id = 1; update album set title = 'new' where id = 1")
+            .await;
+        let told = shop.told_by_now("album:2").await;
+        assert!(told.iter().any(|key| key == "album:1"), "{told:?}");
+        assert!(!told.iter().any(|key| key.starts_with("artist")), "{told:?}");
+    }
+
+    async fn tokens_rotate_with_an_overlap_and_a_withdrawn_one_ends_at_once(engine: Engine) {
+        let db = Database::with_goods(engine, 3).await;
+        let mut rig = Rig::with_feed(&db, "").await;
+        let file = rig.folder().join("tokens");
+        let (old, new) = ("the-old-token-of-the-shop", "the-new-token-of-the-shop");
+        std::fs::write(&file, old).unwrap();
+        rig.configure(&format!("clients.shop.token_file = {file:?}"));
+        rig.serve().await;
+        let mut resp = resp_as(&rig, old).await;
+        assert_eq!(rig.goods(1).token(new).await.status, 401);
+
+        std::fs::write(&file, format!("\u{feff}{old}\r\n\r\n{new} \r\n")).unwrap();
+        rig.reload().await;
+        for token in [old, new] {
+            rig.goods(1).token(token).await.assert_name("item 1");
+        }
+        assert_eq!(resp.name("goods:1").await.as_deref(), Some("item 1"));
+
+        std::fs::write(&file, new).unwrap();
+        rig.reload().await;
+        assert_eq!(rig.goods(1).token(old).await.status, 401);
+        assert_mentions(resp.call("GET goods:1").await.error(), &["NOAUTH"]);
+        rig.goods(1).token(new).await.assert_name("item 1");
+    }
+
+    async fn a_client_s_misses_keep_to_its_share(engine: Engine) {
+        let db = Database::with_goods(engine, 100).await;
+        let settings = format!(
+            "token = {OWNER:?}\nclients.shop = {{ token = {SHOP:?}, max_queries_per_second = 20 }}"
+        );
+        let rig = Rig::start(&db, &settings).await;
+
+        let began = Instant::now();
+        for id in 1..=21 {
+            rig.goods(id).token(SHOP).await.assert_row(&format!("item {id}"), Source::Miss);
+        }
+        assert!(began.elapsed() >= millis(900), "21 queries in {:?}", began.elapsed());
+
+        rig.goods(50).token(OWNER).await.assert_row("item 50", Source::Miss);
+        let metrics = rig.admin.get("/metrics").await.body;
+        let counted = ["queries", "requests"]
+            .map(|it| format!(r#"seawall_client_{it}_total{{client="shop"}} 21"#));
+        assert_mentions(&metrics, &[&counted[0], &counted[1]]);
+    }
+
+    async fn mistakes_in_a_client_s_settings_are_named(engine: Engine) {
+        let db = Database::with_goods(engine, 1).await;
+        let settings = format!(
+            "token = {SHOP:?}\nclients.shop = {{ token = {SHOP:?}, tables = ['good'] }}\n[clients.other]"
+        );
+        let refusal = Rig::new(&db, READER, &settings).await.refusal().await;
+        assert_mentions(
+            &refusal,
+            &["good is not among", "clients.other.token", "another client's"],
+        );
+        assert!(!refusal.contains(SHOP), "{refusal}");
+    }
+);
