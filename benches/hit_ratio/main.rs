@@ -3,6 +3,7 @@
 //!
 //! `cargo bench --bench hit_ratio -- TRACE...`, or with no trace for synthetic workloads.
 
+mod forecasts;
 mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -28,13 +29,25 @@ fn hits(keys: &[u64], mut is_hit: impl FnMut(usize, u64) -> bool) -> usize {
 }
 
 fn auto(keys: &[u64], entries: usize) -> usize {
+    replay_on_store(keys, entries, |_, _, _| {})
+}
+
+/// `before_each` read is given the number of reads so far, and of hits.
+fn replay_on_store(
+    keys: &[u64],
+    entries: usize,
+    mut before_each: impl FnMut(&Store, usize, usize),
+) -> usize {
     let limits = Limits { max_bytes: 256 << 20, max_entries: Some(entries), policy: Policy::Auto };
     let store = Store::new(limits);
     let space = store.open_space(Duration::ZERO);
     let life = Life { loaded: Time::ZERO, expires: Time::NEVER, pinned: false };
-    hits(keys, |_, key| {
+    let mut hits_so_far = 0;
+    hits(keys, |turn, key| {
+        before_each(&store, turn, hits_so_far);
         let key = key.to_le_bytes();
         let hit = store.get(space, &key, Time::ZERO, |_| ()).is_some();
+        hits_so_far += usize::from(hit);
         if !hit {
             store.insert(space, &key, &[], life, Origin::Read, Time::ZERO);
         }
@@ -126,5 +139,6 @@ fn main() -> io::Result<()> {
     }
     let mean = |cache: usize| rows.iter().map(|row| row[cache]).sum::<f64>() / rows.len() as f64;
     print_row("Mean", "", std::array::from_fn(mean));
+    forecasts::print(&workloads);
     Ok(())
 }

@@ -106,6 +106,18 @@ impl TableCache {
 
 /// Putting rows in.
 impl Fence<'_> {
+    /// Counts why readers have had to load this key. It comes before the load's result is landed.
+    pub fn count_miss(&self, key: &Key) {
+        let Fence { table, store, now, .. } = *self;
+        let rows = self.generation.rows;
+        let is_held = || store.life(rows, key, now).is_some();
+        if let Some((cause, count)) =
+            table.cache.causes.of_miss(table.hash(key), rows, now, is_held)
+        {
+            table.stats.count_misses(cause, count);
+        }
+    }
+
     /// Takes a row that readers are about to be given. They asked for it as `spelling`.
     pub fn land_row(
         &mut self,
@@ -213,7 +225,9 @@ impl Fence<'_> {
             self.note_odd(offer.key);
         }
         table.note_stored(offer.key, self.now);
-        self.touch(offer.key);
+        let hash = table.hash(offer.key);
+        table.cache.causes.note_loaded(hash, self.generation.rows, offer.life.expires);
+        self.touched.push(hash);
         Some(self.store.insert(
             self.generation.rows,
             offer.key,
@@ -405,7 +419,9 @@ impl Fence<'_> {
 
     /// As [`Store::remove`]. A client may keep the entry though the store doesn't.
     fn remove(&mut self, key: &Key) -> Option<bool> {
-        self.touch(key);
+        let hash = self.table.hash(key);
+        self.table.cache.causes.note_changed(hash);
+        self.touched.push(hash);
         self.store.remove(self.generation.rows, key)
     }
 

@@ -5,6 +5,7 @@
 
 pub mod absent;
 mod barrier;
+mod causes;
 mod dropped;
 mod entrants;
 mod fence;

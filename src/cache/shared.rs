@@ -3,11 +3,14 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::absent::NegativeCache;
+use super::causes::Causes;
 use super::recent::RecentEvents;
 use super::{Barrier, FollowUps, Watches};
 use crate::model::clock::{Clock, Time, Watermark};
-use crate::store::{Life, Limits, Space, Stats, Store};
+use crate::store::{FACTORS, Forecast, Life, Limits, Reads, Space, Stats, Store};
 
 /// Rows are evicted for the filters this much at a time, so that no reader waits for it.
 const RESERVE_STEP: usize = 64 << 10;
@@ -30,6 +33,10 @@ pub struct Cache {
     stored: Box<[Watermark]>,
     pub(super) hasher: foldhash::quality::RandomState,
     pub(super) follow_ups: FollowUps,
+    pub(super) causes: Causes,
+    forecast: Mutex<Forecast>,
+    /// Its last result, which can be read while it is at work.
+    hit_ratios: Mutex<Option<[f64; FACTORS.len()]>>,
 }
 
 impl Cache {
@@ -52,6 +59,9 @@ impl Cache {
             stored: (0..STRIPES).map(|_| Watermark::default()).collect(),
             hasher: Default::default(),
             follow_ups,
+            causes: Causes::default(),
+            forecast: Mutex::default(),
+            hit_ratios: Mutex::default(),
         }
     }
 
@@ -67,6 +77,18 @@ impl Cache {
     pub fn set_limits(&self, limits: Limits) {
         self.watches.set_limit(limits.max_bytes / WATCHES_DIVISOR);
         self.store.set_limits(limits.max_bytes, limits.max_entries);
+    }
+
+    /// It can take tens of milliseconds, so it is not for a thread that serves.
+    pub fn update_forecast(&self, reads: Reads) {
+        let mut forecast = self.forecast.lock();
+        forecast.update(&self.store, reads, self.clock.now());
+        *self.hit_ratios.lock() = forecast.hit_ratios();
+    }
+
+    /// See [`Forecast::hit_ratios`].
+    pub fn hit_ratios(&self) -> Option<[f64; FACTORS.len()]> {
+        *self.hit_ratios.lock()
     }
 
     /// Frees a slice of what has expired or been dropped. True if more may be due.

@@ -1,6 +1,8 @@
 //! Whether settings fit a database. `serve`, `check` and a reload all judge by this.
 
-use super::{Catalog, Form, FormError};
+use std::collections::HashMap;
+
+use super::{Form, FormError};
 use crate::config::select::{Selected, Selection};
 use crate::config::{Problems, Settings, TableSettings, Warm, WarmChoice};
 use crate::db::{DbError, Fault, Plan, Purpose, Query, RowSize, Shape, settings_digest};
@@ -32,8 +34,11 @@ pub enum Startup {
     Refused(String),
 }
 
-/// Connects, describes every table and tries its query. `running` has the tables that are being served.
-pub async fn examine(settings: &Settings, running: Option<&Catalog>) -> Result<Examined, Startup> {
+/// The columns that have been served until now, by a name and the digest of its settings.
+pub type ServedBefore = HashMap<(String, u64), Vec<String>>;
+
+/// Connects, describes every table and tries its query.
+pub async fn examine(settings: &Settings, before: &ServedBefore) -> Result<Examined, Startup> {
     let database = &settings.database;
     let mut connection = match FeedConnection::open(settings).await {
         Ok(connection) => connection,
@@ -45,10 +50,7 @@ pub async fn examine(settings: &Settings, running: Option<&Catalog>) -> Result<E
     let mut plans = Vec::new();
     let mut problems = Vec::new();
     for (name, table) in &settings.tables {
-        let known = running.and_then(|catalog| catalog.table(name));
-        let known =
-            known.filter(|known| settings_digest(&known.settings()) == settings_digest(table));
-        let served_before = known.as_ref().map(|known| known.served());
+        let served_before = before.get(&(name.clone(), settings_digest(table))).map(Vec::as_slice);
         let found = match try_out(&mut connection, settings, table, served_before).await {
             Ok(plan) => plans.push_mut((name.clone(), plan)).1.flaws.clone(),
             Err(Unfit::Database(error)) if error.fault.is_outage() => {

@@ -21,7 +21,7 @@ mod table;
 
 pub use self::dependency::{Dependency, Role};
 pub use self::describer::{Describer, describe_all, describe_handed_over};
-pub use self::examine::{Examined, Misfit, Startup, examine, lookup_in};
+pub use self::examine::{Examined, Misfit, ServedBefore, Startup, examine, lookup_in};
 pub use self::form::{Content, Form, FormError, Node};
 pub use self::forms::BoundForm;
 pub use self::names::{Catalog, Listing, Timing};

@@ -17,7 +17,7 @@ use crate::guard::{Gate, Guard};
 use crate::model::clock::{Clock, Time};
 use crate::model::flush::FlushCause;
 use crate::model::stats::TableStats;
-use crate::store::Stats;
+use crate::store::{FACTORS, Stats};
 use crate::util::Rounds;
 
 pub(super) const UNDESCRIBED: &str = "its columns have yet to be read from the database";
@@ -116,8 +116,29 @@ impl Catalog {
         self.table(&cache.name).filter(|table| Arc::ptr_eq(&table.cache, cache))
     }
 
+    pub fn served_before(&self) -> super::ServedBefore {
+        let entry = |table: Arc<Table>| {
+            ((table.name().to_owned(), settings_digest(&table.settings())), table.served().to_vec())
+        };
+        self.tables().into_iter().map(entry).collect()
+    }
+
+    /// Why a named document's own `select` no longer fits its tables, if it doesn't.
+    pub fn broken_document(&self, name: &str) -> Option<String> {
+        match self.form(name, None)? {
+            Err(super::FormError::Select(why)) => Some(why.to_string()),
+            _ => None,
+        }
+    }
+
     pub fn memory(&self) -> Stats {
         self.cache.stats()
+    }
+
+    /// The hit ratio to expect with each of several amounts of memory.
+    pub fn forecast(&self) -> Option<Vec<(usize, f64)>> {
+        let sizes = FACTORS.map(|factor| (self.memory().max_bytes as f64 * factor) as usize);
+        Some(sizes.into_iter().zip(self.cache.hit_ratios()?).collect())
     }
 
     pub fn watches(&self) -> &Watches {
@@ -310,9 +331,11 @@ fn log_news(listing: &Listing, plan: &Plan) {
         (_, Coverage::Keys) => tracing::info!(table, "following changes by key"),
         // That is the usual way there, and the rows in use stay warm.
         (_, Coverage::Table) if plan.engine == Engine::Sqlite => {
-            tracing::info!(table, "any commit drops the whole table: {advice}")
+            tracing::info!(table, "any commit drops all its cached rows: {advice}")
         }
-        (_, Coverage::Table) => tracing::warn!(table, "any change drops the whole table: {advice}"),
+        (_, Coverage::Table) => {
+            tracing::warn!(table, "any change drops all its cached rows: {advice}")
+        }
         (_, Coverage::None) => {
             tracing::warn!(table, "no change feed, so TTLs alone bound staleness: {advice}")
         }

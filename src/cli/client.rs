@@ -79,6 +79,11 @@ impl Client {
             || format!("{address} is not the admin listener of a sidecar of this version");
         match response.status().as_u16() {
             200..300 => response.json().await.with_context(stranger),
+            401 if path.starts_with("/admin/top") => {
+                bail!(
+                    "{address} shows keys only for a token: set admin.token, or put the token that reads everything in SEAWALL_ADMIN__TOKEN"
+                )
+            }
             401 => {
                 bail!("{address} wants its admin token: pass --config, or set SEAWALL_ADMIN__TOKEN")
             }

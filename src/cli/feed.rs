@@ -58,7 +58,9 @@ pub async fn run(settings: &Settings, request: Request) -> anyhow::Result<()> {
     for step in steps.iter().filter(|step| !step.is_tidying) {
         say(format_args!("{}: {}", if step.done { "in place" } else { "installed" }, step.about))?;
     }
-    let Ok(Examined { plans, .. }) = catalog::examine(settings, None).await else { return Ok(()) };
+    let Ok(Examined { plans, .. }) = catalog::examine(settings, &Default::default()).await else {
+        return Ok(());
+    };
     for (name, plan) in &plans {
         if plan.shape.coverage != Coverage::Keys {
             say(format_args!("{name} is still not followed by key: {}", plan.following.advice))?;

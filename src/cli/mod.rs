@@ -7,6 +7,7 @@ mod drill;
 mod feed;
 mod id_list;
 mod init;
+mod misses;
 mod pinned;
 mod serve;
 mod status;

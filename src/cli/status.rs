@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::client::Client;
-use super::{say, table};
+use super::{misses, say, table};
 use crate::model::outcome::Outcome;
 use crate::serve::admin::status::{BreakerState, DatabaseStatus, Status, TableStatus};
 
@@ -29,6 +29,7 @@ pub async fn run(client: Client, as_json: bool) -> anyhow::Result<()> {
     ))?;
     let [used, max] = [memory.used_bytes, memory.max_bytes].map(|bytes| ByteSize(bytes as u64));
     say(format_args!("memory    {used} of {max}, {} entries", memory.entries))?;
+    misses::explain(&status, None)?;
     if let Some(shared) = &status.shared {
         let state = if shared.connected { "connected" } else { "out of touch" };
         say(format_args!("shared    {state}, in a fleet of {}", shared.members))?;

@@ -3,7 +3,7 @@
 use reqwest::Method;
 
 use super::client::Client;
-use super::{say, table};
+use super::{misses, say, table};
 use crate::serve::admin::top::{CountedKey, Top};
 
 const SHOWN: usize = 20;
@@ -13,6 +13,8 @@ pub async fn run(client: Client, table: Option<String>, by_misses: bool) -> anyh
     let pairs = table.as_deref().map(|table| ("table", table)).into_iter().chain([("by", by)]);
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
     let Top { keys } = client.call(Method::GET, &format!("/admin/top?{query}"), None).await?;
+    misses::explain(&client.status().await?, table.as_deref())?;
+    say("")?;
     if keys.is_empty() {
         return say(format_args!("There have been no {by} lately."));
     }

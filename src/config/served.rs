@@ -64,8 +64,9 @@ fn table(
     if section.has("columns") && section.has("exclude_columns") {
         section.complain("exclude_columns", "can't go with `columns`; keep one");
     }
-    if section.has("optional_columns") && !section.has("columns") {
-        section.complain("optional_columns", "goes with `columns`, which it adds to");
+    if section.has("optional_columns") && !section.has("columns") && !section.has("exclude_columns")
+    {
+        section.complain("optional_columns", "goes with `columns` or `exclude_columns`");
     }
     let links = section.section("links").named_sections().into_iter();
     TableSettings {

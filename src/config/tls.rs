@@ -29,9 +29,9 @@ pub(super) fn tls(mut section: Section<'_>) -> Option<TlsSettings> {
     }
     let chain = chain(&mut section);
     let key = section.parse_with("key_file", |path| {
-        let pem = std::fs::read(path).map_err(|error| format!("{path}: {error}"))?;
+        let pem = read_pem(path)?;
         // The parser's own message may quote a line of the key.
-        PrivateKeyDer::from_pem_slice(without_mark(&pem))
+        PrivateKeyDer::from_pem_slice(pem.as_bytes())
             .map_err(|_| format!("{path} holds no private key in PEM form, or an encrypted one"))
     });
     let provider = crate::tls_provider().into();
@@ -42,7 +42,7 @@ pub(super) fn tls(mut section: Section<'_>) -> Option<TlsSettings> {
         builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
     let for_resp = config
         .inspect_err(|error| {
-            section.complain("key_file", format_args!("doesn't go with cert_file: {error}"))
+            section.complain("key_file", format_args!("doesn't go with cert_file, or is not RSA of 2048 bits or more, P-256, P-384 or Ed25519: {error}"))
         })
         .ok()?;
     let mut for_http = for_resp.clone();
@@ -53,13 +53,15 @@ pub(super) fn tls(mut section: Section<'_>) -> Option<TlsSettings> {
 /// The listeners' own certificate comes first.
 pub(super) fn chain(section: &mut Section<'_>) -> Option<Vec<CertificateDer<'static>>> {
     section.parse_with("cert_file", |path| {
-        let pem = std::fs::read(path).map_err(|error| format!("{path}: {error}"))?;
-        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_mark(&pem)).collect();
+        let pem = read_pem(path)?;
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
         let chain = chain.ok().filter(|chain| !chain.is_empty());
         chain.ok_or_else(|| format!("{path} holds no certificate in PEM form"))
     })
 }
 
-fn without_mark(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+/// A chain may be several files joined together, each with its byte order mark.
+fn read_pem(path: &str) -> Result<String, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?;
+    Ok(text.replace('\u{feff}', ""))
 }

@@ -217,7 +217,7 @@ impl Shape {
             _ if !self.ingredients.is_empty() => {
                 Some("a delete may make a key appear, and not say which")
             }
-            Coverage::Table => Some("every change would drop it"),
+            Coverage::Table => Some("the feed doesn't say which keys are new"),
             _ => None,
         }
     }

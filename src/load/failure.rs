@@ -24,6 +24,8 @@ pub enum Failure {
         "the table can't be served until its columns have been read from the database; see /admin/status"
     )]
     Undescribed,
+    #[error("the document selects a column that its table no longer has; see /admin/status")]
+    BrokenDocument,
     #[error("the document can't be read as one moment of the database just now")]
     NotOneMoment,
     #[error(transparent)]

@@ -34,6 +34,12 @@ pub fn answer(table: &Table, load: Load, results: impl IntoIterator<Item = (Key,
             if origin == Origin::Read && matches!(found, Found::Row { .. }) {
                 super::renew::note_miss(table, &key);
             }
+            match &found {
+                _ if origin != Origin::Read => {}
+                Found::Row { own: Some(own), .. } => fence.count_miss(own),
+                Found::Row { .. } | Found::Absent { .. } => fence.count_miss(&key),
+                _ => {}
+            }
             replies.push((waiters, land(table, &mut fence, &key, found, load.began, origin)));
         }
     }

@@ -39,7 +39,9 @@ impl FlushCause {
             FlushCause::BulkWrite => "a write changed more rows than the feed lists",
             FlushCause::Cascade => "a foreign key cascaded to rows that can't be named",
             FlushCause::UnknownKey => "the feed could not tell which key a change was to",
-            FlushCause::Coverage => "it depends on something that is not followed by key",
+            FlushCause::Coverage => {
+                "something that it depends on changed, and the feed can't say which rows"
+            }
             FlushCause::Gap => "the feed may have missed changes",
             FlushCause::Server => "the database restarted, or is another server than before",
             FlushCause::Operator => "an operator asked for that",

@@ -3,10 +3,22 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use strum::EnumCount;
+use strum::{EnumCount, IntoEnumIterator};
 
 use super::flush::FlushCause;
 use super::outcome::Outcome;
+
+/// Why a reader's key had to be loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum MissCause {
+    NeverLoaded,
+    /// Its entry was too old, by its own lifetime or for this read.
+    Expired,
+    Evicted,
+    Changed,
+    Flushed,
+}
 
 #[derive(Default)]
 pub struct TableStats {
@@ -21,6 +33,9 @@ pub struct TableStats {
     pub changes: AtomicU64,
     /// Times that all the table's entries were dropped.
     flushes: [AtomicU64; FlushCause::COUNT],
+    misses: [AtomicU64; MissCause::COUNT],
+    /// Reads that were refused because their client had used up its share.
+    pub past_share: AtomicU64,
     /// Hits that were compared with the database.
     pub audited: AtomicU64,
     /// Audited hits that differed with no change to explain it.
@@ -40,6 +55,19 @@ impl TableStats {
 
     pub fn reads(&self, outcome: Outcome) -> u64 {
         self.reads[outcome as usize].load(Relaxed)
+    }
+
+    /// The reads that memory alone answered.
+    pub fn hits(&self) -> u64 {
+        Outcome::iter().filter(|it| it.is_from_memory()).map(|it| self.reads(it)).sum()
+    }
+
+    pub fn count_misses(&self, cause: MissCause, count: u64) {
+        self.misses[cause as usize].fetch_add(count, Relaxed);
+    }
+
+    pub fn misses(&self, cause: MissCause) -> u64 {
+        self.misses[cause as usize].load(Relaxed)
     }
 
     pub fn count_flush(&self, cause: FlushCause) {

@@ -20,7 +20,7 @@ impl Reader {
         let subject = Subject::whole(name);
         client.map(|client| self.permit(client, subject)).transpose()?;
         let strict = ReadOptions { strict: true, client, ..ReadOptions::default() };
-        if let Ok(form) = self.form(subject)? {
+        if let Ok(form) = self.form(subject, None)? {
             let (listing, top) = (&form.listings[0], &form.tables[0]);
             let mut asked = Answers::new(listing.clone(), strict, arrived, Room::default());
             asked.parse(ids, KeyParser::new(&top.shape.key, &listing.settings))?;

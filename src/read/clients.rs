@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 use subtle::ConstantTimeEq;
 
 use super::{ReadError, Reader, Subject};
+use crate::catalog::Form;
 use crate::config::select::{Selected, Selection};
 use crate::config::{ClientSettings, Secret, Settings};
 use crate::db::find_name;
@@ -98,6 +99,11 @@ impl Clients {
 }
 
 impl Client {
+    fn refuse(&self, name: String) -> ReadError {
+        self.stats.forbidden.fetch_add(1, Relaxed);
+        ReadError::Forbidden { client: self.settings.name.clone(), name }
+    }
+
     fn may_read(&self, name: &str) -> bool {
         self.settings.names.as_ref().is_none_or(|names| names.contains(name))
     }
@@ -125,9 +131,23 @@ impl Reader {
             Some(selection) => self.forbidden_link(client, subject.name, &selection),
             None => None,
         };
-        let Some(name) = forbidden else { return Ok(()) };
-        client.stats.forbidden.fetch_add(1, Relaxed);
-        Err(ReadError::Forbidden { client: client.settings.name.clone(), name })
+        forbidden.map_or(Ok(()), |name| Err(client.refuse(name)))
+    }
+
+    /// What a `select` turned out to mean is checked too. A migration may have taken away a column
+    /// since the request was permitted, and left its name to a link.
+    pub(super) fn permit_form(
+        &self,
+        id: ClientId,
+        subject: Subject<'_>,
+        form: &Form,
+    ) -> Result<(), ReadError> {
+        let client = &self.clients.0.load()[id.0 as usize];
+        let is_named_document = form.names[0] != subject.name;
+        match form.names.iter().find(|name| !is_named_document && !client.may_read(name)) {
+            Some(name) => Err(client.refuse(name.clone())),
+            None => Ok(()),
+        }
     }
 
     #[inline]

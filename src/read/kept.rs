@@ -94,7 +94,7 @@ impl Reader {
         name: &str,
         parse: impl FnOnce(KeyParser<'_>) -> Result<Key, BadKey>,
     ) -> Option<(Arc<BoundForm>, Key)> {
-        let form = self.form(Subject::whole(name)).ok()?.ok()?;
+        let form = self.form(Subject::whole(name), None).ok()?.ok()?;
         let key = parse(KeyParser::new(&form.tables[0].shape.key, &form.listings[0].settings));
         Some((form, key.ok()?))
     }

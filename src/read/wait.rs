@@ -1,6 +1,7 @@
 //! The waiting path: for each key that memory can't answer at once, waits for the feed or a load.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -163,9 +164,14 @@ impl<'a> Wait<'a> {
     /// Whether it had to wait for its client's share of the budget. Memory may have more answers then.
     async fn wait_for_allowance(&self) -> bool {
         let turn = self.allowance.as_ref().and_then(|allowance| allowance.next_turn());
-        let Some(turn) = turn.filter(|turn| *turn < self.deadline) else { return false };
+        let Some(turn) = turn.filter(|turn| self.is_in_time(*turn)) else { return false };
         tokio::time::sleep_until(turn).await;
         true
+    }
+
+    /// A load that began any later could time out, and the database would be blamed for that.
+    fn is_in_time(&self, turn: Instant) -> bool {
+        turn + self.reader.timeout() / 4 < self.deadline
     }
 
     fn view(&self) -> View<'a> {
@@ -271,7 +277,7 @@ impl<'a> Wait<'a> {
             .allowance
             .as_ref()
             .and_then(|it| it.next_turn())
-            .is_some_and(|turn| turn >= deadline);
+            .is_some_and(|turn| !self.is_in_time(turn));
         let mut all_have_copies = true;
         let mut likely_absent = false;
 
@@ -394,8 +400,14 @@ impl<'a> Wait<'a> {
         for index in 0..self.progress.len() {
             if self.progress[index].loading {
                 self.progress[index].loading = false;
-                shed |= loads.deadline == self.deadline;
-                self.give_up(index, Failure::Timeout)?;
+                // The wait may have been cut short for a stale copy that has been dropped since.
+                let has_time_left = loads.deadline < self.deadline;
+                if !has_time_left
+                    || self.held(&self.view(), &self.answers.keys[index]) != Held::Nothing
+                {
+                    shed |= !has_time_left;
+                    self.give_up(index, Failure::Timeout)?;
+                }
             }
         }
         if !loads.likely_absent {
@@ -442,6 +454,11 @@ impl<'a> Wait<'a> {
 
     fn give_up(&mut self, index: usize, failure: Failure) -> Result<(), Interrupted> {
         let view = self.view();
+        if matches!(failure, Failure::PastShare)
+            && self.held(&view, &self.answers.keys[index]) == Held::Nothing
+        {
+            self.table.stats.past_share.fetch_add(1, Relaxed);
+        }
         Ok(self.answers.give_up(index, failure, Some(&view), self.share)?)
     }
 }

@@ -250,7 +250,9 @@ async fn describe_tables(
     parts: &Parts,
     settings: &Settings,
 ) -> anyhow::Result<Option<FeedConnection>> {
-    match catalog::examine(settings, None).await {
+    let snapshots = parts.snapshots();
+    let before = tokio::task::spawn_blocking(move || snapshots.served_before()).await?;
+    match catalog::examine(settings, &before).await {
         Ok(Examined { connection, plans, problems }) => {
             // One broken table must not keep the others down. Settings that have never worked at all
             // are more likely a mistake than a migration.

@@ -36,7 +36,7 @@ pub async fn reload(parts: &Parts, settings: Settings) -> anyhow::Result<Reloade
     }
     settings.shared.as_ref().map(Tier::check).transpose()?;
     let mut reloaded = differences(&old, &settings);
-    match catalog::examine(&settings, Some(&parts.catalog)).await {
+    match catalog::examine(&settings, &parts.catalog.served_before()).await {
         Ok(Examined { connection, problems, .. }) => {
             connection.close().await;
             // What was broken before, as by a migration, must not hold up the rest.

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Parts;
@@ -42,6 +43,11 @@ pub async fn watch(parts: Arc<Parts>) {
             let mut past = remembered.remove(&key).unwrap_or_else(|| Past::of(listing));
             found.extend(trouble_of(listing, &mut past).map(|why| (listing.name.to_string(), why)));
             pasts.insert(key, past);
+        }
+        for name in parts.catalog.documents().keys() {
+            let broken = parts.catalog.broken_document(name);
+            found
+                .extend(broken.map(|why| (name.clone(), format!("{name} can't be served: {why}"))));
         }
         since.retain(|subject, _| found.iter().any(|(own, _)| own == subject));
         found.retain(|(subject, _)| {
@@ -105,6 +111,8 @@ impl Past {
     }
 }
 
-fn counts(listing: &Listing) -> (u64, u64) {
-    (listing.stats.all_reads(), listing.stats.reads(Outcome::Refused))
+/// A client that is past its own share says nothing of the table.
+fn counts(Listing { stats, .. }: &Listing) -> (u64, u64) {
+    let past_share = stats.past_share.load(Relaxed);
+    (stats.all_reads(), stats.reads(Outcome::Refused).saturating_sub(past_share))
 }

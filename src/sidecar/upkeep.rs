@@ -11,6 +11,7 @@ use crate::fleet::Role;
 use crate::guard::{Demand, Refusal};
 use crate::load::warm;
 use crate::snapshot::{Restored, Snapshots};
+use crate::store::Reads;
 
 const TICK: Duration = Duration::from_millis(200);
 const FEED_PATIENCE: Duration = Duration::from_secs(2);
@@ -19,6 +20,7 @@ const ADDRESS_CHECK: Duration = Duration::from_secs(3);
 pub async fn tidy(parts: Arc<Parts>) {
     tokio::join!(
         tidy_up(&parts),
+        keep_forecast(&parts),
         parts.guard.probe_when_in_doubt(&parts.pool),
         watch_address(&parts)
     );
@@ -41,6 +43,16 @@ async fn tidy_up(parts: &Parts) {
             }
             tokio::task::yield_now().await;
         }
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+async fn keep_forecast(parts: &Parts) {
+    loop {
+        let (cache, listings) = (parts.cache.clone(), parts.catalog.listings());
+        let all = listings.iter().map(|listing| listing.stats.all_reads()).sum();
+        let hits = listings.iter().map(|listing| listing.stats.hits()).sum();
+        _ = tokio::task::spawn_blocking(move || cache.update_forecast(Reads { all, hits })).await;
         tokio::time::sleep(TICK).await;
     }
 }

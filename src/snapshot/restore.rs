@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::Snapshots;
 use super::format::{BlockReader, SavedRow, SavedTable};
-use crate::catalog::{Catalog, Table};
+use crate::catalog::{Catalog, ServedBefore, Table};
 use crate::db::{Coverage, settings_digest};
 use crate::load::warm::Selection;
 use crate::model::clock::Time;
@@ -31,6 +31,17 @@ struct Remembered {
 }
 
 impl Snapshots {
+    /// Empty if there is no readable snapshot.
+    pub fn served_before(&self) -> ServedBefore {
+        let Ok((_, header)) = File::open(self.path()).and_then(BlockReader::begin) else {
+            return ServedBefore::new();
+        };
+        let entry = |SavedTable { name, settings, shape, .. }| {
+            ((name, settings), shape.columns.into_iter().take(shape.served).collect())
+        };
+        header.tables.into_iter().map(entry).collect()
+    }
+
     /// A missing file is a cold start. So is a bad one, less any blocks that passed, with a log line.
     pub fn restore(&self) -> Restored {
         let path = self.path();

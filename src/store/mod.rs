@@ -8,15 +8,18 @@
 //! | `ledger`, `spaces` | What writers lock: the accounts, and the order in which entries leave |
 //! | `standing`, `victim`, `auto` | The policies: what a hit records, and how a victim is chosen |
 //! | `walk` | Copying entries out for a snapshot |
+//! | `sampler`, `forecast` | The hit ratio to expect with more or less memory |
 //! | `hidden` | Listing the keys of a space that has been dropped |
 
 mod auto;
 mod chunks;
+mod forecast;
 mod header;
 mod heap;
 mod hidden;
 mod ledger;
 mod pages;
+mod sampler;
 mod shard;
 mod shards;
 mod slab;
@@ -34,9 +37,11 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 
 pub use self::chunks::StoredValue;
+pub use self::forecast::{FACTORS, Forecast, Reads};
 use self::header::{EntryHeader, Millis};
 pub use self::hidden::Rank;
 use self::ledger::{Arrival, Ledger};
+use self::sampler::{Happening, Sampler};
 use self::shard::Shard;
 use self::shards::{Apart, Shards};
 use self::slab::CellId;
@@ -54,6 +59,7 @@ pub struct Store {
     ledger: Apart<Mutex<Ledger>>,
     /// Held for a whole walk. A second walk would flip the `lap` bits that the first goes by.
     walking: Mutex<()>,
+    sampler: Apart<Sampler>,
 }
 
 /// An entry being read. Its shard is locked meanwhile.
@@ -85,7 +91,13 @@ impl Store {
     pub fn new(limits: Limits) -> Store {
         let shards = Shards::new(limits.max_bytes);
         let ledger = Apart(Mutex::new(Ledger::new(limits, shards.len())));
-        Store { shards, policy: limits.policy, ledger, walking: Mutex::new(()) }
+        Store {
+            shards,
+            policy: limits.policy,
+            ledger,
+            walking: Mutex::new(()),
+            sampler: Apart(Sampler::default()),
+        }
     }
 
     /// Opens a space whose entries are returned for `grace` past their expiry.
@@ -134,7 +146,9 @@ impl Store {
         now: Time,
         read: impl FnOnce(Hit<'_>) -> R,
     ) -> Option<R> {
-        let (mut shard, id) = self.find(space, key, now)?;
+        let hash = self.shards.hasher.hash(space.slot, key);
+        let (mut shard, id) = self.find_by_hash(hash, space, key, now)?;
+        self.note_hit(hash, space, &shard, id, now);
         Some(self.use_entry(&mut shard, id, now, read))
     }
 
@@ -151,6 +165,7 @@ impl Store {
         self.shards.visit(hashes, |shard, index, hash| {
             let found = shard.find(hash, space, &keys[index]);
             if let Some(id) = found.filter(|id| !shard.is_dead(&shard.slab.header(*id), now)) {
+                self.note_hit(hash, space, shard, id, now);
                 self.use_entry(
                     shard,
                     id,
@@ -160,6 +175,13 @@ impl Store {
                 );
             }
         });
+    }
+
+    #[inline(always)]
+    fn note_hit(&self, hash: u64, space: Space, shard: &Shard, id: CellId, now: Time) {
+        // An expired entry is no hit. The load that it leads to is what counts.
+        let hit = || Some(shard.slab.header(id).life()).filter(|life| life.expires > now);
+        self.sampler.0.note(hash, space, || hit().map(Happening::Hit));
     }
 
     #[inline(always)]
@@ -218,6 +240,8 @@ impl Store {
         origin: Origin,
         now: Time,
     ) -> Kept {
+        let hash = self.shards.hasher.hash(space.slot, key);
+        self.sampler.0.note(hash, space, || Some(Happening::Inserted(life, origin)));
         let mut ledger = self.ledger();
         ledger.now = now;
         ledger.insert(&self.shards, &Arrival { space, key, value, life, origin })
@@ -226,6 +250,8 @@ impl Store {
     /// Removes an entry, and tells whether its value had been read, or gives `None` if there was no
     /// entry. If the key is inserted again soon, the policy ranks it as it did before.
     pub fn remove(&self, space: Space, key: &[u8]) -> Option<bool> {
+        let hash = self.shards.hasher.hash(space.slot, key);
+        self.sampler.0.note(hash, space, || Some(Happening::Removed));
         self.ledger().remove(&self.shards, space, key).map(|header| header.read)
     }
 
@@ -292,7 +318,17 @@ impl Store {
     /// Finds an entry that is within its grace, and leaves its shard locked.
     #[inline(always)]
     fn find(&self, space: Space, key: &[u8], now: Time) -> Option<(MutexGuard<'_, Shard>, CellId)> {
-        let hash = self.shards.hasher.hash(space.slot, key);
+        self.find_by_hash(self.shards.hasher.hash(space.slot, key), space, key, now)
+    }
+
+    #[inline(always)]
+    fn find_by_hash(
+        &self,
+        hash: u64,
+        space: Space,
+        key: &[u8],
+        now: Time,
+    ) -> Option<(MutexGuard<'_, Shard>, CellId)> {
         let mut shard = self.shards.lock(hash);
         let id = shard.find(hash, space, key)?;
         if shard.is_dead(&shard.slab.header(id), now) {

@@ -94,7 +94,7 @@ async fn migrate(script: &str, feed: Feed) {
 
 /// One table, in the three ways in which settings can meet a migration.
 const THREE_WAYS: &str = r#"
-    tables.goods.columns = ["id", "name", "note"]
+    tables.goods = { columns = ["id", "name", "note"], ttl = "20ms" }
     tables.excluding = { source = "goods", exclude_columns = ["secret"] }
     [tables.prepared]
     source = "goods"

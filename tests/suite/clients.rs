@@ -86,6 +86,12 @@ sqlite!(
         let told = shop.told_by_now("album:2").await;
         assert!(told.iter().any(|key| key == "album:1"), "{told:?}");
         assert!(!told.iter().any(|key| key.starts_with("artist")), "{told:?}");
+
+        // Not even an empty push tells of a forbidden key.
+        owner.call("GET artist:2").await.json();
+        db.run("update artist set name = 'new' where id = 2").await;
+        shop.send(["GET tracks:3"]).await;
+        assert!(shop.frame().await.unwrap().json().is_array());
     }
 
     async fn tokens_rotate_with_an_overlap_and_a_withdrawn_one_ends_at_once(engine: Engine) {
@@ -133,6 +139,30 @@ sqlite!(
         assert_mentions(&metrics, &[&counted[0], &counted[1]]);
     }
 
+    async fn a_client_past_its_share_is_no_trouble_of_the_table_s(engine: Engine) {
+        let db = Database::with_goods(engine, 100).await;
+        let settings = format!(
+            "database.timeout = '200ms'\nclients.shop = {{ token = {SHOP:?}, max_queries_per_second = 1 }}"
+        );
+        let rig = Rig::start(&db, &settings).await;
+        let (began, mut refused) = (Instant::now(), 0);
+        // Troubles are judged over two seconds, and told of after one more.
+        for id in (1..100).cycle().take_while(|_| began.elapsed() < seconds(4)) {
+            refused += u32::from(rig.goods(id).token(SHOP).await.status == 503);
+            assert_eq!(rig.status("troubles").await, json!([]));
+        }
+        assert!(refused > 10);
+    }
+
+    async fn a_document_s_transaction_is_charged_to_its_client(engine: Engine) {
+        let db = music(engine, 3).await;
+        let rig = serve(&db).await;
+        rig.degrade(json!({"mode": "bypass"})).await;
+        let before = rig.queries().await;
+        rig.get("page/1").token(SHOP).await.ok();
+        assert!(rig.count("clients/shop/queries").await >= rig.queries().await - before);
+    }
+
     async fn mistakes_in_a_client_s_settings_are_named(engine: Engine) {
         let db = Database::with_goods(engine, 1).await;
         let settings = format!(
@@ -144,5 +174,25 @@ sqlite!(
             &["good is not among", "clients.other.token", "another client's"],
         );
         assert!(!refusal.contains(SHOP), "{refusal}");
+    }
+);
+
+postgres!(
+    async fn a_dropped_column_s_name_does_not_open_the_link_of_that_name(engine: Engine) {
+        let db = music(engine, 3).await;
+        db.run("alter table album add column artist text").await;
+        let settings = format!(
+            "tables.artist = {{}}
+             tables.album.links.artist = {{ to = 'artist', on = ['artist_id'] }}
+             clients.shop = {{ token = {SHOP:?}, tables = ['album'] }}"
+        );
+        let rig = Rig::start(&db, &settings).await;
+
+        let gate = rig.proxy().hold_requests(Traffic::Rows);
+        let read = rig.get("album/1?select=artist").token(SHOP).spawn();
+        gate.reached().await;
+        db.run("alter table album drop column artist").await;
+        gate.open();
+        read.await.unwrap().assert_problem(403, "forbidden");
     }
 );

@@ -74,6 +74,38 @@ every_database!(
     }
 );
 
+sqlite!(
+    async fn init_passes_over_shadow_tables_and_unknown_modules(engine: Engine) {
+        let db = Database::with_goods(engine, 1).await;
+        db.run(
+            "create virtual table search using fts5 (body);
+             pragma writable_schema = on;
+             insert into sqlite_master values
+                 ('table', 'vectors', 'vectors', 0, 'create virtual table vectors using vec0 (v)')",
+        )
+        .await;
+        let rig = Rig::new(&db, READER, "").await;
+        let mut init = crate::support::rig::seawall(rig.folder());
+        init.args(["init", "--database-url", &db.url(READER)]);
+        let written = outcome(init).await.unwrap();
+        assert_mentions(&written, &["[tables.goods]", "vectors\" is left out"]);
+        assert!(!written.contains("search_"), "{written}");
+    }
+
+    async fn check_has_a_line_for_each_name_and_says_a_shared_note_once(engine: Engine) {
+        let db = Database::with_goods(engine, 12).await;
+        let names: String = (0..15).map(|n| format!("tables.t{n}.source = 'goods'\n")).collect();
+        let rig = Rig::new(&db, READER, &names).await;
+        let report = outcome(rig.command(&["check"])).await.unwrap();
+
+        let line = report.lines().find(|line| line.starts_with("t14")).unwrap();
+        assert_mentions(line, &["main.goods", " 12 ", "about 15ms"]);
+        assert_eq!(report.matches("every name").count(), 2, "{report}");
+        assert_mentions(&report, &["Followed as a whole: 15."]);
+        assert!(report.lines().count() < 30, "{report}");
+    }
+);
+
 every_trigger_feed!(
     async fn printed_sql_installs_a_working_feed(engine: Engine) {
         let db = Database::with_goods(engine, 10).await;

@@ -36,6 +36,64 @@ const EXACT_TEXT: [&str; 3] = ["text", "varchar(100) collate utf8mb4_bin", "text
 const CASE_BLIND_TEXT: [&str; 3] =
     ["text collate case_blind", "varchar(100) collate utf8mb4_general_ci", "text collate nocase"];
 
+mysql!(
+    async fn the_year_zero_is_a_key_like_any_other(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run("create table things (id year primary key, name text)").await;
+        let rig = Rig::start(&db, THINGS).await;
+        db.run("insert into things values (0, 'zero'), (2000, 'millennium')").await;
+        rig.get("things/0").await.assert_name("zero");
+        db.run("update things set name = 'new' where id = 0").await;
+        rig.assert_current("things/0000", Some("new")).await;
+        rig.assert_current("things/2000", Some("millennium")).await;
+    }
+
+    async fn a_binary_key_may_be_spelled_as_a_uuid(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run(
+            "create table things (id binary(16) primary key, name text);
+             insert into things values (x'a0eebc999c0b4ef8bb6d6bb9bd380a11', 'found')",
+        )
+        .await;
+        let rig = Rig::start(&db, THINGS).await;
+        rig.get("things/A0EEBC99-9c0b-4ef8-bb6d-6bb9bd380a11")
+            .await
+            .assert_row("found", Source::Miss);
+        rig.get("things/a0eebc999c0b4ef8bb6d6bb9bd380a11").await.assert_row("found", Source::Hit);
+        rig.get("things/a0-ee").await.assert_problem(400, "bad-key");
+    }
+
+    async fn a_system_versioned_table_is_served_by_its_id(engine: Engine) {
+        let db = Database::start(engine).await;
+        let period = ", since timestamp(6) generated always as row start,
+                      until timestamp(6) generated always as row end,
+                      period for system_time (since, until)) with system versioning";
+        let rest = if db.is_mariadb() { period } else { ")" };
+        db.run(&format!("create table things (id int primary key, name text {rest}")).await;
+        db.run("insert into things (id, name) values (1, 'first')").await;
+        let rig = Rig::start(&db, "tables.things.columns = ['id', 'name']").await;
+        rig.get("things/1").await.assert_name("first");
+        db.run("update things set name = 'second'").await;
+        rig.assert_current("things/1", Some("second")).await;
+        db.run("delete from things").await;
+        rig.assert_current("things/1", None).await;
+    }
+
+    async fn json_stays_json_under_grants_on_columns(engine: Engine) {
+        let db = Database::start(engine).await;
+        db.run(&format!(
+            "create table things (id int primary key, doc json, words longtext, hidden int);
+             insert into things values (1, '[1]', '[1]', 0);
+             create user narrow identified by '{PASSWORD}';
+             grant select (id, doc, words) on things to narrow"
+        ))
+        .await;
+        let mut rig = Rig::new(&db, "narrow", THINGS).await;
+        rig.serve().await;
+        assert_eq!(rig.get("things/1").await.ok(), json!({"id": 1, "doc": [1], "words": "[1]"}));
+    }
+);
+
 every_feed!(
     async fn spellings_of_an_integer_share_one_entry(engine: Engine) {
         let db = things(engine, ["bigint"; 3], &["7", "-7", "9007199254740993"]).await;

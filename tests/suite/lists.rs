@@ -220,7 +220,8 @@ sqlite!(
             "lists.by_author = { source = 'post', by = ['author'] }\nlists.by_topic = { source = 'post', by = ['topic'] }",
         )
         .await;
-        assert_mentions(&rig.refusal().await, &["no index leads with (author)"]);
+        let refusal = outcome(rig.command(&["check"])).await.unwrap_err();
+        assert_mentions(&refusal, &["no index leads with (author)"]);
         db.run("create index exactly on post (author, topic collate binary)").await;
         rig.serve().await;
         assert_eq!(ids(&rig.get("by_author/bob").await.ok()), [1]);

@@ -83,6 +83,7 @@ mod migrations;
 mod operating;
 mod top;
 mod troubles;
+mod tutorial;
 
 mod prelude {
     pub use reqwest::Method;

@@ -61,6 +61,39 @@ every_database!(
         rig.wait_for("level", "normal").await;
     }
 
+    async fn an_excluded_column_stays_hidden_when_another_takes_its_name(engine: Engine) {
+        let db = users(engine).await;
+        let mut rig = Rig::start(&db, "tables.users.exclude_columns = ['password']").await;
+        db.run(
+            "alter table users rename column password to former;
+             alter table users add column password text;
+             alter table users add column old_password text;
+             update users set old_password = former",
+        )
+        .await;
+        rig.wait_for("level", "warning").await;
+        wait_for_row(&rig, json!({"id": 1, "name": "Ada"})).await;
+        rig.stop().await;
+        rig.serve().await;
+        wait_for_row(&rig, json!({"id": 1, "name": "Ada"})).await;
+
+        rig.configure("tables.users.exclude_columns = ['password', 'former', 'old_password']");
+        rig.reload().await;
+        rig.wait_for("level", "normal").await;
+        db.run("alter table users rename column name to called").await;
+        wait_for_row(&rig, json!({"id": 1, "called": "Ada"})).await;
+    }
+
+    async fn a_document_that_has_lost_a_column_is_a_trouble_and_no_bad_request(engine: Engine) {
+        let db = users(engine).await;
+        let settings = "tables.users = {}\ndocuments.card = { from = 'users', select = 'name' }";
+        let rig = Rig::start(&db, settings).await;
+        db.run("alter table users rename column name to called").await;
+        rig.wait_for("level", "warning").await;
+        assert_mentions(&rig.status("reason").await.to_string(), &["card can't be served"]);
+        rig.get("card/1").await.assert_unavailable();
+    }
+
     async fn a_listed_column_that_is_dropped_leaves_the_others_served(engine: Engine) {
         let db = users(engine).await;
         let mut rig = Rig::start(&db, "tables.users.columns = ['id', 'name']").await;

@@ -138,3 +138,15 @@ sqlite!(
         assert_eq!(rig.status("mode").await, "auto");
     }
 );
+
+sqlite!(
+    async fn the_first_release_s_file_still_sets_the_switch(engine: Engine) {
+        let db = Database::with_goods(engine, 1).await;
+        let mut rig = Rig::with_feed(&db, "").await;
+        std::fs::create_dir_all(rig.data_dir()).unwrap();
+        let released = include_str!("../released/switch.json");
+        std::fs::write(rig.data_dir().join("switch.json"), released).unwrap();
+        rig.launch().await;
+        assert_eq!(rig.status("tables/goods/mode").await, "limited");
+    }
+);

@@ -1,4 +1,4 @@
-//! The most read and the most missed keys.
+//! The most read and the most missed keys, why they miss, and whether more memory would help.
 
 use crate::prelude::*;
 
@@ -28,7 +28,58 @@ sqlite!(
 
         rig.configure(&format!("admin.listen = {:?}", rig.admin_address));
         let printed = outcome(rig.command(&["top", "--misses"])).await.unwrap();
-        let first: Vec<_> = printed.lines().nth(1).unwrap().split_whitespace().collect();
+        let first: Vec<_> = printed.lines().nth(4).unwrap().split_whitespace().collect();
         assert_eq!(first, ["4", "goods", "13"]);
+    }
+
+    async fn each_miss_is_counted_by_its_cause(engine: Engine) {
+        let db = Database::with_goods(engine, 20).await;
+        let rig = Rig::start(&db, "cache = { max_entries = 4, policy = 'allkeys-lru' }").await;
+        let read =
+            async |id| assert_eq!(rig.goods(id).strict().await.source(), Source::Miss, "{id}");
+        let counted =
+            async |cause: &str| rig.count(&format!("tables/goods/miss_causes/{cause}")).await;
+
+        for id in 1..=5 {
+            read(id).await;
+            rig.advance(seconds(1)).await;
+        }
+        assert_eq!(counted("never_loaded").await, 5);
+        read(1).await;
+        assert_eq!(counted("evicted").await, 1);
+        db.rename(2, "new").await;
+        rig.goods(1).strict().await.ok();
+        read(2).await;
+        assert_eq!(counted("changed").await, 1);
+        rig.advance(seconds(3601)).await;
+        read(2).await;
+        assert_eq!(counted("expired").await, 1);
+        rig.admin.delete("/admin/cache/goods").await.ok();
+        read(2).await;
+
+        let all =
+            json!({"never_loaded": 5, "evicted": 1, "changed": 1, "expired": 1, "flushed": 1});
+        assert_eq!(rig.status("tables/goods/miss_causes").await, all);
+        let metric = r#"seawall_misses_total{cause="evicted",table="goods"} 1"#;
+        assert_mentions(&rig.admin.get("/metrics").await.body, &[metric]);
+    }
+
+    async fn the_forecast_says_that_more_memory_would_hold_a_loop(engine: Engine) {
+        let db = Database::with_goods(engine, 300).await;
+        let mut rig = Rig::start(&db, "cache.max_entries = 160").await;
+        assert_eq!(rig.status("forecast").await, Value::Null);
+        retry("a forecast", async || {
+            for first in [1, 101, 201] {
+                rig.batch("goods", first..first + 100).await.ok();
+            }
+            let forecast = rig.status("forecast").await;
+            let ratio = |place: usize| forecast[place]["hit_ratio"].as_f64();
+            let helps = ratio(1).is_some_and(|same| same < 0.6) && ratio(2) > Some(0.8);
+            if helps { Ok(()) } else { Err(forecast.to_string()) }
+        })
+        .await;
+        rig.configure(&format!("admin.listen = {:?}", rig.admin_address));
+        let printed = outcome(rig.command(&["status"])).await.unwrap();
+        assert_mentions(&printed, &["300 never loaded", "% with 512.0 MiB"]);
     }
 );

@@ -47,7 +47,35 @@ impl MySql {
             .into())
     }
 
-    fn column(&self, row: &TextRow, definition: &str) -> Column {
+    /// MariaDB's JSON is text with a check. A user who may read only some columns is shown no definition,
+    /// but can see whether the server nests the column in JSON or quotes it.
+    async fn is_checked_as_json(
+        &self,
+        session: &mut Session,
+        name: &Name,
+        column: &TextRow,
+        definition: Option<&str>,
+    ) -> Result<bool, DbError> {
+        let quoted = self.identifier(column.text(0));
+        if let Some(definition) = definition {
+            return Ok(definition.contains(&format!("json_valid({quoted})")));
+        }
+        if column.text(2) != "longtext" {
+            return Ok(false);
+        }
+        let is_nested = sql!(
+            "SELECT /* seawall:check */ CAST(JSON_ARRAY(COALESCE({quoted}, JSON_OBJECT())) AS CHAR) = '[{{}}]'
+             FROM (SELECT 1 AS seawall_one) seawall_one LEFT JOIN {table} ON FALSE",
+            quoted,
+            table = self.table(name)
+        );
+        match session.row(is_nested).await {
+            Err(error) if error.fault == Fault::Denied => Ok(false),
+            row => Ok(row?.flag(0)),
+        }
+    }
+
+    fn column(&self, row: &TextRow, is_json: bool) -> Column {
         let name = row.text(0);
         let base = row.text(2);
         let declared = row.text(3);
@@ -88,10 +116,7 @@ impl MySql {
             "uuid" => (ValueKind::Text, Some(KeyKind::Uuid)),
             "inet4" | "inet6" => (ValueKind::Text, Some(KeyKind::Text(Comparison::Database))),
             "json" => (ValueKind::Json, None),
-            // MariaDB's JSON is text with this check.
-            _ if definition.contains(&format!("json_valid({quoted})")) => {
-                (ValueKind::UncheckedJson, None)
-            }
+            _ if is_json => (ValueKind::UncheckedJson, None),
             _ if row.get(4).is_some() => (ValueKind::Text, Some(KeyKind::Text(comparison))),
             _ => (ValueKind::Binary, Some(KeyKind::Binary)),
         };
@@ -234,18 +259,27 @@ impl Dialect for MySql {
              FROM information_schema.columns WHERE {about} ORDER BY ordinal_position",
             about
         );
+        // A system-versioned table's keys end in `ROW END`, which is the same for all its current rows.
         let unique = sql!(
             "SELECT index_name, column_name, index_name = 'PRIMARY', 0, sub_part FROM information_schema.statistics
-             WHERE {about} AND non_unique = 0 ORDER BY index_name, seq_in_index",
+             WHERE {about} AND non_unique = 0 AND COALESCE(column_name, '') NOT IN (
+                 SELECT column_name FROM information_schema.columns WHERE {about} AND generation_expression = 'ROW END')
+             ORDER BY index_name, seq_in_index",
             about
         );
         let table = session.row(&table).await?;
         // This also waits out any DDL whose event has arrived ahead of its commit.
         let definition = match self.definition(session, name).await {
-            Err(error) if error.fault == Fault::Denied => String::new(),
-            definition => definition?,
+            Err(error) if error.fault == Fault::Denied => None,
+            definition => Some(definition?),
         };
         let columns = session.rows(&columns).await?;
+        let mut described = Vec::new();
+        for row in &columns {
+            let is_json =
+                self.is_checked_as_json(session, name, row, definition.as_deref()).await?;
+            described.push(self.column(row, is_json));
+        }
         // Where a collation takes `ß` for `ss`, equal values can have prefixes that differ.
         let is_loose = |part: &TextRow| {
             let column = columns.iter().find(|column| column.get(0) == part.get(1));
@@ -260,7 +294,7 @@ impl Dialect for MySql {
             is_plain: table.flag(2),
             has_heirs: false,
             partitions: 0,
-            columns: columns.iter().map(|row| self.column(row, &definition)).collect(),
+            columns: described,
             unique: UniqueKey::group(&session.rows(&unique).await?, with_prefixes),
             reader: table.text(1).into(),
         })

@@ -168,8 +168,9 @@ impl Dialect for Sqlite {
     }
 
     fn own_tables(&self) -> &'static str {
-        "SELECT 'main', name FROM sqlite_master
-         WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*' AND name <> 'seawall_log' ORDER BY 2"
+        // A virtual table, such as a full-text index, keeps its data in shadow tables.
+        "SELECT 'main', name FROM pragma_table_list
+         WHERE schema = 'main' AND type <> 'shadow' AND name NOT GLOB 'sqlite_*' AND name <> 'seawall_log' ORDER BY 2"
     }
 
     async fn describe(&self, session: &mut Session, name: &Name) -> Result<Relation, DbError> {

@@ -238,11 +238,14 @@ impl<'a> Image<'a> {
 }
 
 fn text(column: &Column, value: &Value, order: UuidOrder) -> Option<String> {
+    let is_year = column.type_name.starts_with("year");
     Some(match (column.key?, value) {
         // The log has their numbers, not their labels.
         _ if ["enum(", "set("].iter().any(|kind| column.type_name.starts_with(kind)) => {
             return None;
         }
+        // The driver takes the year 0000 for 1900, which a YEAR can't hold.
+        (KeyKind::Integer { .. }, Value::Bytes(year)) if is_year && year == b"1900" => "0".into(),
         // The binlog doesn't say whether an integer has a sign.
         (KeyKind::Integer { min, max }, &Value::Int(number)) => {
             let span = i128::from(max) - i128::from(min) + 1;

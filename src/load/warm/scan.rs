@@ -52,7 +52,7 @@ impl<'a> Scan<'a> {
             tracing::warn!(
                 table = table.name(),
                 keys,
-                "its filter would not fit in a quarter of max_memory, and stands aside"
+                "its filter would not fit in a quarter of max_memory, so it has none"
             );
         }
         if !fits {

@@ -62,7 +62,7 @@ impl KeyKind {
             KeyKind::Boolean => "true or false".into(),
             KeyKind::Date => "a date such as 2006-02-15".into(),
             KeyKind::Timestamp { .. } => "a time such as 2006-02-15T04:34:33".into(),
-            KeyKind::Binary => "pairs of hex digits".into(),
+            KeyKind::Binary => "pairs of hex digits, or a UUID".into(),
         }
     }
 
@@ -109,7 +109,11 @@ impl KeyKind {
             }
             KeyKind::Timestamp { instant } => timestamp(text, *instant).map(Cow::from),
             KeyKind::Binary => {
-                let bytes = hex::decode(text.strip_prefix("\\x").unwrap_or(text)).ok()?;
+                let is_uuid = text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+                let bytes = match is_uuid {
+                    true => hex::decode(text.replace('-', "")).ok()?,
+                    false => hex::decode(text.strip_prefix("\\x").unwrap_or(text)).ok()?,
+                };
                 Some(format!("\\x{}", hex::encode(bytes)).into())
             }
         }

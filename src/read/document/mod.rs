@@ -30,9 +30,11 @@ pub use self::compose::MAX_DOCUMENT_ROWS;
 use self::memory::InMemory;
 use self::transactions::Transactions;
 pub(super) use self::watched::Held;
+use super::ClientId;
 use super::room::Room;
 use super::{Hit, KeyParser, Provenance, ReadError, ReadOptions, Reader, Subject};
 use crate::catalog::{BoundForm, FormError};
+use crate::load::Failure;
 use crate::model::key::{BadKey, Key};
 use crate::model::outcome::Outcome;
 
@@ -79,7 +81,7 @@ impl Reader {
         options: ReadOptions,
         json: &mut Vec<u8>,
     ) -> Result<Option<Hit>, ReadError> {
-        let Ok(form) = self.form(subject)? else { return Ok(None) };
+        let Ok(form) = self.form(subject, options.client)? else { return Ok(None) };
         let key = parse(KeyParser::new(&form.tables[0].shape.key, &form.listings[0].settings))?;
         let now = self.clock.now();
         let must_wait =
@@ -115,14 +117,22 @@ impl Reader {
     pub(super) fn form(
         &self,
         subject: Subject<'_>,
+        client: Option<ClientId>,
     ) -> Result<Result<Arc<BoundForm>, String>, ReadError> {
         let unknown = || ReadError::unknown_name(subject.name, &self.catalog);
         match self.catalog.form(subject.name, subject.select).ok_or_else(unknown)? {
             Ok(form) if subject.page.is_some() && !form.form.top.is_list => {
                 Err(ReadError::NotAList)
             }
-            Ok(form) => Ok(Ok(form)),
+            Ok(form) => {
+                client.map(|client| self.permit_form(client, subject, &form.form)).transpose()?;
+                Ok(Ok(form))
+            }
             Err(FormError::Undescribed(name)) => Ok(Err(name)),
+            // A named document that a migration has broken is not its reader's mistake.
+            Err(FormError::Select(_)) if self.catalog.broken_document(subject.name).is_some() => {
+                Err(ReadError::Refused(Failure::BrokenDocument))
+            }
             Err(FormError::Select(why)) => Err(ReadError::BadSelect(why)),
         }
     }

@@ -138,7 +138,8 @@ impl Wait<'_> {
         let Wait { reader, form, page, .. } = *self;
         let patience = self.deadline.saturating_duration_since(Instant::now()) / 2;
         let tops = self.open_keys();
-        let snapshot = reader.snapshot(form, page, &tops, self.answers.arrived);
+        let snapshot =
+            reader.snapshot(form, page, &tops, self.answers.arrived, self.answers.options.client);
         let Ok(Some(snapshot)) = tokio::time::timeout(patience, snapshot).await else {
             return Ok(());
         };

@@ -7,11 +7,13 @@ use parking_lot::Mutex;
 
 use super::gathered::{Gathered, Held};
 use crate::catalog::BoundForm;
+use crate::guard::Allowance;
 use crate::load::{Found, Levels};
 use crate::memory::Share;
 use crate::model::clock::Time;
 use crate::model::key::Key;
 use crate::model::outcome::Outcome;
+use crate::read::ClientId;
 use crate::read::{Page, Reader};
 
 /// The form's address, which is its own for as long as anybody is reading by it, and what is asked of it.
@@ -54,7 +56,12 @@ impl Reader {
         page: Option<Page>,
         tops: &[Key],
         arrived: Time,
+        client: Option<ClientId>,
     ) -> Option<Arc<Snapshot>> {
+        let allowance = client.map(|client| self.clients.allowance(client));
+        while let Some(turn) = allowance.as_ref().and_then(|allowance| allowance.next_turn()) {
+            tokio::time::sleep_until(turn).await;
+        }
         let transactions = &self.documents.transactions;
         let asked = (Arc::as_ptr(form).addr(), page, tops.to_vec());
         let turn = Some(transactions.0.lock().entry(asked.clone()).or_default().clone());
@@ -64,7 +71,7 @@ impl Reader {
             *last = None;
             let began = self.clock.now();
             let share = &self.in_flight.answers;
-            let mut reading = Reading { form, page, tops, share, parts: None };
+            let mut reading = Reading { form, page, tops, share, allowance, parts: None };
             self.loader.read_moment(&form.tables, &mut reading).await.ok()?;
             *last =
                 Some(Arc::new(Snapshot { parts: reading.parts?, began, ended: self.clock.now() }));
@@ -78,6 +85,7 @@ struct Reading<'a> {
     page: Option<Page>,
     tops: &'a [Key],
     share: &'a Share,
+    allowance: Option<Arc<Allowance>>,
     /// `None` once the documents have passed a limit.
     parts: Option<Gathered>,
 }
@@ -96,6 +104,7 @@ impl Levels for Reading<'_> {
     }
 
     fn take(&mut self, table: usize, results: Vec<(Key, Found)>) {
+        self.allowance.iter().for_each(|allowance| allowance.charge());
         let outcome =
             if self.form.tables[table].is_bypassed() { Outcome::Bypass } else { Outcome::Miss };
         for (key, found) in results {

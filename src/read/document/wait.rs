@@ -60,7 +60,7 @@ impl Reader {
         let mut room = Room::default();
         let mut has_waited_for_table = false;
         loop {
-            let form = match self.form(subject)? {
+            let form = match self.form(subject, options.client)? {
                 Ok(form) => form,
                 Err(_) if !std::mem::replace(&mut has_waited_for_table, true) => {
                     self.wait_for_table(deadline).await;

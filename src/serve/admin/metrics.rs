@@ -174,7 +174,12 @@ fn add_tables(scrape: &Scrape, status: &Status) {
         table.feed.flushes
     });
     let causes = scrape.counters("flushes_total", "The same, by cause.", &["table", "cause"]);
+    let help = "Keys that were loaded for readers, by why they were missing.";
+    let misses = scrape.counters("misses_total", help, &["table", "cause"]);
     for (name, table) in &status.tables {
+        for (cause, count) in &table.miss_causes {
+            misses.with_label_values(&[name, cause]).inc_by(*count as f64);
+        }
         for (cause, count) in &table.feed.flush_causes {
             causes.with_label_values(&[name, cause]).inc_by(*count as f64);
         }

@@ -16,7 +16,7 @@ use crate::guard::{Level, Switch};
 use crate::load::warm::JobReport;
 use crate::model::flush::FlushCause;
 use crate::model::outcome::Outcome;
-use crate::model::stats::Histogram;
+use crate::model::stats::{Histogram, MissCause};
 use crate::read::Moment;
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -36,6 +36,10 @@ pub struct Status {
     pub switch: Switch,
     pub database: DatabaseStatus,
     pub memory: MemoryStatus,
+    /// What recent reads would have hit with half, the same, twice and four times the memory. It is
+    /// null while there are too few.
+    #[serde(default)]
+    pub forecast: Option<Vec<Prospect>>,
     /// The time from a read's arrival to its answer, within the sidecar.
     pub latency: Latency,
     pub shared: Option<SharedStatus>,
@@ -49,6 +53,12 @@ pub struct Status {
     pub warmups: Vec<JobReport>,
     #[serde(default)]
     pub clients: BTreeMap<String, ClientStatus>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Prospect {
+    pub memory_bytes: usize,
+    pub hit_ratio: f64,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -138,6 +148,9 @@ pub struct TableStatus {
     pub rows_loaded: u64,
     /// Keys answered, by outcome.
     pub reads: BTreeMap<String, u64>,
+    /// Keys that were loaded for readers, by why they were missing. With many keys these are estimates.
+    #[serde(default)]
+    pub miss_causes: BTreeMap<String, u64>,
     pub feed: FeedStatus,
     pub filter: FilterStatus,
     pub audit: AuditStatus,
@@ -257,6 +270,11 @@ impl Status {
                 concurrency_limit,
                 latency: (&guard.counters.latency).into(),
             },
+            forecast: admin.catalog.forecast().map(|all| {
+                all.into_iter()
+                    .map(|(memory_bytes, hit_ratio)| Prospect { memory_bytes, hit_ratio })
+                    .collect()
+            }),
             memory: MemoryStatus {
                 policy: settings.cache.policy.to_string(),
                 used_bytes: store.used_bytes,
@@ -322,6 +340,9 @@ fn table(admin: &Admin, listing: &Listing) -> TableStatus {
         rows_loaded: count(&stats.rows_loaded),
         reads: Outcome::iter()
             .map(|outcome| (<&str>::from(outcome).into(), stats.reads(outcome)))
+            .collect(),
+        miss_causes: MissCause::iter()
+            .map(|cause| (<&str>::from(cause).into(), stats.misses(cause)))
             .collect(),
         feed: FeedStatus {
             coverage,

@@ -87,6 +87,22 @@ impl Connection<'_> {
         if !session.hears(replies.is_resp3) {
             return;
         }
+        // Other clients' keys are no business of one whose token has been withdrawn.
+        session.check_token();
+        // A broadcast takes in what other clients have read. Even an empty push would tell of that.
+        let may_read = |key: &[u8]| {
+            let name = keys::name(keys::split(key).0).unwrap_or_default();
+            session.server.reader.clients.may_read(session.client_id(), name)
+        };
+        let names: Option<Vec<_>> = match &news {
+            News::Names(names) if session.caller.is_some() => {
+                Some(names.iter().filter(|key| may_read(key)).collect())
+            }
+            _ => None,
+        };
+        if names.as_ref().is_some_and(Vec::is_empty) {
+            return;
+        }
         if replies.is_resp3 {
             replies.push(2);
             replies.bulk("invalidate");
@@ -95,21 +111,9 @@ impl Connection<'_> {
             replies.bulk("message");
             replies.bulk(CHANNEL);
         }
-        // Other clients' keys are no business of one whose token has been withdrawn.
-        session.check_token();
-        match news {
-            News::Names(names) if session.caller.is_some() => {
-                // A broadcast takes in what other clients have read.
-                let may_read = |key: &[u8]| {
-                    let name = keys::name(keys::split(key).0).unwrap_or_default();
-                    session.server.reader.clients.may_read(session.client_id(), name)
-                };
-                let names: Vec<_> = names.iter().filter(|key| may_read(key)).collect();
-                replies.array(names.len());
-                names.iter().for_each(|name| replies.bulk(&**name));
-            }
-            _ => replies.nil(),
-        }
+        let Some(names) = names else { return replies.nil() };
+        replies.array(names.len());
+        names.iter().for_each(|name| replies.bulk(&name[..]));
     }
 
     pub(super) fn note_stalled(&mut self) {
