@@ -8,7 +8,9 @@ use tokio::time::Instant;
 use super::document::Documents;
 use super::room::{Room, Shortage};
 use super::wait::{Interrupted, Wait};
-use super::{Answers, Clients, Ids, Json, KeyParser, Provenance, ReadError, ReadOptions, Subject};
+use super::{
+    Answers, Clients, HitTimer, Ids, Json, KeyParser, Provenance, ReadError, ReadOptions, Subject,
+};
 use crate::cache::Barrier;
 use crate::catalog::{Catalog, Listing, Table};
 use crate::config::{Consistency, Settings};
@@ -22,8 +24,6 @@ use crate::model::stats::Histogram;
 use crate::store::StoredValue;
 use crate::util::Live;
 
-/// One single hit in this many is timed.
-const TIMED_ONE_IN: u64 = 64;
 /// The longest wait for the feed before the database is asked instead.
 const FEED_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -36,6 +36,7 @@ pub struct Reader {
     pub clock: Clock,
     /// From a read's arrival to its answer.
     pub latency: Histogram,
+    pub hit_timer: HitTimer,
     pub documents: Documents,
     pub clients: Clients,
 }
@@ -111,8 +112,8 @@ impl Reader {
     /// `earlier_hits` is its table's count.
     #[inline]
     pub(super) fn time_some(&self, earlier_hits: u64, arrived: Time) {
-        if earlier_hits.is_multiple_of(TIMED_ONE_IN) {
-            self.latency.observe(self.clock.now().since(arrived), TIMED_ONE_IN);
+        if let Some(weight) = self.hit_timer.weight(earlier_hits, arrived) {
+            self.latency.observe(self.clock.now().since(arrived), weight);
         }
     }
 

@@ -148,6 +148,7 @@ impl Sidecar {
             draining.clone(),
         ));
         let state = Arc::new(Parts::admin(parts));
+        self.tasks.spawn(admin::record_history(state.clone()));
         servers.spawn(operators.serve_operators(
             admin::router(state.clone()),
             ADMIN_PATIENCE,

@@ -100,6 +100,7 @@ impl Parts {
             settings: settings.clone(),
             clock: clock.clone(),
             latency: Histogram::default(),
+            hit_timer: Default::default(),
             documents: Default::default(),
             clients: Clients::of(&at_start),
         });
@@ -160,6 +161,7 @@ impl Parts {
         };
         Admin {
             reload: Box::new(reload),
+            history: Default::default(),
             settings: self.settings.clone(),
             clock: self.clock.clone(),
             in_flight: self.in_flight.clone(),

@@ -1,55 +1,8 @@
 import assert from "node:assert/strict";
-import { after, test } from "node:test";
 import axe from "axe-core";
 
-import { launch, watchedPage } from "./browser.js";
-import { MARKUP, Sidecar } from "./sidecar.js";
-
-/** @import { Page } from "playwright-core" */
-
-const browser = await launch();
-after(() => browser.close());
-
-/**
- * @param {string} name
- * @param {{settings?: string, expected?: RegExp}} options
- * @param {(page: Page, sidecar: Sidecar) => Promise<void>} body
- */
-function scenario(name, { settings, expected }, body) {
-  test(name, { timeout: 120_000 }, async (context) => {
-    const sidecar = new Sidecar(settings);
-    context.after(() => sidecar.remove());
-    await sidecar.start();
-    const { page, faults } = await watchedPage(browser, sidecar.admin, expected);
-    context.after(() => page.close());
-    await page.goto("/");
-    await body(page, sidecar);
-    assert.deepEqual(faults, []);
-  });
-}
-
-/** @type {(page: Page, selector: string, text: string | RegExp) => Promise<void>} */
-const shows = (page, selector, hasText) => page.locator(selector, { hasText }).first().waitFor();
-
-/** @param {Page} page */
-async function twoPolls(page) {
-  await page.waitForResponse("**/admin/status");
-  await page.waitForResponse("**/admin/status");
-}
-
-/** @type {(page: Page, ...keys: string[]) => Promise<void>} */
-async function press(page, ...keys) {
-  for (const key of keys) await page.keyboard.press(key);
-}
-
-/** @type {(page: Page, selector: string) => Promise<void>} */
-async function tabTo(page, selector) {
-  for (let presses = 0; presses < 50; presses += 1) {
-    await press(page, "Tab");
-    if (await page.locator(`${selector}:focus`).count()) return;
-  }
-  assert.fail(`Tab never reaches ${selector}`);
-}
+import { answer, press, scenario, shows, tabTo, twoPolls } from "./scenario.js";
+import { MARKUP } from "./sidecar.js";
 
 /** Runs in the page. Axes and grids are grey, so colour on a canvas is data. */
 function everyChartHasColour() {
@@ -70,7 +23,8 @@ scenario("traffic is drawn, and each table is described", {}, async (page, sidec
   }
   await shows(page, ".legend button", /^hit [1-9]/);
   await shows(page, ".legend button", "budget 2K");
-  await shows(page, "#table-rows tr", /^goods.*liveby key.*ready, 100K keys$/);
+  // A filter's count of keys is an estimate.
+  await shows(page, "#table-rows tr", /^goods.*liveby key.*ready, (99\.\d|100)K keys$/);
   await shows(page, "#table-notes li", "sold_out is not followed by key");
 
   await tabTo(page, ".plot");
@@ -87,6 +41,8 @@ scenario("the switch works by keyboard, and polls disturb nothing", {}, async (p
   await twoPolls(page);
   assert.equal((await sidecar.status()).tables.goods.mode, "auto");
   await press(page, "Tab", "Enter");
+  await shows(page, "#confirm", /Move goods to cache_only\?\s+This is for this sidecar only. It expires in 10 min./);
+  await press(page, "Tab", "Enter");
   await shows(page, "#degrade-result", "Set goods to cache_only. It reached this sidecar only.");
   await shows(page, "#positions", /goods is on cache_only until .*Other tables are on auto/);
   const lasts = Number((await sidecar.status()).switch.tables.goods.expires_at_ms) - Date.now();
@@ -95,6 +51,8 @@ scenario("the switch works by keyboard, and polls disturb nothing", {}, async (p
   await shows(page, ".legend button", "refused");
 
   await press(page, "Shift+Tab", "Home", "Shift+Tab", "Home", "Shift+Tab", "ArrowUp", "ArrowUp", "Enter");
+  await shows(page, "#confirm", "It replaces the position of goods.");
+  await answer(page, "Move");
   await shows(page, "#positions", "All tables are on auto.");
   assert.equal((await sidecar.read("goods/1")).status, 200);
 });
@@ -104,7 +62,7 @@ const SLOW = 'database.max_rows_per_second = 4000\ntables.goods.filter = "off"';
 
 scenario("a warm-up shows progress, and can be cancelled", { settings: SLOW }, async (page) => {
   const form = page.getByRole("form", { name: "Warm-up" });
-  await form.getByLabel("Table").selectOption("goods");
+  await form.getByRole("combobox").selectOption("goods");
   await form.getByRole("button", { name: "Start" }).click();
   await shows(page, "#jobs li", /goods: running, [1-9]/);
   const share = Number(await page.locator("progress.running").getAttribute("value"));
@@ -112,7 +70,7 @@ scenario("a warm-up shows progress, and can be cancelled", { settings: SLOW }, a
   await press(page, "Tab", "Enter");
   await shows(page, "#jobs li:focus", "goods: cancelled");
 
-  await form.getByLabel("Table").selectOption("notes");
+  await form.getByRole("combobox").selectOption("notes");
   await form.getByRole("button", { name: "Start" }).click();
   await shows(page, "#jobs li", "notes: done");
 });
@@ -137,8 +95,11 @@ scenario("a row is shown as text with every digit, and can be dropped", { expect
   assert.deepEqual(values, ["9007199254740993", "a/b %?#", MARKUP, "9223372036854775807"]);
   assert.equal(await page.locator("#row dd *").count(), 0);
 
-  await form.getByRole("button", { name: "Drop" }).click();
+  await form.getByRole("button", { name: "Drop" }).dblclick({ delay: 120 });
+  await twoPolls(page);
   await shows(page, "#lookup-result", "Dropped notes/");
+  await form.getByRole("button", { name: "Drop" }).click();
+  await shows(page, "#lookup-result", "This sidecar held no row for notes/");
   await form.getByRole("button", { name: "Look up" }).click();
   await shows(page, "#lookup-result", "is not in memory");
 });
@@ -169,6 +130,7 @@ scenario("an outage and a restart are plain to see", { expected: /net::ERR_/ }, 
 
   await sidecar.start();
   await shows(page, "#notice", "The sidecar restarted at");
+  assert.equal(await page.locator("#warmup-result").textContent(), "");
   await shows(page, "#level", "normal");
 });
 

@@ -16,7 +16,13 @@ export const MARKUP = `<img src="/x" onerror="document.title='run'"><b>bold</b>`
 const TABLES = `
   CREATE TABLE notes (owner INTEGER, slug TEXT, body TEXT, views INTEGER, PRIMARY KEY (owner, slug));
   INSERT INTO notes VALUES (9007199254740993, 'a/b %?#', '${MARKUP.replaceAll("'", "''")}', 9223372036854775807);
+  INSERT INTO notes VALUES (1, 'null', NULL, 7), (2, '<i>hot', '', 0);
   CREATE VIEW sold_out AS SELECT id, name FROM goods WHERE stock = 0;`;
+
+/** @param {"sqlite" | "postgres" | "mysql"} engine */
+export function shop(engine) {
+  return readFileSync(join(ROOT, `migrations/${engine}/0001_shop.sql`), "utf8");
+}
 
 export class Sidecar {
   #folder = mkdtempSync(join(tmpdir(), "seawall-console-"));
@@ -26,19 +32,23 @@ export class Sidecar {
   reads = "127.0.0.1:0";
   admin = "127.0.0.1:0";
 
-  /** @param {string} settings Dotted top-level lines of TOML. */
-  constructor(settings = "") {
-    const shop = readFileSync(join(ROOT, "migrations/sqlite/0001_shop.sql"), "utf8");
-    execFileSync("sqlite3", [join(this.#folder, "shop.db")], { input: shop + TABLES });
-    writeFileSync(
-      this.#config,
-      `${settings}
-      database.url = "sqlite://shop.db"
-      tables.goods.warm = "none"
-      tables.notes = {}
-      tables.sold_out = { key = ["id"], warm = "none", filter = "off" }`,
-    );
+  /**
+   * @param {string} settings Dotted top-level lines of TOML.
+   * @param {string} [url] A server's database that has the shop. Without it, a new SQLite file is served.
+   */
+  constructor(settings = "", url = undefined) {
+    const lines = [settings, `database.url = "${url ?? "sqlite://shop.db"}"`, 'tables.goods.warm = "none"'];
+    if (!url) {
+      this.sql(shop("sqlite") + TABLES);
+      lines.push("tables.notes = {}", 'tables.sold_out = { key = ["id"], warm = "none", filter = "off" }');
+    }
+    writeFileSync(this.#config, lines.join("\n"));
     execFileSync(BINARY, ["feed", "install", "--config", this.#config], { ...this.#options(), stdio: "pipe" });
+  }
+
+  /** @param {string} statements For the SQLite file. */
+  sql(statements) {
+    execFileSync("sqlite3", ["-cmd", ".timeout 5000", join(this.#folder, "shop.db")], { input: statements });
   }
 
   /** With no variables, so that none can point it at another database. */
@@ -62,8 +72,9 @@ export class Sidecar {
     throw new Error(`the sidecar didn't start:\n${log.join("\n")}`);
   }
 
-  async kill() {
-    if (this.#process?.kill("SIGKILL")) await once(this.#process, "exit");
+  /** @param {NodeJS.Signals} signal SIGTERM lets it write its snapshot. */
+  async kill(signal = "SIGKILL") {
+    if (this.#process?.kill(signal)) await once(this.#process, "exit");
   }
 
   async remove() {
@@ -71,9 +82,12 @@ export class Sidecar {
     rmSync(this.#folder, { recursive: true });
   }
 
-  /** @param {string} path */
-  async read(path) {
-    const response = await fetch(`http://${this.reads}/v1/${path}`);
+  /**
+   * @param {string} path
+   * @param {Record<string, string>} [headers]
+   */
+  async read(path, headers) {
+    const response = await fetch(`http://${this.reads}/v1/${path}`, { headers });
     await response.arrayBuffer();
     return response;
   }

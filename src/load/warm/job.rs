@@ -1,6 +1,6 @@
 //! Warm-ups as an operator sees them: progress, an end, and a way to cancel.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,6 +10,8 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
+
+use crate::guard::Refusal;
 
 pub const MAX_RUNNING: usize = 16;
 const REMEMBERED: usize = 64;
@@ -36,6 +38,9 @@ pub struct JobReport {
     pub rows: u64,
     /// A guess at the rows that there are to read.
     pub total: u64,
+    /// For the start-up warm-up, the rows that the snapshot had put in memory before it began.
+    #[serde(default)]
+    pub restored: u64,
     /// Why it is paused, or ended early.
     pub detail: Option<String>,
 }
@@ -52,6 +57,7 @@ pub(super) enum Ended {
 pub(super) struct Progress {
     pub rows: AtomicU64,
     pub total: AtomicU64,
+    pub restored: AtomicU64,
 }
 
 pub struct Job {
@@ -59,12 +65,17 @@ pub struct Job {
     table: Option<String>,
     pub(super) progress: Progress,
     end: Mutex<(JobState, Option<String>)>,
+    /// The tables that it may not read just now, and why.
+    pauses: Mutex<BTreeMap<String, Refusal>>,
     cancel: CancellationToken,
 }
 
 impl Job {
     pub fn report(&self) -> JobReport {
-        let (state, detail) = self.end.lock().clone();
+        let (state, mut detail) = self.end.lock().clone();
+        if state == JobState::Running {
+            detail = self.pause().map(|why| format!("paused: {why}"));
+        }
         let rows = self.progress.rows.load(Relaxed);
         JobReport {
             id: self.id,
@@ -72,8 +83,21 @@ impl Job {
             state,
             rows,
             total: self.progress.total.load(Relaxed).max(rows),
+            restored: self.progress.restored.load(Relaxed),
             detail,
         }
+    }
+
+    pub(super) fn set_pause(&self, table: &str, why: Option<Refusal>) {
+        let mut pauses = self.pauses.lock();
+        match why {
+            Some(why) => pauses.insert(table.into(), why),
+            None => pauses.remove(table),
+        };
+    }
+
+    fn pause(&self) -> Option<Refusal> {
+        self.pauses.lock().values().next().copied()
     }
 
     pub fn cancel(&self) {
@@ -86,7 +110,10 @@ impl Job {
             match tokio::time::timeout(deadline, AssertUnwindSafe(work).catch_unwind()).await {
                 Ok(Ok(ended)) => ended,
                 Ok(Err(_)) => Ended::Failed("it crashed; see the log".into()),
-                Err(_) => Ended::Failed("warm.deadline passed".into()),
+                Err(_) => Ended::Failed(match self.pause() {
+                    Some(why) => format!("it was still paused at warm.deadline: {why}"),
+                    None => "warm.deadline passed".into(),
+                }),
             }
         };
         match self.cancel.run_until_cancelled(work).await {
@@ -131,6 +158,7 @@ impl Jobs {
             table,
             progress: Progress::default(),
             end: Mutex::new((JobState::Running, None)),
+            pauses: Mutex::default(),
             cancel: CancellationToken::new(),
         }));
         jobs.back().cloned()

@@ -1,8 +1,10 @@
 //! Warms tables: by pages in key order, or by a list of keys.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 
@@ -26,6 +28,7 @@ use crate::store::Origin;
 const DEFAULT_CHOICE: u64 = 100_000;
 /// An entry's least cost, which bounds how many rows can fit.
 const LEAST_ENTRY_BYTES: usize = 64;
+const PAUSE_CHECK: Duration = Duration::from_millis(100);
 
 /// Which of a table's rows to load.
 pub enum Selection {
@@ -50,6 +53,9 @@ pub async fn run(loader: Arc<Loader>, job: Arc<Job>, tables: Vec<(Arc<Table>, Se
 
 /// The start-up warm-up, which also builds the first filters.
 pub async fn run_first(loader: &Loader, job: &Job, mut remembered: HashMap<String, Selection>) {
+    let restored = remembered.keys().filter_map(|name| loader.catalog.table(name));
+    let restored = restored.map(|table| table.cache.usage().entries as u64).sum();
+    job.progress.restored.store(restored, Relaxed);
     let select = |table: Arc<Table>| {
         let selection = match (&table.settings().warm, remembered.remove(table.name())) {
             (Warm::None, _) => Selection::Nothing,
@@ -76,7 +82,12 @@ async fn warm_all(
 ) {
     let one = async |(table, selection): &(Arc<Table>, Selection)| {
         let mut warmer = Warmer::new(loader, table, &job.progress, Demand::Background);
-        match warmer.warm(selection, filters).await {
+        let warmed = tokio::select! {
+            warmed = warmer.warm(selection, filters) => warmed,
+            never = report_pauses(loader, job, table) => match never {},
+        };
+        job.set_pause(table.name(), None);
+        match warmed {
             Ok(()) if warmer.is_full => Ended::MemoryFull,
             Ok(()) => Ended::Complete,
             Err(stopped) => Ended::Failed(format!("{}: {stopped}", table.name())),
@@ -86,6 +97,14 @@ async fn warm_all(
         join_all(tables.iter().map(one)).await.into_iter().max().unwrap_or(Ended::Complete)
     };
     job.run(loader.settings.get().warm_deadline, all).await;
+}
+
+/// A fetch that the guard refuses waits in silence, so the job is told why from here.
+async fn report_pauses(loader: &Loader, job: &Job, table: &Table) -> Infallible {
+    loop {
+        job.set_pause(table.name(), loader.check(table, Demand::Background).err());
+        tokio::time::sleep(PAUSE_CHECK).await;
+    }
 }
 
 pub(super) struct Warmer<'a> {

@@ -25,7 +25,7 @@ pub fn render(status: &Status) -> String {
     let mut families = scrape.registry.gather();
     families.push(histogram(
         "read_duration_seconds",
-        "From a read's arrival to its answer. Single hits are sampled.",
+        "From a read's arrival to its answer. A flood of single hits is sampled.",
         &status.latency,
     ));
     families.push(histogram(

@@ -3,6 +3,7 @@
 mod console;
 mod degrade;
 mod entries;
+mod history;
 mod metrics;
 mod openapi;
 mod overview;
@@ -15,6 +16,7 @@ mod typed_reads;
 mod warmup;
 
 pub use self::degrade::Degrade;
+pub use self::history::record_history;
 pub use self::overview::Reloaded;
 pub use self::router::{probe_router, router};
 pub use self::state::{Admin, Scope};

@@ -15,7 +15,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::state::{Admin, AdminState};
-use super::{console, degrade, entries, openapi, overview, top, warmup};
+use super::{console, degrade, entries, history, openapi, overview, top, warmup};
 use crate::read::is_among;
 use crate::serve::http::directory::Directory;
 use crate::serve::{Kind, Problem, access, health};
@@ -26,6 +26,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .routes(routes!(overview::metrics))
         .routes(routes!(overview::write_snapshot))
         .routes(routes!(overview::reload))
+        .routes(routes!(history::show))
         .routes(routes!(top::show))
         .routes(routes!(warmup::start))
         .routes(routes!(warmup::show, warmup::cancel))

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Reloaded;
+use super::history::Readings;
 use crate::cache::Barrier;
 use crate::catalog::{Catalog, Listing, Table};
 use crate::config::Settings;
@@ -30,6 +31,7 @@ const MAX_BODY_BYTES: usize = 64 << 20;
 pub struct Admin {
     /// Reads the settings again and takes them on.
     pub reload: Box<dyn Fn() -> BoxFuture<'static, anyhow::Result<Reloaded>> + Send + Sync>,
+    pub history: Readings,
     pub settings: Live<Settings>,
     pub clock: Clock,
     pub in_flight: Arc<InFlight>,

@@ -12,10 +12,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::state::{Admin, AdminState};
-use crate::catalog::{Listing, Table};
+use crate::catalog::Table;
 use crate::config::Warm;
-use crate::guard::Demand;
-use crate::load::warm::{self, Job, JobReport, JobState, MAX_RUNNING, Selection};
+use crate::load::warm::{self, Job, JobReport, MAX_RUNNING, Selection};
 use crate::model::key::KeyList;
 use crate::read::{Id, Ids, KeyParser, ReadError};
 use crate::serve::http::ids::Asked;
@@ -100,17 +99,7 @@ fn job(admin: &Admin, uri: &Uri) -> Result<Arc<Job>, Problem> {
 #[utoipa::path(get, path = "/admin/warmup/{job}", tag = "admin", operation_id = "show_warmup", params(("job" = u64, Path)),
     responses((status = 200, description = "Its progress.", body = JobReport)))]
 pub async fn show(State(admin): AdminState, uri: Uri) -> Result<Json<JobReport>, Problem> {
-    let mut report = job(&admin, &uri)?.report();
-    let mut listings = admin.catalog.listings();
-    listings.retain(|listing| report.table.as_ref().is_none_or(|table| **table == *listing.name));
-    let refusal = |listing: &Listing| {
-        admin.guard.check(&listing.gate, listing.settings.priority, Demand::Background).err()
-    };
-    if report.state == JobState::Running {
-        report.detail =
-            listings.iter().find_map(refusal).map(|refusal| format!("paused: {refusal}"));
-    }
-    Ok(Json(report))
+    Ok(Json(job(&admin, &uri)?.report()))
 }
 
 /// Cancels a warm-up. The rows that it stored stay.

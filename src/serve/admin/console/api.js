@@ -7,25 +7,32 @@ const PATIENCE_MS = 4000;
 export class Refusal extends Error {
   /**
    * @param {Response} response
-   * @param {{type?: string, title?: string, detail?: string}} problem
+   * @param {{type?: string, title?: string, detail?: string, index?: number}} problem
    */
-  constructor(response, { type, title, detail }) {
+  constructor(response, { type, title, detail, index }) {
     super(title ? `${title}: ${detail}` : `HTTP ${response.status}`);
     this.status = response.status;
     this.kind = type?.split(":").at(-1);
+    /** Which of the request's ids is at fault. */
+    this.index = index;
   }
 }
 
-/** @param {string} token */
-export function setToken(token) {
-  sessionStorage.setItem(TOKEN, token);
+/** Fires "token" when one is entered. */
+export const session = new EventTarget();
+
+export function token() {
+  return sessionStorage.getItem(TOKEN);
 }
 
-/** Returns whether there was one. */
+/** @param {string} entered */
+export function setToken(entered) {
+  sessionStorage.setItem(TOKEN, entered);
+  session.dispatchEvent(new Event("token"));
+}
+
 export function forgetToken() {
-  const had = sessionStorage.getItem(TOKEN) !== null;
   sessionStorage.removeItem(TOKEN);
-  return had;
 }
 
 /**
@@ -33,11 +40,12 @@ export function forgetToken() {
  * @param {string} method
  * @param {string} path
  * @param {object} [body]
+ * @returns {Promise<string>}
  */
 export async function call(method, path, body) {
   const headers = new Headers(body && { "Content-Type": "application/json" });
-  const token = sessionStorage.getItem(TOKEN);
-  if (token) headers.set("Authorization", `Bearer ${token}`);
+  const sent = token();
+  if (sent) headers.set("Authorization", `Bearer ${sent}`);
   const response = await fetch(`admin/${path}`, {
     method,
     headers,
@@ -45,6 +53,8 @@ export async function call(method, path, body) {
     cache: "no-store",
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
+  // A token that was entered meanwhile must not be blamed for the refusal of the one before.
+  if (response.status === 401 && token() && token() !== sent) return call(method, path, body);
   if (!response.ok) throw new Refusal(response, await response.json().catch(() => ({})));
   return response.text();
 }

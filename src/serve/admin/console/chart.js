@@ -15,7 +15,7 @@ import { clock } from "./format.js";
  * @property {string} label
  * @property {string} colour A custom property of the style sheet.
  * @property {(rates: Rates) => number | null} value
- * @property {"area" | "dashed"} [look]
+ * @property {"area" | "limit"} [look] A limit is dashed, and doesn't stretch the scale.
  * @property {boolean} [rare] Left out while it is zero throughout.
  *
  * @typedef {object} Spec
@@ -119,7 +119,8 @@ export class Chart {
         ...series.map((one) => ({
           stroke: () => colour(one.colour),
           fill: one.look === "area" ? () => `${colour(one.colour)}1f` : undefined,
-          dash: one.look === "dashed" ? [5, 4] : undefined,
+          dash: one.look === "limit" ? [5, 4] : undefined,
+          auto: one.look !== "limit",
           width: 1.5,
           points: { show: false, size: 3, filter: lonePoints },
         })),

@@ -12,6 +12,17 @@ const KEPT_SECONDS = 600;
 /** @type {uPlot.Scale} */
 const FROM_ZERO = { range: (_, _least, most) => [0, Math.max(most * 1.08, 4)] };
 
+/**
+ * Makes room for the budget only once the load is near it. A far one would flatten the load.
+ * @type {uPlot.Scale}
+ */
+const UP_TO_BUDGET = {
+  range: ({ data: [, , budgets] }, _least, most) => {
+    const budget = budgets[budgets.length - 1] ?? 0;
+    return [0, Math.max(most * 1.08, budget <= most * 3 ? budget * 1.08 : 0, 4)];
+  },
+};
+
 /** @type {uPlot.Scale} */
 const DECADES = {
   distr: 3,
@@ -71,10 +82,10 @@ const SPECS = [
     title: "Database load",
     unit: "queries a second",
     format: rate,
-    scale: FROM_ZERO,
+    scale: UP_TO_BUDGET,
     series: [
       { label: "queries", colour: "orange", look: "area", value: (rates) => rates.queries },
-      { label: "budget", colour: "slate", look: "dashed", value: (rates) => rates.budget },
+      { label: "budget", colour: "slate", look: "limit", value: (rates) => rates.budget },
       { label: "failed", colour: "red", rare: true, value: (rates) => rates.failures },
     ],
   },
@@ -89,6 +100,19 @@ let samples = [];
 export function chart(rates) {
   const at = Date.now() / 1000;
   // The second test keeps time in order if the clock is set back.
-  samples = [...samples.filter((sample) => sample.at > at - KEPT_SECONDS && sample.at < at), { at, rates }];
+  draw([...samples.filter((sample) => sample.at > at - KEPT_SECONDS && sample.at < at), { at, rates }]);
+}
+
+/** @param {Sample[]} history It takes the place of the samples of the same time. */
+export function chartHistory(history) {
+  if (!history.length) return;
+  const before = samples.filter(({ at }) => at < history[0].at);
+  const after = samples.filter(({ at }) => at > history[history.length - 1].at);
+  draw([...before, ...history, ...after]);
+}
+
+/** @param {Sample[]} all */
+function draw(all) {
+  samples = all;
   for (const one of charts) one.show(samples);
 }

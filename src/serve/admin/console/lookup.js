@@ -6,7 +6,7 @@ import { offerTables, onSubmit, reached } from "./form.js";
 import { duration } from "./format.js";
 import { members, objects } from "./json.js";
 
-/** @import { Entry, Status, Tone } from "./types.js" */
+/** @import { Dropped, Entry, Status, Tone } from "./types.js" */
 
 const table = byId("lookup-table", HTMLSelectElement);
 const key = byId("lookup-key", HTMLElement);
@@ -18,7 +18,6 @@ let tables = {};
 table.addEventListener("change", showKeyFields);
 
 onSubmit(byId("lookup", HTMLFormElement), async (button) => {
-  row.replaceChildren();
   const parts = [table.value, ...[...key.querySelectorAll("input")].map((input) => input.value)];
   // A browser resolves these even when they are encoded, and the request would name something else.
   if (parts.some((part) => part === "." || part === "..")) {
@@ -27,8 +26,10 @@ onSubmit(byId("lookup", HTMLFormElement), async (button) => {
   const path = `cache/${parts.map(encodeURIComponent).join("/")}`;
   const name = parts.join("/");
   if (button?.id !== "drop") return lookUp(path, name);
-  const { scope } = JSON.parse(await call("DELETE", path));
-  return [`Dropped ${name}. It reached ${reached(scope)}.`];
+  /** @type {Dropped} */
+  const { entries, scope } = JSON.parse(await call("DELETE", path));
+  const done = entries ? `Dropped ${name}.` : `This sidecar held no row for ${name}.`;
+  return [`${done} The order reached ${reached(scope)}.`];
 });
 
 /** @param {Status} status */
@@ -62,14 +63,20 @@ async function lookUp(path, name) {
   const entry = members(answer).get("row") ?? "{}";
   // A list's rows are numbered, and a row's columns named.
   const lines = entry.startsWith("[") ? objects(entry).map((source, place) => [`${place + 1}`, source]) : members(entry);
-  for (const [column, source] of lines) {
-    const value = source.startsWith('"') ? element("dd", {}, JSON.parse(source)) : element("dd", { class: "literal" }, source);
-    row.append(element("dt", {}, column), value);
-  }
+  for (const [column, source] of lines) row.append(element("dt", {}, column), valueOf(source));
   /** @type {Entry} */
   const { ttl_ms: ttl, age_ms: age, pinned } = JSON.parse(answer);
   const loaded = `Loaded ${duration(age / 1000)} ago${pinned ? "; an operator set its expiry" : ""}.`;
   if (ttl === null) return [`${name} never expires. ${loaded}`];
   if (ttl < 0) return [`${name} has been stale for ${duration(-ttl / 1000)}. ${loaded}`, "warn"];
   return [`${name} is fresh for ${duration(ttl / 1000)}. ${loaded}`];
+}
+
+/**
+ * The style sheet puts text in quotes, so that "null" and "7" can't pass for NULL and 7.
+ * @param {string} source
+ */
+function valueOf(source) {
+  if (source.startsWith('"')) return element("dd", { class: "text" }, JSON.parse(source));
+  return element("dd", { class: "literal" }, source === "null" ? "NULL" : source);
 }

@@ -1,17 +1,22 @@
 // Polls the status, and hands it to each part of the page.
 
-import { call, Refusal } from "./api.js";
-import { chart } from "./charts.js";
+import { call, Refusal, session } from "./api.js";
+import { chart, chartHistory } from "./charts.js";
 import { showSwitch } from "./degrade.js";
 import { byId } from "./dom.js";
-import { actions } from "./form.js";
+import { showDropTable } from "./drop-table.js";
+import { showForecast } from "./forecast.js";
+import { actions, clearResults } from "./form.js";
 import { clock } from "./format.js";
 import { showHeader, showNotice, showVerdict } from "./header.js";
+import { fetchHistory } from "./history.js";
 import { askForToken, hideLogin } from "./login.js";
 import { showLookup } from "./lookup.js";
+import { showMisses } from "./misses.js";
 import { ratesBetween } from "./rates.js";
 import { showSummary } from "./summary.js";
 import { showTables } from "./tables.js";
+import { showTop } from "./top.js";
 import { showWarmups } from "./warmup.js";
 
 /** @import { Rates } from "./rates.js" */
@@ -47,15 +52,21 @@ function show(status, askedAt) {
   if (hasRestarted(status, askedAt)) {
     restartNotice = `The sidecar restarted at ${clock(Date.now() - status.uptime_seconds * 1000)}.`;
     baseline = undefined;
+    clearResults();
   }
   last = { status, receivedAt: performance.now(), unixMs: Date.now() };
   hideLogin();
   page.hidden = false;
   page.classList.remove("lost");
 
-  // A poll straight after an action spans too little time to give a fair rate.
-  if (!baseline || status.uptime_seconds - baseline.uptime_seconds > POLL_MS / 2000) {
-    rates = baseline ? ratesBetween(baseline, status) : null;
+  if (!baseline) {
+    rates = null;
+    baseline = status;
+    // Without it the charts only start empty, and the next poll reports whatever is wrong.
+    fetchHistory().then(chartHistory, () => {});
+  } else if (status.uptime_seconds - baseline.uptime_seconds > POLL_MS / 2000) {
+    // Not after every poll: one straight after an action spans too little time to give a fair rate.
+    rates = ratesBetween(baseline, status);
     baseline = status;
     chart(rates);
   }
@@ -63,9 +74,13 @@ function show(status, askedAt) {
   showHeader(status);
   showSummary(status, rates);
   showTables(status, rates);
+  showMisses(status);
+  showForecast(status);
+  showTop(status);
   showSwitch(status);
   showWarmups(status);
   showLookup(status);
+  showDropTable(status);
 }
 
 /** @param {unknown} error */
@@ -75,7 +90,8 @@ async function showFailure(error) {
     page.hidden = true;
     showVerdict("locked", "");
     showNotice("");
-    return askForToken();
+    askForToken();
+    return new Promise((resolve) => session.addEventListener("token", resolve, { once: true }));
   }
   const what = error instanceof Refusal ? `The status was refused (${error.message}).` : "The sidecar isn't answering.";
   const since = last ? ` What you see is from ${clock(last.unixMs)}.` : "";

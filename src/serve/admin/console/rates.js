@@ -1,6 +1,6 @@
 // Turns two readings of the sidecar's counters into what happened between them.
 
-/** @import { Latency, Status, Table } from "./types.js" */
+/** @import { Counters, Latency } from "./types.js" */
 
 /**
  * @typedef {object} Traffic
@@ -23,8 +23,8 @@
 const HITS = ["hit", "negative", "filter"];
 
 /**
- * @param {Status} before
- * @param {Status} after
+ * @param {Counters} before
+ * @param {Counters} after
  * @returns {Rates}
  */
 export function ratesBetween(before, after) {
@@ -33,7 +33,7 @@ export function ratesBetween(before, after) {
   const perSecond = (from, to) => Math.max(to - from, 0) / seconds;
   const earlier = new Map(Object.entries(before.tables));
 
-  /** @param {[string, Table][]} tables */
+  /** @param {[string, Counters["tables"][string]][]} tables */
   function traffic(tables) {
     /** @type {Record<string, number>} */
     const outcomes = {};

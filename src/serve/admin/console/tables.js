@@ -55,7 +55,7 @@ export function showTables(status, rates) {
 /** @param {string} name */
 function createRow(name) {
   const cells = COLUMNS.map((column) => element("td", alignment(column)));
-  return element("tr", {}, element("th", { scope: "row" }, name), ...cells);
+  return element("tr", {}, element("th", { scope: "row" }, element("span", {}, name)), ...cells);
 }
 
 /** @type {Column["cell"]} */

@@ -3,6 +3,7 @@
 export type Mode = "auto" | "limited" | "cache_only" | "bypass";
 export type Scope = "sidecar" | "fleet";
 export type Breaker = "closed" | "open";
+export type MissCause = "never_loaded" | "expired" | "evicted" | "changed" | "flushed";
 export type Tone = "good" | "warn" | "bad" | "";
 
 export interface Status {
@@ -11,6 +12,7 @@ export interface Status {
   uptime_seconds: number;
   level: "normal" | "jitter" | "warning" | "error" | "critical";
   reason: string;
+  troubles: string[];
   switch: Setting & { tables: Record<string, Setting> };
   database: {
     url: string;
@@ -28,6 +30,30 @@ export interface Status {
   tables: Record<string, Table>;
   documents: { confirmed: number; transaction: number; mixed: number };
   warmups: Job[];
+  forecast?: { memory_bytes: number; hit_ratio: number }[] | null;
+}
+
+/** The part of a status that rates are worked out from. */
+export interface Counters {
+  uptime_seconds: number;
+  latency: Latency;
+  database: Pick<Status["database"], "queries" | "failures" | "budget" | "latency">;
+  tables: Record<string, Pick<Table, "reads">>;
+}
+
+export interface History {
+  uptime_seconds: number;
+  outcomes: string[];
+  bounds: number[];
+  readings: {
+    uptime_seconds: number;
+    reads: number[];
+    read_latency: number[];
+    queries: number;
+    failures: number;
+    query_latency: number[];
+    budget: number;
+  }[];
 }
 
 export interface Setting {
@@ -49,6 +75,7 @@ export interface Table {
   bytes: number;
   waiting: number;
   reads: Record<string, number>;
+  miss_causes?: Record<MissCause, number>;
   feed: {
     coverage: "none" | "table" | "keys";
     state: "live" | "silent" | "off";
@@ -65,6 +92,7 @@ export interface Job {
   state: "running" | "done" | "failed" | "cancelled";
   rows: number;
   total: number;
+  restored: number;
   detail: string | null;
 }
 
@@ -73,6 +101,17 @@ export interface Moved {
   table: string | null;
   scope: Scope;
   saved: boolean;
+}
+
+export interface Dropped {
+  scope: Scope;
+  entries: number;
+}
+
+export interface CountedKey {
+  table: string;
+  key: string;
+  count: number;
 }
 
 export interface Entry {
