@@ -70,6 +70,9 @@ class Examples(unittest.TestCase):
 
     def test_the_references_commented_lines(self):
         text = re.sub(r"(?m)^# (?=\[|\w+ = )", "", (CONFIG / "seawall.toml").read_text())
+        cert, key = saved("tls.pem", ""), saved("tls.key", "")
+        run("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=a", "-out", cert, "-keyout", key)
+        text = text.replace("tls.pem", str(cert)).replace("tls.key", str(key))
         self.check(saved("uncommented.toml", text), SEAWALL_SHARED__URL=demo.shared)
 
     def test_composes(self):

@@ -89,7 +89,7 @@ class Alembic(unittest.TestCase):
         self.serve()
         self.migrate(PRICE, option[1])
         self.assert_prices_can_be_written_and_read()
-        self.assertIn("drops its own keys", self.seawall("check"))
+        self.assertIn("Followed by key: 1.", self.seawall("check"))
 
     def test_without_that_option_check_sees_the_harm_and_install_repairs_it(self):
         self.seawall("feed", "install")
