@@ -33,6 +33,8 @@ pub struct Forecast {
     models: Vec<Model>,
     /// One key in two to this power is sampled.
     sparseness: u32,
+    /// The store's limits when the counts began, since they say nothing of other limits.
+    size: Option<(usize, Option<usize>)>,
     reads: f64,
     hits: f64,
     last: (Reads, Time),
@@ -51,8 +53,11 @@ impl Forecast {
         let capacity = capacity(store);
         let entries = capacity >> self.sparseness;
         let is_too_sparse = entries < LEAST_ENTRIES && self.sparseness > 0;
-        if self.models.is_empty() || entries > MOST_ENTRIES || is_too_sparse {
-            return self.begin(store, capacity);
+        let Limits { max_bytes, max_entries, .. } = store.ledger().limits;
+        let size = Some((max_bytes, max_entries));
+        if self.size != size || entries > MOST_ENTRIES || is_too_sparse {
+            self.begin(store, capacity);
+            return self.size = size;
         }
         let (samples, is_complete) = store.sampler.0.take(self.sparseness);
         let fade = 0.5f64.powf(now.since(then).div_duration_f64(HALF_LIFE));
@@ -151,5 +156,9 @@ mod tests {
         for (ratio, truth) in ratios.iter().zip([0.1, 0.2, 0.4, 0.8]) {
             assert!((ratio - truth).abs() < 0.05, "{ratios:?}");
         }
+
+        store.set_limits(limits.max_bytes, Some(5000));
+        forecast.update(&store, reads, Time::ZERO + Duration::from_secs(180 * 24));
+        assert_eq!(forecast.hit_ratios(), None, "the old size's counts were kept");
     }
 }

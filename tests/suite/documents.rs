@@ -189,7 +189,7 @@ sqlite!(
         assert_eq!(rig.count("tables/genre/rows_loaded").await, 0);
     }
 
-    async fn links_and_documents_that_do_not_fit_are_named_at_start_up(engine: Engine) {
+    async fn links_and_documents_that_do_not_fit_are_named_by_check(engine: Engine) {
         let db = music(engine, 1).await;
         for (more, cause) in [
             (
@@ -220,7 +220,7 @@ sqlite!(
         ] {
             let mut rig = Rig::without_feed(&db, SETTINGS).await;
             rig.configure(more);
-            assert_mentions(&rig.refusal().await, &[cause]);
+            assert_mentions(&outcome(rig.command(&["check"])).await.unwrap_err(), &[cause]);
         }
     }
 
@@ -286,8 +286,8 @@ postgres!(
         for (to, on, cause) in
             [("day", "day", "their types differ"), ("size", "weight", "can't be a key")]
         {
-            let mut rig = Rig::without_feed(&db, &format!("{tables}{}", link(to, on))).await;
-            assert_mentions(&rig.refusal().await, &[cause]);
+            let rig = Rig::without_feed(&db, &format!("{tables}{}", link(to, on))).await;
+            assert_mentions(&outcome(rig.command(&["check"])).await.unwrap_err(), &[cause]);
         }
         let links = link("code", "code") + &link("size", "size");
         let rig = Rig::start(&db, &format!("{tables}{links}")).await;

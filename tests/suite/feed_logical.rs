@@ -48,10 +48,7 @@ logical!(
         let db = Database::with_goods(engine, 10).await;
         let mut rig = Rig::new(&db, READER, "").await;
         let report = outcome(rig.command(&["check", "--require-feed"])).await.unwrap();
-        assert_mentions(
-            &report,
-            &["feed      logical decoding", "live; a change drops its own keys"],
-        );
+        assert_mentions(&report, &["feed      logical decoding", "Followed by key: 1."]);
         assert_eq!(db.number(SLOTS).await, 0);
 
         rig.serve().await;

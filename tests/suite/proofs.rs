@@ -145,7 +145,7 @@ every_database!(
         );
         assert_coverage(&db, &[&everywhere, own].concat(), "none").await;
         let advice = check(&db, &by_condition(&own[..1])).await.unwrap();
-        assert_mentions(&advice, &["none: `where` is not proved", "allowed"]);
+        assert_mentions(&advice, &["nothing", ": `where` is not proved", "allowed"]);
     }
 );
 

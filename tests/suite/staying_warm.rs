@@ -36,6 +36,32 @@ every_feed!(
     }
 );
 
+logical!(
+    async fn keys_come_back_after_a_truncate_and_a_large_insert(engine: Engine) {
+        let db = Database::with_goods(engine, 2000).await;
+        let rig = Rig::start(&db, REWARM).await;
+        rig.cache("goods", 1..=2000).await;
+
+        // The rows that were cached are the last that the feed hears of.
+        db.run(
+            "begin; truncate goods;
+             insert into goods (id, name) select n, 'new' from generate_series(100000, 1, -1) n; commit",
+        )
+        .await;
+        rig.wait_for_name("goods/100000", Some("new")).await;
+        retry("the keys to be back for good", async || {
+            let table = rig.status("tables/goods").await;
+            let is_caught_up = table["feed"]["lag_ms"].as_u64() < Some(100);
+            if is_caught_up && table["entries"].as_u64() >= Some(2000) {
+                Ok(())
+            } else {
+                Err(table.to_string())
+            }
+        })
+        .await;
+    }
+);
+
 every_server_feed!(
     async fn plain_read_waits_for_a_feed_that_is_behind(engine: Engine) {
         let db = Database::with_goods(engine, 1).await;

@@ -9,12 +9,12 @@ sqlite!(
         rig.configure("tables.more.source = 'goods'");
         rig.serve().await;
         let mut resp = rig.resp().await;
-        for round in 0..4 {
+        for _ in 0..4 {
             rig.goods(7).await.ok();
             rig.batch("goods", [7, 8]).await.ok();
             resp.name("goods:7").await;
-            db.rename(13, &format!("round {round}")).await;
-            rig.get("goods/13").strict().await.ok();
+            rig.admin.delete("/admin/cache/goods/13").await.assert_success();
+            rig.goods(13).await.assert_row("item 13", Source::Miss);
         }
         rig.get("more/1").await.ok();
 

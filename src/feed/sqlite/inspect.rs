@@ -51,7 +51,7 @@ async fn by_triggers(
             .limited(Coverage::Keys, format!("its triggers don't log this key: {INSTALL_ADVICE}")),
         Ok(_) if installed.is_empty() => following.limited(
             Coverage::Table,
-            format!("the rows in use are read again at once. To keep the others too, {INSTALL_ADVICE}, which adds triggers"),
+            format!("after each commit, the rows in use are read again. To keep the others too, {INSTALL_ADVICE}, which adds triggers"),
         ),
         Ok(_) => following
             .limited(Coverage::Table, format!("its triggers no longer fit it: {INSTALL_ADVICE}")),

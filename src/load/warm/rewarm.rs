@@ -31,6 +31,7 @@ const LULL: Duration = Duration::from_millis(200);
 /// The part of the time that a table may be loading for, once it has used up its credit.
 const SHARE: f64 = 0.2;
 const CREDIT: Duration = Duration::from_secs(10);
+const FEED_PATIENCE: Duration = Duration::from_secs(30);
 /// Where most of a table was cached, only so many keys are asked for by name. Pages are faster.
 const BEFORE_PAGES: usize = 50_000;
 
@@ -153,9 +154,8 @@ async fn run(loader: Arc<Loader>, table: Arc<Table>, wanted: Wanted) -> Result<(
     let began = Instant::now();
     let rewarm = Rewarm { loader: &loader, table: &table, progress: Progress::default() };
     let work = async {
-        // The transaction that truncated it may have filled it again, and those changes would drop the rows.
         if table.shape.is_followed() {
-            loader.barrier.wait(loader.clock.now(), CREDIT).await;
+            _ = tokio::time::timeout(FEED_PATIENCE, feed_catching_up(&loader)).await;
         }
         for dropped in wanted.lists() {
             rewarm.bring_back(dropped).await?;
@@ -174,6 +174,16 @@ async fn run(loader: Arc<Loader>, table: Arc<Table>, wanted: Wanted) -> Result<(
         _ => tracing::debug!(table, rows, took = ?began.elapsed(), "loaded its keys again"),
     }
     ended
+}
+
+/// The transaction that truncated a table may have filled it again, and its changes would drop the rows.
+async fn feed_catching_up(loader: &Loader) {
+    let asked = loader.clock.now();
+    loader.barrier.wait(asked, FEED_PATIENCE).await;
+    // A round also ends while the feed is still behind.
+    while loader.barrier.confirmed() < asked {
+        tokio::time::sleep(TICK).await;
+    }
 }
 
 struct Rewarm<'a> {
