@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::place::{Answer, Object, Place};
+use super::place::{Answer, Contents, Place};
 use super::room::{Room, Shortage};
 use super::{Id, Ids, KeyParser, MAX_IDS, ReadError, ReadOptions};
 use crate::cache::View;
@@ -63,7 +63,7 @@ pub struct Answers {
     open: usize,
     /// Of the hit path. The waiting path's are counted one by one.
     hits: usize,
-    packed: Vec<u8>,
+    contents: Contents,
     ambiguities: Vec<Ambiguity>,
     room: Room,
     provenance: Provenance,
@@ -84,7 +84,7 @@ impl Answers {
             places: Vec::new(),
             open: 0,
             hits: 0,
-            packed: Vec::new(),
+            contents: Contents::default(),
             ambiguities: Vec::new(),
             room,
             provenance: Provenance {
@@ -102,7 +102,7 @@ impl Answers {
         parser: KeyParser<'_>,
     ) -> Result<(), ReadError> {
         if let Some(keys) = ids.parse_plain(parser).filter(|keys| keys.len() <= I::MOST) {
-            self.places.resize_with(keys.len(), || Place::Open);
+            self.places.resize(keys.len(), Place::Open);
             (self.open, self.keys) = (keys.len(), keys);
             return Ok(());
         }
@@ -120,7 +120,8 @@ impl Answers {
                 }
                 Id::Null => self.settle_at_once(Place::NullId, ABSENT_BYTES),
                 Id::Bad(why) if self.options.partial => {
-                    self.settle_at_once(Place::BadId(Failure::BadKey(why).into()), FAILURE_BYTES)
+                    let place = Place::BadId(self.contents.add_failure(Failure::BadKey(why)));
+                    self.settle_at_once(place, FAILURE_BYTES)
                 }
                 Id::Bad(why) => return Err(ReadError::BadId { why, index: Some(index) }),
             }
@@ -145,7 +146,7 @@ impl Answers {
     pub(super) fn take_hits(&mut self, view: &View<'_>, share: &Share) {
         let Ok(table) = &self.listing.table else { return };
         let open_before = self.open;
-        self.packed.reserve(128 * self.keys.len());
+        self.contents.packed.reserve(128 * self.keys.len());
         view.all_fresh(
             &self.keys,
             #[inline(always)]
@@ -156,12 +157,12 @@ impl Answers {
                     self.room.bytes -= bytes;
                     return;
                 }
-                self.places[index] = Place::row(Outcome::Hit, row, &mut self.packed);
+                self.places[index] = self.contents.add_row(Outcome::Hit, row);
                 self.provenance.fresh_until = self.provenance.fresh_until.min(until);
                 self.open -= 1;
             },
         );
-        self.packed.extend_from_slice(&[0; SLACK]);
+        self.contents.packed.extend_from_slice(&[0; SLACK]);
         self.hits = open_before - self.open;
     }
 
@@ -169,7 +170,9 @@ impl Answers {
         self.open == 0 && self.room.is_enough()
     }
 
-    pub(super) fn is_open(&self, index: usize) -> bool {
+    /// Whether the id has no answer yet.
+    #[inline]
+    pub fn is_open(&self, index: usize) -> bool {
         matches!(self.places[index], Place::Open)
     }
 
@@ -206,7 +209,7 @@ impl Answers {
         let bytes = self.listing.table.as_ref().map_or(0, |table| table.layout.room(row.len()));
         self.room.take(bytes, share)?;
         self.provenance.fresh_until = self.provenance.fresh_until.min(fresh_until);
-        let place = Place::row(outcome, row, &mut self.packed);
+        let place = self.contents.add_row(outcome, row);
         self.settle(index, place);
         Ok(())
     }
@@ -262,7 +265,8 @@ impl Answers {
         share: &Share,
     ) -> Result<(), Shortage> {
         self.room.take(FAILURE_BYTES, share)?;
-        self.settle(index, Place::Failed(failure.into()));
+        let place = Place::Failed(self.contents.add_failure(failure));
+        self.settle(index, place);
         Ok(())
     }
 
@@ -281,7 +285,8 @@ impl Answers {
         self.room.take(json.len() + SLACK, share)?;
         self.provenance.fresh_until = self.provenance.fresh_until.min(fresh_until);
         self.provenance.is_mixed |= is_mixed;
-        self.settle(index, Place::Document(outcome, json));
+        let place = Place::Document(outcome, self.contents.add_apart(json));
+        self.settle(index, place);
         Ok(())
     }
 
@@ -309,7 +314,10 @@ impl Answers {
             self.places[ambiguity.index] = match ambiguity.other.and_then(|_| others.next()) {
                 Some(Place::Absent(_)) => continue,
                 Some(failed @ Place::Failed(_)) => failed,
-                _ => Place::BadId(Failure::BadKey(BadKey::Syntax(ambiguity.advice)).into()),
+                _ => {
+                    let failure = Failure::BadKey(BadKey::Syntax(ambiguity.advice));
+                    Place::BadId(self.contents.add_failure(failure))
+                }
             };
             self.room.bytes += FAILURE_BYTES;
         }
@@ -340,7 +348,7 @@ impl Answers {
     /// As [`Answers::count`], for documents, whose parts have been counted already.
     pub(super) fn conclude(&mut self, now: Time) -> Duration {
         self.provenance.outcome =
-            self.places.iter().filter_map(Place::outcome).max().unwrap_or_default();
+            self.places.iter().filter_map(|place| place.outcome()).max().unwrap_or_default();
         self.provenance.now = now;
         now.since(self.arrived)
     }
@@ -351,36 +359,20 @@ impl Answers {
 
     /// Each key with its entry as it is stored.
     pub(super) fn by_key(&self) -> impl Iterator<Item = (&Key, Answer<'_>)> {
-        let answers = self.places.iter().map(|place| place.answer(&self.listing, &self.packed));
+        let answers = self.places.iter().map(|place| self.contents.answer(*place, &self.listing));
         self.keys.iter().zip(answers)
-    }
-
-    /// Whether the id has its answer already, though others may still be waited for.
-    #[inline]
-    pub fn is_settled(&self, index: usize) -> bool {
-        !self.is_open(index)
     }
 
     /// One id's answer, for a protocol that writes several reads' answers among each other.
     #[inline(always)]
     pub fn get(&self, index: usize) -> Answer<'_> {
-        self.places[index].answer(&self.listing, &self.packed).served_by(&self.listing)
-    }
-
-    /// The same, if it is a row that has no memory of its own.
-    #[inline(always)]
-    pub fn short_row(&self, index: usize) -> Option<Object<'_>> {
-        let (Place::Row(_, range), Ok(table)) = (&self.places[index], &self.listing.table) else {
-            return None;
-        };
-        let bytes = &self.packed[range.start..];
-        Some(Object::Row { layout: &table.layout, bytes, length: range.len() })
+        self.contents.answer(self.places[index], &self.listing).served_by(&self.listing)
     }
 
     /// Frees the bulk of an answer that has been written, so that it isn't held twice.
     #[inline]
     pub fn let_go(&mut self, index: usize) {
-        self.places[index].let_go();
+        self.contents.let_go(self.places[index]);
     }
 
     /// The most that the answers come to once they are written.
@@ -400,11 +392,10 @@ impl Answers {
         mut write: impl FnMut(usize, Answer<'_>, &mut Vec<u8>) -> Result<(), E>,
         end: impl FnOnce(&mut Vec<u8>),
     ) -> Result<Json, E> {
-        self.packed.extend_from_slice(&[0; SLACK]);
         let mut body = Vec::with_capacity(self.room.bytes);
-        for (index, place) in self.places.into_iter().enumerate() {
-            let answer = place.answer(&self.listing, &self.packed).served_by(&self.listing);
-            write(index, answer, &mut body)?;
+        for index in 0..self.places.len() {
+            write(index, self.get(index), &mut body)?;
+            self.let_go(index);
         }
         end(&mut body);
         let bytes = memory::cover(body, self.room.into_reservation());

@@ -1,7 +1,5 @@
 //! One id's answer: as a read holds it, and as a protocol is given it.
 
-use std::ops::Range;
-
 use crate::catalog::Listing;
 use crate::load::Failure;
 use crate::model::outcome::Outcome;
@@ -47,72 +45,101 @@ impl Object<'_> {
     }
 }
 
+/// It owns nothing, so that a batch's places cost nothing to overwrite or to drop. Its numbers point
+/// into the read's [`Contents`].
+#[derive(Clone, Copy)]
 pub(super) enum Place {
     Open,
-    /// Where the row is among its read's packed rows.
-    Row(Outcome, Range<usize>),
-    LongRow(Outcome, Box<[u8]>),
-    Document(Outcome, Vec<u8>),
+    Row {
+        outcome: Outcome,
+        length: u16,
+        start: usize,
+    },
+    LongRow(Outcome, usize),
+    Document(Outcome, usize),
     Fallback,
     Absent(Outcome),
-    Failed(Box<Failure>),
+    Failed(usize),
     /// These two are settled by the id alone, and are not counted as reads.
     NullId,
-    BadId(Box<Failure>),
+    BadId(usize),
 }
 
 impl Place {
-    #[inline]
-    pub fn row(outcome: Outcome, row: &[u8], packed: &mut Vec<u8>) -> Place {
-        if row.len() > LONGEST_PACKED {
-            return Place::LongRow(outcome, row.into());
+    pub fn outcome(self) -> Option<Outcome> {
+        match self {
+            Place::Row { outcome, .. }
+            | Place::LongRow(outcome, _)
+            | Place::Document(outcome, _)
+            | Place::Absent(outcome) => Some(outcome),
+            Place::Fallback => Some(Outcome::Fallback),
+            Place::Failed(_) => Some(Outcome::Refused),
+            Place::Open | Place::NullId | Place::BadId(_) => None,
         }
-        packed.extend_from_slice(row);
-        Place::Row(outcome, packed.len() - row.len()..packed.len())
+    }
+}
+
+/// What one read's places stand for.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// The short rows, end to end.
+    pub packed: Vec<u8>,
+    /// The long rows and the documents.
+    apart: Vec<Vec<u8>>,
+    failures: Vec<Failure>,
+}
+
+impl Contents {
+    #[inline(always)]
+    pub fn add_row(&mut self, outcome: Outcome, row: &[u8]) -> Place {
+        if row.len() > LONGEST_PACKED {
+            return Place::LongRow(outcome, self.add_apart(row.into()));
+        }
+        let start = self.packed.len();
+        self.packed.extend_from_slice(row);
+        Place::Row { outcome, length: row.len() as u16, start }
+    }
+
+    pub fn add_apart(&mut self, bytes: Vec<u8>) -> usize {
+        self.apart.push(bytes);
+        self.apart.len() - 1
+    }
+
+    pub fn add_failure(&mut self, failure: Failure) -> usize {
+        self.failures.push(failure);
+        self.failures.len() - 1
     }
 
     #[inline(always)]
-    pub fn answer<'a>(&'a self, listing: &'a Listing, packed: &'a [u8]) -> Answer<'a> {
+    pub fn answer<'a>(&'a self, place: Place, listing: &'a Listing) -> Answer<'a> {
         let row = |outcome, bytes, length| match &listing.table {
             Ok(table) => {
                 Answer::Found(outcome, Object::Row { layout: &table.layout, bytes, length })
             }
             Err(_) => Answer::Failed(&Failure::Undescribed),
         };
-        match self {
-            Place::Row(outcome, range) => row(*outcome, &packed[range.start..], range.len()),
-            Place::LongRow(outcome, bytes) => row(*outcome, bytes, bytes.len()),
-            Place::Document(outcome, json) => Answer::Found(*outcome, Object::Json(json)),
+        match place {
+            Place::Row { outcome, length, start } => {
+                row(outcome, &self.packed[start..], length.into())
+            }
+            Place::LongRow(outcome, at) => row(outcome, &self.apart[at], self.apart[at].len()),
+            Place::Document(outcome, at) => Answer::Found(outcome, Object::Json(&self.apart[at])),
             Place::Fallback => {
                 let fallback = listing.settings.fallback.as_deref().unwrap_or("{}");
                 Answer::Found(Outcome::Fallback, Object::Json(fallback.as_bytes()))
             }
-            Place::Absent(outcome) => Answer::Absent(*outcome),
+            Place::Absent(outcome) => Answer::Absent(outcome),
             Place::NullId => Answer::Absent(Outcome::Hit),
-            Place::Failed(failure) | Place::BadId(failure) => Answer::Failed(failure),
+            Place::Failed(at) | Place::BadId(at) => Answer::Failed(&self.failures[at]),
             Place::Open => Answer::Failed(&Failure::Timeout),
         }
     }
 
-    /// Leaves only its outcome, if it has memory of its own.
+    /// Frees what the place stands for, if that has memory of its own.
     #[inline]
-    pub fn let_go(&mut self) {
-        match self {
-            Place::LongRow(_, row) => *row = Box::default(),
-            Place::Document(_, json) => *json = Vec::new(),
-            _ => {}
-        }
-    }
-
-    pub fn outcome(&self) -> Option<Outcome> {
-        match self {
-            Place::Row(outcome, _)
-            | Place::LongRow(outcome, _)
-            | Place::Document(outcome, _)
-            | Place::Absent(outcome) => Some(*outcome),
-            Place::Fallback => Some(Outcome::Fallback),
-            Place::Failed(_) => Some(Outcome::Refused),
-            Place::Open | Place::NullId | Place::BadId(_) => None,
+    pub fn let_go(&mut self, place: Place) {
+        if let Place::LongRow(_, at) | Place::Document(_, at) = place {
+            self.apart[at] = Vec::new();
         }
     }
 }

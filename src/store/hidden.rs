@@ -1,7 +1,6 @@
 //! Lists a hidden space's keys by how much they were used, so that they can be loaded again.
 
 use super::Store;
-use super::header::HEADER;
 use super::slab::{CellId, StoredEntry};
 use super::types::Space;
 use crate::model::clock::Time;
@@ -50,7 +49,7 @@ impl Store {
                 let shard = self.shards.nth(number);
                 let rest = shard.members(space.slot)[part].get(start..).unwrap_or_default();
                 let ids: &[CellId] = &rest[..rest.len().min(SLICE)];
-                shard.slab.prefetch(ids, [0, HEADER]);
+                ids.iter().for_each(|id| shard.slab.prefetch_key(*id));
                 for entry in ids.iter().map(|id| shard.slab.entry(*id)) {
                     visit(heat(&entry).map_or(Rank::UNREAD, rank), entry.key);
                 }

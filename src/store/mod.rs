@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `shards`, `shard` | What readers lock: an index over a `slab` of entries, each with a `header` |
+//! | `shards`, `shard` | What readers lock: an `index` over a `slab` of entries, each with a `header` |
 //! | `pages`, `chunks` | A shard's memory, and the bulk of long values in it |
 //! | `heap`, `unread` | A shard's entries by expiry, and those warmed but never read |
 //! | `ledger`, `spaces` | What writers lock: the accounts, and the order in which entries leave |
@@ -17,6 +17,7 @@ mod forecast;
 mod header;
 mod heap;
 mod hidden;
+mod index;
 mod ledger;
 mod pages;
 mod sampler;
@@ -162,19 +163,23 @@ impl Store {
         mut read: impl FnMut(usize, Hit<'_>),
     ) {
         let hashes = keys.iter().map(|key| self.shards.hasher.hash(space.slot, key));
-        self.shards.visit(hashes, |shard, index, hash| {
-            let found = shard.find(hash, space, &keys[index]);
-            if let Some(id) = found.filter(|id| !shard.is_dead(&shard.slab.header(*id), now)) {
-                self.note_hit(hash, space, shard, id, now);
-                self.use_entry(
-                    shard,
-                    id,
-                    now,
-                    #[inline(always)]
-                    |hit| read(index, hit),
-                );
-            }
-        });
+        self.shards.visit(
+            hashes,
+            #[inline(always)]
+            |shard, index, hash| {
+                let found = shard.find(hash, space, &keys[index]);
+                if let Some(id) = found.filter(|id| !shard.is_dead(&shard.slab.header(*id), now)) {
+                    self.note_hit(hash, space, shard, id, now);
+                    self.use_entry(
+                        shard,
+                        id,
+                        now,
+                        #[inline(always)]
+                        |hit| read(index, hit),
+                    );
+                }
+            },
+        );
     }
 
     #[inline(always)]
@@ -330,6 +335,7 @@ impl Store {
         now: Time,
     ) -> Option<(MutexGuard<'_, Shard>, CellId)> {
         let mut shard = self.shards.lock(hash);
+        shard.prefetch_cell(hash);
         let id = shard.find(hash, space, key)?;
         if shard.is_dead(&shard.slab.header(id), now) {
             self.try_discard(&mut shard, id, now);

@@ -3,18 +3,14 @@
 use std::hash::{BuildHasher, Hasher};
 use std::time::Duration;
 
-use hashbrown::HashTable;
-
 use super::auto::Reuses;
-use super::header::{EntryHeader, HEADER, Millis};
+use super::header::{EntryHeader, Millis};
 use super::heap::Heap;
+use super::index::Index;
 use super::slab::{CellId, Slab, StoredEntry};
 use super::types::Space;
 use super::unread::Unread;
 use crate::model::clock::Time;
-
-/// An offset in each cache line of a typical row.
-pub const ROW_LINES: [usize; 3] = [0, 64, 112];
 
 /// Seeded at random, so that callers can't choose keys that collide. In unit tests the seed is
 /// fixed, so that every run is the same.
@@ -55,7 +51,7 @@ impl Members {
 }
 
 pub struct Shard {
-    index: HashTable<CellId>,
+    pub index: Index,
     pub slab: Slab,
     /// Indexed by the space's slot.
     spaces: Vec<Members>,
@@ -72,7 +68,7 @@ pub struct Shard {
 impl Shard {
     pub fn new(hasher: KeyHasher) -> Shard {
         Shard {
-            index: HashTable::new(),
+            index: Index::for_entries(0),
             slab: Slab::new(),
             spaces: Vec::new(),
             unread: Unread::default(),
@@ -117,35 +113,26 @@ impl Shard {
         if self.spaces.get(space.slot as usize)?.generation != Some(space.generation) {
             return None;
         }
-        self.index.iter_hash(hash).copied().find(
+        self.index.find(
+            hash,
             #[inline(always)]
-            |&id| {
+            |id| {
                 let entry = self.slab.entry(id);
                 entry.header.slot == space.slot && same(entry.key, key)
             },
         )
     }
 
-    /// Pulls into the processor's cache what finding these hashes will read. No step waits for
-    /// the one before it to finish, so their misses overlap.
-    #[inline]
-    pub fn prefetch(&self, hashes: impl Iterator<Item = u64>, ids: &mut [CellId]) {
-        let mut count = 0;
-        for id in hashes.filter_map(|hash| self.likely_cell(hash)) {
-            ids[count] = id;
-            count += 1;
-        }
-        self.slab.prefetch(&ids[..count], ROW_LINES);
-    }
-
-    /// Goes by the index alone, so it is now and then another key's.
+    /// Starts to fetch this hash's cell. It goes by the index alone, so it is now and then another key's.
     #[inline(always)]
-    pub fn likely_cell(&self, hash: u64) -> Option<CellId> {
-        self.index.find(hash, |_| true).copied()
+    pub fn prefetch_cell(&self, hash: u64) {
+        if let Some(id) = self.index.find(hash, |_| true) {
+            self.slab.prefetch_whole(id);
+        }
     }
 
     pub fn find_by_hash(&self, hash: u64) -> Option<CellId> {
-        self.index.find(hash, |&id| self.hash_of(id) == hash).copied()
+        self.index.find(hash, |id| self.hash_of(id) == hash)
     }
 
     pub fn hash_of(&self, id: CellId) -> u64 {
@@ -154,11 +141,11 @@ impl Shard {
 
     /// Adds an entry whose key is absent.
     pub fn add(&mut self, hash: u64, header: EntryHeader, key: &[u8], value: &[u8]) {
-        if self.index.len() == self.index.capacity() {
+        if self.index.is_full() {
             self.reindex();
         }
         let id = self.slab.alloc(header, key, value);
-        self.index.insert_unique(hash, id, |&id| self.hasher.of(self.slab.entry(id)));
+        self.index.insert(hash, id);
         self.spaces[header.slot as usize].heap(&header).push(&mut self.slab, id);
         if header.warm {
             self.unread.fill(header.standing, id);
@@ -170,7 +157,7 @@ impl Shard {
     /// again.
     pub fn remove(&mut self, hash: u64, id: CellId) {
         let header = self.slab.header(id);
-        self.index.find_entry(hash, |&other| other == id).expect("an entry is indexed").remove();
+        self.index.remove(hash, id);
         self.spaces[header.slot as usize].heap(&header).remove(&mut self.slab, header.place);
         if header.warm {
             self.unread.remove(header.standing);
@@ -180,26 +167,23 @@ impl Shard {
         if let Some(was) = self.slab.free(id) {
             let hash = self.hash_of(id);
             let moved = self.slab.header(id);
-            *self.index.find_mut(hash, |&other| other == was).expect("an entry is indexed") = id;
+            self.index.relocate(hash, was, id);
             self.spaces[moved.slot as usize].heap(&moved).relocate(moved.place, id);
             if moved.warm {
                 self.unread.fill(moved.standing, id);
             }
         }
-        if self.index.len() < self.index.num_buckets() / 3 {
+        if self.index.is_sparse() {
             self.reindex();
         }
     }
 
-    /// Resizes the index. The table's own rehash would read the keys in random order, and so
-    /// hold the lock several times as long.
+    /// Resizes the index. It reads the keys page by page, which is several times as fast as by the old index.
     fn reindex(&mut self) {
-        let len = std::mem::take(&mut self.index).len();
-        let mut index = HashTable::with_capacity(len + len / 4 + 1);
+        self.index = Index::for_entries(self.len());
         for id in self.slab.ids() {
-            index.insert_unique(self.hash_of(id), id, |&id| self.hash_of(id));
+            self.index.insert(self.hash_of(id), id);
         }
-        self.index = index;
     }
 
     /// Sets and pins an entry's expiry.
@@ -261,7 +245,7 @@ impl Shard {
             }
             passed += heap.len();
         }
-        self.slab.prefetch(picked, [0, HEADER]);
+        picked.iter().for_each(|id| self.slab.prefetch_key(*id));
     }
 
     #[cfg(test)]

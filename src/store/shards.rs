@@ -3,11 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
-use smallvec::SmallVec;
 
 use super::auto::MissClock;
-use super::shard::{KeyHasher, ROW_LINES, Shard};
-use super::slab::CellId;
+use super::shard::{KeyHasher, Shard};
 use super::standing::Moment;
 use crate::model::clock::Time;
 
@@ -16,8 +14,6 @@ const BYTES_A_SHARD: usize = 32 << 20;
 const MAX_SHARDS: usize = 256;
 /// How many keys are prefetched together.
 const BATCH: usize = 128;
-/// So many keys are read under all their locks at once, which takes a few microseconds at most.
-const FEW: usize = 24;
 
 /// Keeps what one core writes out of the cache lines that another reads.
 #[repr(align(128))]
@@ -65,83 +61,70 @@ impl Shards {
         self.shards.iter().map(|shard| shard.0.lock())
     }
 
-    /// Gives `visit` each hash with its index and its shard. A shard is locked once for all of its
-    /// hashes, and their memory is fetched all at once instead of in turn.
-    #[inline]
+    /// Gives `visit` each hash with its index and its shard, shard by shard.
+    ///
+    /// A lookup waits for memory twice, for its bucket and then for its cell. So there are three
+    /// rounds, of which the first two only ask for that memory, and all the waits overlap.
+    #[inline(always)]
     pub fn visit(
         &self,
-        mut hashes: impl ExactSizeIterator<Item = u64> + Clone,
+        mut hashes: impl ExactSizeIterator<Item = u64>,
         mut visit: impl FnMut(&mut Shard, usize, u64),
     ) {
-        if hashes.len() <= FEW && self.try_visit_few(hashes.clone(), &mut visit) {
-            return;
-        }
-        const END: u8 = u8::MAX;
-        let mut batch = [(0, END); BATCH];
-        let mut ids = [CellId::NONE; BATCH];
-        for start in (0..).step_by(BATCH) {
-            // Each shard's hashes form a linked list. `heads` has the place in `batch` of the
-            // first, and each element of `batch` has a hash and the place of the next.
-            let mut heads = [END; MAX_SHARDS];
-            let mut count = 0;
-            for hash in hashes.by_ref().take(BATCH) {
-                batch[count] =
-                    (hash, std::mem::replace(&mut heads[self.number(hash)], count as u8));
-                count += 1;
-            }
-            for (number, &head) in heads[..self.len()].iter().enumerate() {
-                let link = |place: u8| Some((usize::from(place), *batch.get(usize::from(place))?));
-                if let Some(first) = link(head) {
-                    let list = std::iter::successors(Some(first), |(_, (_, next))| link(*next));
-                    let mut shard = self.nth(number);
-                    shard.prefetch(list.clone().map(|(_, (hash, _))| hash), &mut ids);
-                    list.for_each(|(place, (hash, _))| visit(&mut shard, start + place, hash));
-                }
-            }
-            if count < BATCH {
-                return;
-            }
+        let (mut given, mut sorted) = ([0; BATCH], [0; BATCH]);
+        for start in (0..hashes.len()).step_by(BATCH) {
+            let count = hashes.len().min(BATCH);
+            let (given, sorted) = (&mut given[..count], &mut sorted[..count]);
+            given.iter_mut().zip(&mut hashes).for_each(|(place, hash)| *place = hash);
+            self.sort_by_shard(given, sorted);
+            self.round(given, sorted, |shard, _, hash| shard.index.prefetch(hash));
+            self.round(
+                given,
+                sorted,
+                #[inline(always)]
+                |shard, _, hash| shard.prefetch_cell(hash),
+            );
+            self.round(
+                given,
+                sorted,
+                #[inline(always)]
+                |shard, place, hash| visit(shard, start + place, hash),
+            );
         }
     }
 
-    /// A few hashes have about a shard each, and taking a lock waits for the fetches before it. So this
-    /// takes all their locks first. It waits for none, which could deadlock, and is false if one is held.
-    #[inline]
-    fn try_visit_few(
-        &self,
-        hashes: impl Iterator<Item = u64>,
-        mut visit: impl FnMut(&mut Shard, usize, u64),
-    ) -> bool {
-        let mut locked = SmallVec::<[MutexGuard<'_, Shard>; FEW]>::new();
-        // For each shard its place in `locked`, and the same for each hash.
-        let mut places = [u8::MAX; MAX_SHARDS];
-        let mut found = [(0, 0, None); FEW];
-        let mut count = 0;
-        for hash in hashes {
-            let place = &mut places[self.number(hash)];
-            if *place == u8::MAX {
-                let Some(shard) = self.shards[self.number(hash)].0.try_lock() else { return false };
-                *place = locked.len() as u8;
-                locked.push(shard);
+    /// Fills `sorted` with the places of the hashes, by a counting sort.
+    #[inline(always)]
+    fn sort_by_shard(&self, hashes: &[u64], sorted: &mut [u8]) {
+        let mut ends = [0_u8; MAX_SHARDS];
+        let ends = &mut ends[..self.len()];
+        hashes.iter().for_each(|hash| ends[self.number(*hash)] += 1);
+        let mut total = 0;
+        for end in ends.iter_mut() {
+            total += *end;
+            *end = total;
+        }
+        for (place, hash) in hashes.iter().enumerate().rev() {
+            let end = &mut ends[self.number(*hash)];
+            *end -= 1;
+            sorted[usize::from(*end)] = place as u8;
+        }
+    }
+
+    /// Locks each shard once for all of its hashes, so that cores seldom pass a lock between them.
+    #[inline(always)]
+    fn round(&self, hashes: &[u64], sorted: &[u8], mut visit: impl FnMut(&mut Shard, usize, u64)) {
+        let mut number = self.number(hashes[usize::from(sorted[0])]);
+        let mut shard = self.nth(number);
+        for place in sorted.iter().map(|place| usize::from(*place)) {
+            let hash = hashes[place];
+            if self.number(hash) != number {
+                drop(shard);
+                number = self.number(hash);
+                shard = self.nth(number);
             }
-            found[count] = (hash, usize::from(*place), None);
-            count += 1;
+            visit(&mut shard, place, hash);
         }
-        let (found, locked) = (&mut found[..count], &mut locked[..]);
-        for (hash, place, id) in found.iter_mut() {
-            *id = locked[*place].likely_cell(*hash);
-        }
-        for (_, place, id) in found.iter() {
-            locked[*place].slab.prefetch(id.as_slice(), ROW_LINES);
-        }
-        // Only an entry's header says how much more there is.
-        for (_, place, id) in found.iter() {
-            id.inspect(|id| locked[*place].slab.prefetch_rest(*id, ROW_LINES[2]));
-        }
-        for (index, (hash, place, _)) in found.iter().enumerate() {
-            visit(&mut locked[*place], index, *hash);
-        }
-        true
     }
 
     #[inline]

@@ -4,6 +4,8 @@
 //! moves the class's last cell into its place. Every page is the same size. So when the sizes of
 //! rows drift, the survivors pin no memory, and what one class frees any other can use.
 
+use prefetch_index::prefetch_index;
+
 use super::chunks::{CHUNK, Chunks, StoredValue};
 use super::header::{EntryHeader, HEADER};
 use super::pages::{PAGE, PageAddress, Pages};
@@ -14,6 +16,8 @@ const ALIGN: usize = 4;
 const MAX_CELL: usize = PAGE / 2;
 const CHAIN: usize = size_of::<u32>();
 pub const MAX_KEY: usize = MAX_CELL - HEADER - CHUNK - CHAIN;
+const LINE: usize = 64;
+const TYPICAL_LINES: usize = 4;
 const OFFSET_BITS: u32 = (PAGE / ALIGN).ilog2();
 /// An entry's share of the index (10 bytes), of the expiry heap (6), and of the ghosts or the
 /// unread stack (12).
@@ -171,28 +175,20 @@ impl Slab {
         header.pack(bytes);
     }
 
-    /// Pulls cells into the processor's cache, by reading a byte at each of `offsets`. The loop
-    /// does nothing else, so the misses overlap.
-    #[inline]
-    pub fn prefetch<const N: usize>(&self, ids: &[CellId], offsets: [usize; N]) {
-        let mut sum = 0;
-        for id in ids {
-            let cell = self.pages.at(id.address());
-            for offset in offsets {
-                sum ^= cell.get(offset).unwrap_or(&0);
-            }
-        }
-        std::hint::black_box(sum);
+    /// Starts to pull a cell's header, and the start of its key, into the processor's cache.
+    #[inline(always)]
+    pub fn prefetch_key(&self, id: CellId) {
+        let cell = self.pages.at(id.address());
+        prefetch_index(cell, 0);
+        prefetch_index(cell, HEADER);
     }
 
-    /// The same for all of a cell that lies past `offset`.
-    #[inline]
-    pub fn prefetch_rest(&self, id: CellId, offset: usize) {
-        let header = self.header(id);
-        let last = HEADER + usize::from(header.key_len) + usize::from(header.tail_len) - 1;
-        if last > offset {
-            let rest = &self.pages.at(id.address())[offset..=last];
-            std::hint::black_box(rest.iter().rev().step_by(64).fold(0, |sum, byte| sum ^ byte));
+    /// The same for the whole of a typical row. The processor fetches ahead in a longer one by itself.
+    #[inline(always)]
+    pub fn prefetch_whole(&self, id: CellId) {
+        let cell = self.pages.at(id.address());
+        for line in 0..TYPICAL_LINES {
+            prefetch_index(cell, line * LINE);
         }
     }
 

@@ -185,14 +185,8 @@ impl Connection<'_> {
             self.replies.array(keys.len());
         }
         let is_watched = is_tracked || self.server.broadcasts.is_any();
-        // Small rows that need only writing have a shorter way through the loop.
-        let is_plain = !is_watched && matches!(command, Command::Get | Command::Mget);
         let mut found = 0;
         for (place, key) in (first..).zip(keys) {
-            if is_plain && let Some(object) = reading.found(place) {
-                self.replies.bulk_with(|json| object.append_to(json));
-                continue;
-            }
             let answer = match reading.get(place)? {
                 Ok(answer) => answer,
                 Err(refusal) => return Some(Err(refusal.about(key))),

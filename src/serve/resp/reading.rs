@@ -6,9 +6,7 @@ use super::keys::{self, RawId};
 use super::reply::Refusal;
 use crate::memory::Reservation;
 use crate::model::clock::Time;
-use crate::read::{
-    Answer, Answers, Begun, ClientId, Object, ReadError, ReadOptions, Reader, Subject,
-};
+use crate::read::{Answer, Answers, Begun, ClientId, ReadError, ReadOptions, Reader, Subject};
 use crate::serve::Problem;
 
 pub struct Reading<'a> {
@@ -131,7 +129,7 @@ impl<'a> Reading<'a> {
         let (group, index) = self.places[key];
         let answers = match &self.groups[usize::from(group)].state {
             State::Answered(answers) => answers,
-            State::Unfinished(Some(answers)) if answers.is_settled(index.into()) => answers,
+            State::Unfinished(Some(answers)) if !answers.is_open(index.into()) => answers,
             State::Unfinished(_) => return None,
             State::Failed { refusal, .. } => return Some(Err(refusal.clone())),
         };
@@ -139,13 +137,6 @@ impl<'a> Reading<'a> {
             Answer::Failed(failure) => Err(Problem::from(failure).into()),
             answer => Ok(answer),
         })
-    }
-
-    /// The key's row, if it has a short one.
-    #[inline(always)]
-    pub fn found(&self, key: usize) -> Option<Object<'_>> {
-        let (group, index) = self.places[key];
-        self.groups[usize::from(group)].state.answers()?.short_row(index.into())
     }
 
     /// Frees the bulk of an answer that has been written.
