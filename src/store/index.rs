@@ -32,7 +32,8 @@ impl Bucket {
     fn slots(&self, tag: u8) -> impl Iterator<Item = usize> + use<> {
         let mut tags = [EMPTY; 16];
         tags[..SLOTS].copy_from_slice(&self.tags);
-        let mut bits = u8x16::from_array(tags).simd_eq(u8x16::splat(tag)).to_bitmask() % (1 << SLOTS);
+        let mut bits =
+            u8x16::from_array(tags).simd_eq(u8x16::splat(tag)).to_bitmask() % (1 << SLOTS);
         std::iter::from_fn(move || {
             let slot = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
             bits &= bits - 1;
