@@ -58,7 +58,7 @@ impl Exchanges {
         }
         let write = |all: &[Exchange]| {
             let file = NamedTempFile::new().unwrap();
-            std::fs::write(&file, postcard::to_stdvec(all).unwrap()).unwrap();
+            std::fs::write(&file, postcard::to_vec(all).unwrap()).unwrap();
             file
         };
         let file = write(&all);

@@ -85,7 +85,7 @@ async fn read(client: &Client) {
             _ => client.reads.get(&track_path(&some_id())),
         };
         let answer = call.await;
-        assert!(matches!(answer.status, 200 | 404), "{answer:?}");
+        std::assert_matches!(answer.status, 200 | 404, "{answer:?}");
         tokio::time::sleep(millis(10)).await;
     }
 }

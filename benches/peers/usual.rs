@@ -1,7 +1,5 @@
 //! Two baselines: the service that teams write by hand, and a server that does nothing at all.
 
-use std::convert::Infallible;
-
 use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -53,7 +51,7 @@ pub async fn constant(port: &str, body: &str) {
         response
             .headers_mut()
             .insert(CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
-        std::future::ready(Ok::<_, Infallible>(response))
+        std::future::ready(Ok::<_, !>(response))
     };
     while let Ok((stream, _)) = listener.accept().await {
         stream.set_nodelay(true).unwrap();

@@ -84,7 +84,7 @@ pub struct Fence<'a> {
     /// load don't seem to overtake each other.
     landed: Vec<u64>,
     /// What it has changed, for clients that keep answers. They are told last, when all of it shows.
-    touched: SmallVec<[Topic; 4]>,
+    touched: SmallVec<Topic, 4>,
     /// The table's lock.
     guarded: MutexGuard<'a, Guarded>,
 }

@@ -48,7 +48,7 @@ impl Describer {
     pub fn new(catalog: Arc<Catalog>, pool: Arc<Pool>, settings: Live<Settings>) -> Describer {
         let now = Instant::now();
         let described = catalog.listings().into_iter().filter(|listing| listing.table.is_ok());
-        let last_tried = described.map(|listing| (listing.name, now)).collect();
+        let last_tried = described.map(|listing| (listing.name.clone(), now)).collect();
         Describer {
             catalog,
             pool,

@@ -26,13 +26,24 @@ type Listings = HashMap<Arc<str>, Listing>;
 
 /// A name in the settings. All but `table` stays while its definition changes.
 #[derive(Clone)]
-pub struct Listing {
+pub struct Listing(Arc<Listed>);
+
+/// They share one count, since each batch takes a copy of its listing.
+#[derive(Clone)]
+pub struct Listed {
     pub name: Arc<str>,
     pub settings: Arc<TableSettings>,
     pub gate: Arc<Gate>,
     pub stats: Arc<TableStats>,
     /// Or why it can't be served for now.
     pub table: Result<Arc<Table>, Arc<str>>,
+}
+
+impl std::ops::Deref for Listing {
+    type Target = Listed;
+    fn deref(&self) -> &Listed {
+        &self.0
+    }
 }
 
 /// How a description stands to the feed's polls.
@@ -104,7 +115,7 @@ impl Catalog {
     }
 
     pub fn tables(&self) -> Vec<Arc<Table>> {
-        self.listings().into_iter().filter_map(|listing| listing.table.ok()).collect()
+        self.listings().into_iter().filter_map(|listing| listing.table.clone().ok()).collect()
     }
 
     pub fn table(&self, name: &str) -> Option<Arc<Table>> {
@@ -167,14 +178,14 @@ impl Catalog {
                     table.cache.filter.clear();
                 }
             }
-            let listing = Listing {
+            let listed = Listed {
                 name: name.as_str().into(),
                 settings: settings.clone(),
                 gate: guard.gate(name),
                 stats: old.map(|old| old.stats.clone()).unwrap_or_default(),
                 table,
             };
-            listings.insert(listing.name.clone(), listing);
+            listings.insert(listed.name.clone(), Listing(Arc::new(listed)));
         }
         self.documents.store(Arc::new(settings.documents.clone()));
         self.publish(listings);
@@ -289,7 +300,8 @@ impl Catalog {
 
     fn replace(&self, listing: Listing, table: Result<Arc<Table>, Arc<str>>) {
         let mut listings = Listings::clone(&self.by_name());
-        listings.insert(listing.name.clone(), Listing { table, ..listing });
+        let listed = Listed { table, ..Listed::clone(&listing) };
+        listings.insert(listed.name.clone(), Listing(Arc::new(listed)));
         self.publish(listings);
     }
 

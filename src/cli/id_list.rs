@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use anyhow::{Context, bail};
 
-const DELIMITERS: [u8; 3] = [b'\t', b',', b';'];
+const DELIMITERS: [u8; 3] = *b"\t,;";
 /// `csv` always needs a delimiter, so it is given NUL, which no key contains.
 const NO_DELIMITER: u8 = 0;
 

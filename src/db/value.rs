@@ -37,7 +37,7 @@ impl ValueKind {
         let bytes = match cell {
             Cell::Null => return Ok(Value::Null),
             Cell::Integer(integer) => {
-                return Ok(match itoa::Buffer::new().format(integer).to_owned().into() {
+                return Ok(match integer.to_string().into() {
                     digits if as_text => Value::Text(digits),
                     digits => Value::Json(digits),
                 });

@@ -207,7 +207,7 @@ impl<'a> Side<'a> {
         if self.values.is_none() {
             return Held::Nothing;
         }
-        let mut parts = smallvec::SmallVec::<[&str; 2]>::new();
+        let mut parts = smallvec::SmallVec::<&str, 2>::new();
         for column in columns {
             match self.value(column) {
                 Datum::Text(text) => parts.push(text),

@@ -228,7 +228,7 @@ impl SharedRows {
                         [life.loaded, life.expires].map(|time| calendar.unix_ms(time));
                     let value = SharedRow { mark, loaded_ms, expires_ms, own: own.as_deref(), row };
                     let stay = life.expires.since(now).min(LONGEST_STAY).as_millis().max(1) as u64;
-                    let value = postcard::to_stdvec(&value).unwrap_or_default();
+                    let value = postcard::to_vec(&value).unwrap_or_default();
                     commands
                         .cmd("SET")
                         .arg(name("row", key))

@@ -46,7 +46,7 @@ pub struct Waiter {
 }
 
 /// Empty for a refresh.
-pub type Waiters = SmallVec<[Waiter; 1]>;
+pub type Waiters = SmallVec<Waiter, 1>;
 
 /// Whose load a waiter is going to get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

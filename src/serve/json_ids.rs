@@ -13,7 +13,7 @@ use crate::read::{Id, KeyParser, ReadError};
 /// More parts than any database allows a key.
 const MAX_PARTS: usize = 2000;
 
-pub type KeyParts<'a> = SmallVec<[Cow<'a, str>; 2]>;
+pub type KeyParts<'a> = SmallVec<Cow<'a, str>, 2>;
 
 /// `list` is a valid JSON array.
 pub fn in_json_list(

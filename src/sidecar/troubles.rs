@@ -112,7 +112,8 @@ impl Past {
 }
 
 /// A client that is past its own share says nothing of the table.
-fn counts(Listing { stats, .. }: &Listing) -> (u64, u64) {
+fn counts(listing: &Listing) -> (u64, u64) {
+    let stats = &listing.stats;
     let past_share = stats.past_share.load(Relaxed);
     (stats.all_reads(), stats.reads(Outcome::Refused).saturating_sub(past_share))
 }

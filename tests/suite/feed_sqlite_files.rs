@@ -152,7 +152,7 @@ sqlite!(
 
         let committed = AtomicU64::new(0);
         let write = async {
-            for version in 1.. {
+            for version in 1..=u64::MAX {
                 let mut application = Connection::open(&db.url(ADMIN)).await.unwrap();
                 // Rows of changing length move between pages.
                 let filler = format!("hex(zeroblob({}))", version % 7 * 30);

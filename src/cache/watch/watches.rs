@@ -53,7 +53,7 @@ struct All {
 struct Record {
     recipient: Arc<dyn Recipient>,
     name: Box<[u8]>,
-    topics: SmallVec<[Topic; 6]>,
+    topics: SmallVec<Topic, 6>,
     expires: Time,
 }
 

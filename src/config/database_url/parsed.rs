@@ -50,7 +50,7 @@ impl DatabaseUrl {
 
     /// Sets the time in which one of several hosts must have been found.
     pub fn with_timeout(mut self, timeout: Duration) -> DatabaseUrl {
-        self.server.timeout = Some(timeout).filter(|_| self.server.hosts.len() > 1);
+        self.server.timeout = (self.server.hosts.len() > 1).then_some(timeout);
         self
     }
 

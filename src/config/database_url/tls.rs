@@ -65,7 +65,7 @@ impl TlsOptions {
 
     /// Takes in one option, if it is about TLS. `name` has been through [`folded`].
     pub fn read(&mut self, engine: Engine, name: &str, value: &str) -> Result<OptionName, String> {
-        let file = Some(Secret::new(value)).filter(|_| !value.is_empty());
+        let file = (!value.is_empty()).then(|| Secret::new(value));
         match name {
             "sslmode" => self.stated = Some(mode(value).ok_or_else(|| mode_advice(engine))?),
             "sslrootcert" | "sslca" => self.tls.authority = file,

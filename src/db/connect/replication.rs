@@ -237,7 +237,7 @@ fn server_error(body: &ErrorResponseBody) -> DbError {
         let found = body.fields().find(|field| Ok(field.type_() == wanted)).ok().flatten();
         found.map(|field| String::from_utf8_lossy(field.value_bytes()).into_owned())
     };
-    let [code, message, severity] = [b'C', b'M', b'V'].map(|name| field(name).unwrap_or_default());
+    let [code, message, severity] = b"CMV".map(|name| field(name).unwrap_or_default());
     DbError::from_postgres(&code, &message, severity != "ERROR")
 }
 

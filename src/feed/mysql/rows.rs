@@ -133,7 +133,7 @@ impl LoggedColumn {
         }
         let is_compressed = matches!(code, BLOB_COMPRESSED | VARCHAR_COMPRESSED);
         let metadata = metadata.split_off(..used)?.into();
-        Some(LoggedColumn { kind: Some(kind).filter(|_| !is_compressed), metadata, length })
+        Some(LoggedColumn { kind: (!is_compressed).then_some(kind), metadata, length })
     }
 }
 

@@ -91,7 +91,7 @@ pub fn tokens(sql: &[u8], charset: Charset, escapes: Escapes) -> Option<Vec<Toke
             [b'/', b'*', b'!', after @ ..] => {
                 is_in_version_comment = true;
                 let digits = after.iter().take_while(|byte| byte.is_ascii_digit()).count();
-                (Some(Token::Unreadable).filter(|_| !matches!(digits, 0 | 5 | 6)), &after[digits..])
+                ((!matches!(digits, 0 | 5 | 6)).then_some(Token::Unreadable), &after[digits..])
             }
             // MariaDB runs this kind, and MySQL doesn't.
             [b'/', b'*', b'M', b'!', after @ ..] => (Some(Token::Unreadable), after),
@@ -103,7 +103,7 @@ pub fn tokens(sql: &[u8], charset: Charset, escapes: Escapes) -> Option<Vec<Toke
                 let end = memchr::memmem::find(after, b"*/")?;
                 // A comment that was passed over may hold another, and then ends later.
                 let is_nested = memchr::memmem::find(&after[..=end], b"/*").is_some();
-                (Some(Token::Unreadable).filter(|_| is_nested), &after[end + 2..])
+                (is_nested.then_some(Token::Unreadable), &after[end + 2..])
             }
             [b'\'', after @ ..] => {
                 (Some(Token::Text), split_quoted(after, b'\'', escapes != Escapes::Neither)?.1)

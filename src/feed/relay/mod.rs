@@ -75,5 +75,5 @@ struct Answer {
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).unwrap_or_default()
+    postcard::to_vec(value).unwrap_or_default()
 }

@@ -57,7 +57,8 @@ struct State {
 /// Runs for ever.
 pub async fn keep_warm(loader: Arc<Loader>, mut flushes: mpsc::Receiver<Dropped>) {
     let at_start = loader.catalog.listings().into_iter();
-    let mut states: HashMap<_, _> = at_start.map(|it| (it.name, State::new(false))).collect();
+    let mut states: HashMap<_, _> =
+        at_start.map(|it| (it.name.clone(), State::new(false))).collect();
     let mut log = FlushLog::default();
     let mut tick = tokio::time::interval(TICK);
     tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);

@@ -1,7 +1,6 @@
 //! Warms tables: by pages in key order, or by a list of keys.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -100,7 +99,7 @@ async fn warm_all(
 }
 
 /// A fetch that the guard refuses waits in silence, so the job is told why from here.
-async fn report_pauses(loader: &Loader, job: &Job, table: &Table) -> Infallible {
+async fn report_pauses(loader: &Loader, job: &Job, table: &Table) -> ! {
     loop {
         job.set_pause(table.name(), loader.check(table, Demand::Background).err());
         tokio::time::sleep(PAUSE_CHECK).await;

@@ -20,7 +20,7 @@ const INLINE_BYTES: usize = 24;
 
 /// A key's columns in their normal form, packed. It means nothing without its [`KeyFormat`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Key(SmallVec<[u8; INLINE_BYTES]>);
+pub struct Key(SmallVec<u8, INLINE_BYTES>);
 
 impl Deref for Key {
     type Target = [u8];
@@ -31,7 +31,7 @@ impl Deref for Key {
 
 impl From<&[u8]> for Key {
     fn from(bytes: &[u8]) -> Key {
-        Key(SmallVec::from_slice(bytes))
+        Key(bytes.into())
     }
 }
 
@@ -105,7 +105,9 @@ impl KeyFormat {
         });
         let mut bytes = [0; INLINE_BYTES];
         bytes[..8].copy_from_slice(&packed.to_le_bytes());
-        (number <= *max).then(|| Key(SmallVec::from_buf_and_len(bytes, length)))
+        let mut key = SmallVec::from(bytes);
+        key.truncate(length);
+        (number <= *max).then_some(Key(key))
     }
 
     fn parse_any(&self, parts: &[impl AsRef<str>]) -> Result<Key, BadKey> {
@@ -133,7 +135,7 @@ impl KeyFormat {
             KeyKind::Integer { .. } => {
                 let zigzag = varint::take(&mut key)?;
                 let number = (zigzag >> 1) as i128 ^ -((zigzag & 1) as i128);
-                Some(itoa::Buffer::new().format(number).to_owned().into())
+                Some(number.to_string().into())
             }
             KeyKind::Uuid => {
                 Some(uuid::Uuid::from_slice(key.split_off(..16)?).ok()?.to_string().into())
@@ -174,12 +176,12 @@ impl Key {
         match kind {
             KeyKind::Uuid => {
                 let uuid = uuid::Uuid::try_parse(text).ok()?;
-                self.0.extend_from_slice(uuid.as_bytes());
+                self.0.extend_from_slice_copy(uuid.as_bytes());
             }
             _ => {
                 let normal = kind.normalise(text)?;
                 varint::emit(normal.len() as u128, |byte| self.0.push(byte));
-                self.0.extend_from_slice(normal.as_bytes());
+                self.0.extend_from_slice_copy(normal.as_bytes());
             }
         }
         Some(())

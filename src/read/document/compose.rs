@@ -18,7 +18,7 @@ pub const MAX_DOCUMENT_ROWS: usize = 100_000;
 const BYTES_TO_A_ROW: usize = 16 << 10;
 
 /// A copy of an entry. Its links can't be followed under the store's lock.
-pub type Entry = SmallVec<[u8; 512]>;
+pub type Entry = SmallVec<u8, 512>;
 
 /// Where a document's parts come from.
 pub trait Parts {
@@ -143,7 +143,7 @@ impl<'a, P: Parts> Composer<'a, P> {
             self.form.tables[node.source].layout.render(row, json);
             return Ok(());
         }
-        let mut fields = SmallVec::<[Field<'_>; 16]>::new();
+        let mut fields = SmallVec::<Field<'_>, 16>::new();
         for field in row::fields(row).take(node.fields) {
             fields.push(field);
         }

@@ -103,7 +103,7 @@ impl Parts for FromGathered<'_> {
     fn find(&mut self, source: usize, key: &Key, entry: &mut Entry) -> Result<Presence, Stop> {
         let (outcome, presence) = match self.gathered.parts[source].get(key).ok_or(Stop::Lacking)? {
             Held::Entry(outcome, found) => {
-                entry.extend_from_slice(found);
+                entry.extend_from_slice_copy(found);
                 (*outcome, Presence::Entry)
             }
             // "Absent, by the filter" would be a strange thing to say of a document that is there.

@@ -24,7 +24,7 @@ pub struct InMemory<'a> {
     has_later_part: bool,
     fresh_only: bool,
     /// One for each of the form's tables.
-    sources: SmallVec<[Source<'a>; 8]>,
+    sources: SmallVec<Source<'a>, 8>,
 }
 
 struct Source<'a> {
@@ -120,7 +120,7 @@ impl Parts for InMemory<'_> {
     #[inline]
     fn find(&mut self, source: usize, key: &Key, entry: &mut Entry) -> Result<Presence, Stop> {
         let source = &mut self.sources[source];
-        let part = source.view.part(key, self.moment, |found| entry.extend_from_slice(found));
+        let part = source.view.part(key, self.moment, |found| entry.extend_from_slice_copy(found));
         let part = part.ok_or(Stop::Lacking)?;
         self.has_later_part |= part.is_later;
         self.fresh_until = self.fresh_until.min(part.fresh_until);

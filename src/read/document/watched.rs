@@ -42,7 +42,7 @@ impl Reader {
 
 impl<W: Fn(Topic)> Parts for Watched<'_, W> {
     fn find(&mut self, source: usize, key: &Key, entry: &mut Entry) -> Result<Presence, Stop> {
-        let take = |found: &[u8]| entry.extend_from_slice(found);
+        let take = |found: &[u8]| entry.extend_from_slice_copy(found);
         let part = self.views[source].watched_part(key, &self.watch, take).ok_or(Stop::Lacking)?;
         self.fresh_until = self.fresh_until.min(part.fresh_until);
         Ok(match part.outcome {

@@ -71,7 +71,7 @@ impl Admin {
     pub(super) fn table(&self, name: &str) -> Result<Arc<Table>, Problem> {
         let unavailable =
             |reason| Problem::new(Kind::Unavailable, format!("{name} can't be served: {reason}"));
-        self.listing(name)?.table.map_err(unavailable)
+        self.listing(name)?.table.clone().map_err(unavailable)
     }
 
     /// A small body waits for nothing, so that the switch can be moved during a flood. A large one

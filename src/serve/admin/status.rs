@@ -309,7 +309,7 @@ impl Status {
 }
 
 fn table(admin: &Admin, listing: &Listing) -> TableStatus {
-    let Listing { stats, gate, .. } = listing;
+    let (stats, gate) = (&listing.stats, &listing.gate);
     let table = listing.table.as_deref().ok();
     let usage = table.map(|table| table.cache.usage()).unwrap_or_default();
     let coverage = table.map_or(Coverage::None, |table| table.shape.coverage);

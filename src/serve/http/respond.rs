@@ -127,13 +127,15 @@ fn cache_status(provenance: Provenance) -> HeaderValue {
 }
 
 fn status_text(Provenance { outcome, fresh_until, now, is_mixed }: Provenance) -> String {
-    let mut digits = itoa::Buffer::new();
+    let mut digits = core::fmt::NumBuffer::new();
     let [first, ttl, last] = match outcome {
         Outcome::Hit if fresh_until == Time::NEVER => ["seawall; hit", "", ""],
-        Outcome::Hit => ["seawall; hit; ttl=", digits.format(fresh_until.since(now).as_secs()), ""],
+        Outcome::Hit => {
+            ["seawall; hit; ttl=", fresh_until.since(now).as_secs().format_into(&mut digits), ""]
+        }
         Outcome::Stale => [
             "seawall; hit; ttl=-",
-            digits.format(now.since(fresh_until).as_secs().max(1)),
+            now.since(fresh_until).as_secs().max(1).format_into(&mut digits),
             "; detail=stale",
         ],
         Outcome::Negative => ["seawall; hit; detail=negative", "", ""],

@@ -1,6 +1,5 @@
 //! The read listener's service. It has no router in front, and answers a hit before its future is polled.
 
-use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -50,11 +49,8 @@ struct PostedBatch<'a> {
 
 impl hyper::service::Service<Request<Incoming>> for Reads {
     type Response = Response;
-    type Error = Infallible;
-    type Future = Either<
-        Ready<Result<Response, Infallible>>,
-        BoxFuture<'static, Result<Response, Infallible>>,
-    >;
+    type Error = !;
+    type Future = Either<Ready<Result<Response, !>>, BoxFuture<'static, Result<Response, !>>>;
 
     #[inline(always)]
     fn call(&self, request: Request<Incoming>) -> Self::Future {

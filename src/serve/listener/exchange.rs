@@ -1,6 +1,5 @@
 //! Follows each request from its head to the last byte of its answer.
 
-use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -31,12 +30,8 @@ const HEADER_BYTES: usize = 128;
 
 /// What answers a listener's requests.
 pub trait Handler:
-    Service<
-        Request<Incoming>,
-        Response = Response,
-        Error = Infallible,
-        Future: Send + Unpin + 'static,
-    > + Clone
+    Service<Request<Incoming>, Response = Response, Error = !, Future: Send + Unpin + 'static>
+    + Clone
     + Send
     + Sync
     + 'static
@@ -44,12 +39,8 @@ pub trait Handler:
 }
 
 impl<S> Handler for S where
-    S: Service<
-            Request<Incoming>,
-            Response = Response,
-            Error = Infallible,
-            Future: Send + Unpin + 'static,
-        > + Clone
+    S: Service<Request<Incoming>, Response = Response, Error = !, Future: Send + Unpin + 'static>
+        + Clone
         + Send
         + Sync
         + 'static
@@ -65,11 +56,11 @@ pub struct Exchanges<'a, H> {
     pub most_streams: &'a Gauge,
 }
 
-type ResponseResult = Result<http::Response<ResponseBody>, Infallible>;
+type ResponseResult = Result<http::Response<ResponseBody>, !>;
 
 impl<H: Handler> Service<Request<Incoming>> for Exchanges<'_, H> {
     type Response = http::Response<ResponseBody>;
-    type Error = Infallible;
+    type Error = !;
     type Future = Either<Ready<ResponseResult>, BoxFuture<'static, ResponseResult>>;
 
     #[inline]
@@ -176,13 +167,13 @@ impl ResponseBody {
 
 impl Body for ResponseBody {
     type Data = Payload;
-    type Error = Infallible;
+    type Error = !;
 
     #[inline]
     fn poll_frame(
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Payload>, Infallible>>> {
+    ) -> Poll<Option<Result<Frame<Payload>, !>>> {
         Poll::Ready(self.0.take().map(|payload| Ok(Frame::data(payload))))
     }
 

@@ -38,7 +38,6 @@ mod streams;
 mod watchdog;
 mod wire;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -151,7 +150,7 @@ impl ListeningSocket {
     }
 }
 
-async fn route(router: axum::Router, request: Request<Incoming>) -> Result<Response, Infallible> {
+async fn route(router: axum::Router, request: Request<Incoming>) -> Result<Response, !> {
     let (head, body) = router.oneshot(request).await?.into_parts();
     let body = body.collect().await.expect("the routers answer from memory");
     Ok(Response::from_parts(head, Full::new(body.to_bytes())))
@@ -171,7 +170,7 @@ fn refusing(handler: impl Handler, limit: usize) -> impl Handler {
                 }
             };
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-            Ok::<_, Infallible>(response)
+            Ok::<_, !>(response)
         })
     })
 }

@@ -85,7 +85,7 @@ impl<'s> Connection<'s> {
         }
     }
 
-    async fn converse(&mut self) -> Result<std::convert::Infallible, End> {
+    async fn converse(&mut self) -> Result<!, End> {
         let mut input = Vec::new();
         let mut progress = Progress::default();
         loop {
@@ -137,7 +137,7 @@ impl<'s> Connection<'s> {
         if !input.starts_with(b"*2\r") || !self.session.reads_plainly() {
             return None;
         }
-        let mut words = SmallVec::<[&[u8]; 2]>::new();
+        let mut words = SmallVec::<&[u8], 2>::new();
         let max_bytes = self.session.max_command_bytes();
         let used =
             request::scan(input, &mut Progress::default(), max_bytes, |word| words.push(word));

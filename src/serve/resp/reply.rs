@@ -1,6 +1,8 @@
 //! Writes replies.
 
+use core::fmt::NumBuffer;
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use crate::read::ReadError;
 use crate::serve::Problem;
@@ -77,8 +79,8 @@ impl Replies {
         self.line(b'-', refusal.0.replace(char::is_control, " ").as_bytes());
     }
 
-    pub fn integer(&mut self, number: impl itoa::Integer) {
-        self.number(b':', number);
+    pub fn integer(&mut self, number: impl Display) {
+        self.line(b':', number.to_string().as_bytes());
     }
 
     #[inline]
@@ -138,8 +140,8 @@ impl Replies {
     }
 
     #[inline]
-    fn number(&mut self, marker: u8, number: impl itoa::Integer) {
-        self.line(marker, itoa::Buffer::new().format(number).as_bytes());
+    fn number(&mut self, marker: u8, number: usize) {
+        self.line(marker, number.format_into(&mut NumBuffer::new()).as_bytes());
     }
 
     #[inline]

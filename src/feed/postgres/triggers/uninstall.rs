@@ -88,7 +88,7 @@ pub async fn remove_unused(
         }
     }
     let step = Step::new("whatever of the feed no table uses", transaction(&removal));
-    Ok(Some(Step { is_tidying: true, ..step }).filter(|_| !removal.is_empty()))
+    Ok((!removal.is_empty()).then_some(Step { is_tidying: true, ..step }))
 }
 
 /// The triggers and logs that the database has.
