@@ -143,3 +143,76 @@ impl Index {
         self.buckets[bucket].ids[slot] = id;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn has(index: &Index, (hash, id): (u64, CellId)) -> bool {
+        index.find(hash, |other| other == id).is_some()
+    }
+
+    /// How many buckets a search for an absent key reads, on average.
+    fn absent_reads(index: &Index) -> f64 {
+        let run = |home| {
+            let buckets = index.buckets.iter().cycle().skip(home).take(index.buckets.len());
+            1 + buckets.take_while(|bucket| bucket.passed > 0).count()
+        };
+        (0..index.buckets.len()).map(run).sum::<usize>() as f64 / index.buckets.len() as f64
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        /// With few distinct hashes, buckets overflow and searches wrap round the table's end.
+        #[test]
+        fn it_finds_exactly_what_is_in_it(
+            size in 0..60_usize,
+            hashes in prop::collection::vec(any::<u64>(), 1..40),
+            steps in prop::collection::vec((0..4, any::<prop::sample::Index>()), 0..300),
+        ) {
+            let (mut index, mut held) = (Index::for_entries(size), Vec::new());
+            for (number, (action, pick)) in (0..).zip(steps) {
+                let id = CellId::numbered(number);
+                if held.is_empty() || (action < 2 && !index.is_full()) {
+                    index.insert(*pick.get(&hashes), id);
+                    held.push((*pick.get(&hashes), id));
+                } else {
+                    let (hash, old) = held.swap_remove(pick.index(held.len()));
+                    if action == 2 {
+                        index.relocate(hash, old, id);
+                        held.push((hash, id));
+                    } else {
+                        index.remove(hash, old);
+                    }
+                    prop_assert!(!has(&index, (hash, old)));
+                }
+                prop_assert_eq!(index.len(), held.len());
+                prop_assert!(held.iter().all(|entry| has(&index, *entry)));
+            }
+            held.into_iter().for_each(|(hash, id)| index.remove(hash, id));
+            prop_assert!(index.buckets.iter().all(|bucket| bucket.passed == 0));
+        }
+    }
+
+    #[test]
+    fn searches_stay_short_in_a_full_table_whose_keys_keep_changing() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut index, mut hashes) = (Index::for_entries(8000), Vec::new());
+        while !index.is_full() {
+            hashes.push(random.u64(..));
+            index.insert(hashes[index.len()], CellId::numbered(index.len() as u32));
+        }
+        for _ in 0..20 * hashes.len() {
+            let place = random.usize(..hashes.len());
+            let id = CellId::numbered(place as u32);
+            index.remove(hashes[place], id);
+            hashes[place] = random.u64(..);
+            index.insert(hashes[place], id);
+        }
+        assert!(absent_reads(&index) < 6.0, "{}", absent_reads(&index));
+    }
+}

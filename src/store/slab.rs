@@ -19,9 +19,9 @@ pub const MAX_KEY: usize = MAX_CELL - HEADER - CHUNK - CHAIN;
 const LINE: usize = 64;
 const TYPICAL_LINES: usize = 4;
 const OFFSET_BITS: u32 = (PAGE / ALIGN).ilog2();
-/// An entry's share of the index (10 bytes), of the expiry heap (6), and of the ghosts or the
+/// An entry's share of the index (8 bytes), of the expiry heap (6), and of the ghosts or the
 /// unread stack (12).
-const SHARE: usize = 28;
+const SHARE: usize = 26;
 /// Half of what a [`CellId`] can address, to allow for uneven shards.
 pub const MAX_BYTES: u64 = (PAGE as u64) << (31 - OFFSET_BITS);
 
@@ -81,6 +81,11 @@ pub struct CellId(u32);
 impl CellId {
     /// The end of the last page, where no cell can start.
     pub const NONE: CellId = CellId(u32::MAX);
+
+    #[cfg(test)]
+    pub fn numbered(number: u32) -> CellId {
+        CellId(number)
+    }
 
     #[inline]
     fn address(self) -> PageAddress {

@@ -37,7 +37,8 @@ impl Unread {
 
     /// Closes the gaps and returns their memory, once they are most of the stack.
     pub fn tidy(&mut self, slab: &mut Slab) {
-        if self.len * 8 >= self.stack.capacity() {
+        // The stack doubles as it grows, so room that was never used is judged more leniently.
+        if self.len * 2 >= self.stack.len() && self.len * 8 >= self.stack.capacity() {
             return;
         }
         self.stack.retain(|(id, _)| *id != CellId::NONE);
