@@ -278,7 +278,11 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         builder.worker_threads(cores.min(MOST_WORKERS));
     }
-    builder.on_thread_park(serve::give_back_pages).enable_all().build()
+    builder.on_thread_park(|| {
+        crate::serve::end_burst();
+        serve::give_back_pages();
+    });
+    builder.enable_all().build()
 }
 
 fn start_logging(format: LogFormat, level: &str) {

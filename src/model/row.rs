@@ -118,6 +118,8 @@ pub fn fields(mut row: &[u8]) -> impl Iterator<Item = Field<'_>> {
 pub const SLACK: usize = 64;
 const JOINT: usize = 32;
 const NUMBER: usize = 16;
+/// The most that is written to for one short field.
+const WINDOW: usize = JOINT + SLACK + NULL.len();
 /// To copy a row this short, and so give it slack, costs less than to render it with none.
 const SHORT_ROW: usize = 192;
 /// To clear the room for a row this long costs more than fixed-size copies into it save.
@@ -140,6 +142,15 @@ impl Header {
     fn is_null(self) -> bool {
         self.0 == 0
     }
+
+    /// What follows the stored text in JSON.
+    fn ending(self) -> &'static [u8] {
+        match self.0 {
+            0 => NULL,
+            _ if self.is_quoted() => b"\"",
+            _ => b"",
+        }
+    }
 }
 
 /// Gives the field's header, and bytes that begin with its stored text.
@@ -158,51 +169,95 @@ fn next_field<'a>(row: &mut &'a [u8]) -> Option<(Header, &'a [u8])> {
     Some((header, std::mem::replace(row, row.get(header.length()..)?)))
 }
 
-/// Copies `length` bytes, and perhaps up to `N`, and gives what is left of `out` after them.
-#[inline(always)]
-fn put<'a, const N: usize>(out: &'a mut [u8], from: &[u8], length: usize) -> &'a mut [u8] {
-    match (out.first_chunk_mut::<N>(), from.first_chunk()) {
-        (Some(to), Some(from)) if length <= N => {
-            *to = *from;
-            &mut out[length..]
-        }
-        _ => put_exactly(out, from, length),
-    }
+/// What stands before a column's value, as in `,"name":"`.
+#[derive(Clone, Debug)]
+struct Joint {
+    /// Ends in the quote that only a string takes.
+    text: Box<[u8]>,
+    /// The start of `text`, and its length less that quote. `None` if that is not all of it.
+    short: Option<([u8; JOINT], u8)>,
 }
 
-/// Kept apart, or the compiler would fold the fixed-size copy into this call.
-#[cold]
-#[inline(never)]
-fn put_exactly<'a>(out: &'a mut [u8], from: &[u8], length: usize) -> &'a mut [u8] {
-    let (to, rest) = out.split_at_mut(length);
-    to.copy_from_slice(&from[..length]);
-    rest
+impl Joint {
+    fn new(text: String) -> Joint {
+        let mut padded = [0; JOINT];
+        let short = padded.get_mut(..text.len()).map(|to| to.copy_from_slice(text.as_bytes()));
+        Joint {
+            short: short.map(|()| (padded, text.len() as u8 - 1)),
+            text: text.into_bytes().into(),
+        }
+    }
+
+    fn before(&self, header: Header) -> &[u8] {
+        &self.text[..self.text.len() - usize::from(!header.is_quoted())]
+    }
+
+    /// Writes the row's next field, if it is short and there is slack after it. Gives the numbers of bytes read
+    /// and written. Every copy is of a fixed size, and no index can be out of bounds.
+    #[inline(always)]
+    fn write_short(&self, row: &[u8], out: &mut [u8]) -> Option<(usize, usize)> {
+        let (joint, joint_length) = self.short.as_ref()?;
+        let [header @ ..0x80, value @ ..] = row.first_chunk::<{ 1 + SLACK }>()? else {
+            return None;
+        };
+        let out = out.first_chunk_mut::<WINDOW>()?;
+        let header = Header(usize::from(*header));
+        let at = usize::from(*joint_length) % JOINT;
+        out[..JOINT].copy_from_slice(joint);
+        // A column's values are mostly of one kind, so the processor learns this branch.
+        if !header.is_quoted() && (1..=NUMBER).contains(&header.length()) {
+            out[at..][..NUMBER].copy_from_slice(&value[..NUMBER]);
+            return Some((1 + header.length(), at + header.length()));
+        }
+        let at = at + usize::from(header.is_quoted());
+        out[at..][..SLACK].copy_from_slice(value);
+        let at = at + header.length();
+        let (end, end_length) = select_unpredictable(
+            header.is_null(),
+            (*NULL, NULL.len()),
+            ([b'"'; _], usize::from(header.is_quoted())),
+        );
+        out[at..][..end.len()].copy_from_slice(&end);
+        Some((1 + header.length(), at + end_length))
+    }
+
+    /// The same for any field. `None` if the row has ended.
+    #[inline(never)]
+    fn write_any(&self, row: &[u8], out: &mut [u8]) -> Option<(usize, usize)> {
+        let mut rest = row;
+        let (header, from) = next_field(&mut rest)?;
+        let mut written = 0;
+        for part in [self.before(header), &from[..header.length()], header.ending()] {
+            out[written..][..part.len()].copy_from_slice(part);
+            written += part.len();
+        }
+        Some((row.len() - rest.len(), written))
+    }
 }
 
 /// Puts a table's rows together as JSON objects. Fields past its last column stay hidden.
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
-    /// What stands before each value, as in `,"name":"`, padded, and its length less that last quote.
-    joints: Vec<(Box<[u8]>, usize)>,
+    joints: Vec<Joint>,
     overhead: usize,
 }
 
 impl Layout {
     pub fn new(columns: &[String]) -> Layout {
         let joint = |(index, name): (usize, &String)| {
-            let joint = format!("{}{}:", if index == 0 { '{' } else { ',' }, json_string(name));
-            ([joint.as_bytes(), &[b'"'; JOINT]].concat().into(), joint.len())
+            let opening = if index == 0 { '{' } else { ',' };
+            Joint::new(format!("{opening}{}:\"", json_string(name)))
         };
-        let joints: Vec<(Box<[u8]>, usize)> = columns.iter().enumerate().map(joint).collect();
+        let joints: Vec<_> = columns.iter().enumerate().map(joint).collect();
         // A field's header makes way for `null`, or for two quotes.
-        let overhead = joints.iter().map(|(_, length)| length + "null".len()).sum::<usize>() + 1;
+        let overhead = joints.iter().map(|joint| joint.text.len() + 3).sum::<usize>() + 1;
         Layout { joints, overhead }
     }
 
     /// The room that rendering a row of this length needs.
     #[inline]
     pub fn room(&self, length: usize) -> usize {
-        length + self.overhead + SLACK
+        length + self.overhead + WINDOW
     }
 
     #[inline]
@@ -224,22 +279,10 @@ impl Layout {
         let start = json.len();
         json.resize(start + self.room(length), 0);
         let mut out = &mut json[start..];
-        for (joint, joint_length) in &self.joints {
-            let Some((header, from)) = next_field(&mut bytes) else { break };
-            // A column's values are mostly of one kind, so the processor learns this branch.
-            if !header.is_quoted() && !header.is_null() {
-                out = put::<JOINT>(out, joint, *joint_length);
-                out = put::<NUMBER>(out, from, header.length());
-                continue;
-            }
-            let quote = usize::from(header.is_quoted());
-            out = put::<JOINT>(out, joint, joint_length + quote);
-            out = put::<SLACK>(out, from, header.length());
-            // What follows the stored text is `null` or a closing quote.
-            let (end, end_length) =
-                select_unpredictable(header.is_null(), (*NULL, NULL.len()), ([b'"'; _], 1));
-            out[..end.len()].copy_from_slice(&end);
-            out = &mut out[end_length..];
+        for joint in &self.joints {
+            let lengths = joint.write_short(bytes, out).or_else(|| joint.write_any(bytes, out));
+            let Some((read, written)) = lengths else { break };
+            (bytes, out) = (&bytes[read..], &mut out[written..]);
         }
         out[0] = b'}';
         let unused = out.len() - 1;
@@ -250,10 +293,10 @@ impl Layout {
     #[inline(never)]
     pub fn render_pieces<'a>(&self, pieces: impl Iterator<Item = &'a [u8]>, json: &mut Vec<u8>) {
         let mut row = Pieces { current: &[], rest: pieces };
-        for (joint, joint_length) in &self.joints {
+        for joint in &self.joints {
             let header = varint::take_from(|| row.take(1).map(|byte| byte[0]));
             let Some(header) = header.and_then(|it| it.try_into().ok()).map(Header) else { break };
-            json.extend_from_slice(&joint[..joint_length + usize::from(header.is_quoted())]);
+            json.extend_from_slice(joint.before(header));
             let mut left = header.length();
             while left > 0
                 && let Some(text) = row.take(left)
@@ -261,11 +304,7 @@ impl Layout {
                 json.extend_from_slice(text);
                 left -= text.len();
             }
-            if header.is_null() {
-                json.extend_from_slice(NULL);
-            } else if header.is_quoted() {
-                json.push(b'"');
-            }
+            json.extend_from_slice(header.ending());
         }
         json.push(b'}');
     }
@@ -300,6 +339,7 @@ mod tests {
             any::<i64>().prop_map(Json::from),
             any::<String>().prop_map(Json::from),
             "[\\x00-\\x7f]{0,200}".prop_map(Json::from),
+            prop::collection::vec(any::<u16>(), 0..16).prop_map(Json::from),
         ]
     }
 

@@ -20,5 +20,5 @@ mod problem;
 pub mod resp;
 
 use self::health::health;
-pub use self::listener::ListeningSocket;
+pub use self::listener::{ListeningSocket, end_burst};
 use self::problem::{Kind, Problem, Response};

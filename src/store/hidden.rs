@@ -49,7 +49,7 @@ impl Store {
                 let shard = self.shards.nth(number);
                 let rest = shard.members(space.slot)[part].get(start..).unwrap_or_default();
                 let ids: &[CellId] = &rest[..rest.len().min(SLICE)];
-                ids.iter().for_each(|id| shard.slab.prefetch_key(*id));
+                ids.iter().for_each(|id| shard.slab.prefetch_header(*id));
                 for entry in ids.iter().map(|id| shard.slab.entry(*id)) {
                     visit(heat(&entry).map_or(Rank::UNREAD, rank), entry.key);
                 }

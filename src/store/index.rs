@@ -4,9 +4,9 @@
 //! hash alone gives, so a batch can fetch all its lines at once. And the table can have any size,
 //! where a power of two would leave it half empty.
 
-use prefetch_index::prefetch_index;
 use wide::u8x16;
 
+use super::prefetch::Hint;
 use super::slab::CellId;
 
 const SLOTS: usize = 12;
@@ -82,8 +82,8 @@ impl Index {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, hash: u64) {
-        prefetch_index(&self.buckets, self.home(hash));
+    pub fn first_bucket(&self, hash: u64) -> Hint {
+        Hint::of(&self.buckets[self.home(hash)])
     }
 
     /// Offers `is_it` each cell that may be this hash's, until it takes one.

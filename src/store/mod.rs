@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `shards`, `shard` | What readers lock: an `index` over a `slab` of entries, each with a `header` |
 //! | `pages`, `chunks` | A shard's memory, and the bulk of long values in it |
+//! | `prefetch` | Asking for that memory ahead of its use |
 //! | `heap`, `unread` | A shard's entries by expiry, and those warmed but never read |
 //! | `ledger`, `spaces` | What writers lock: the accounts, and the order in which entries leave |
 //! | `standing`, `victim`, `auto` | The policies: what a hit records, and how a victim is chosen |
@@ -20,6 +21,7 @@ mod hidden;
 mod index;
 mod ledger;
 mod pages;
+mod prefetch;
 mod sampler;
 mod shard;
 mod shards;
@@ -335,7 +337,7 @@ impl Store {
         now: Time,
     ) -> Option<(MutexGuard<'_, Shard>, CellId)> {
         let mut shard = self.shards.lock(hash);
-        shard.prefetch_cell(hash);
+        shard.likely_cell(hash).fetch();
         let id = shard.find(hash, space, key)?;
         if shard.is_dead(&shard.slab.header(id), now) {
             self.try_discard(&mut shard, id, now);

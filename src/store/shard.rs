@@ -7,6 +7,7 @@ use super::auto::Reuses;
 use super::header::{EntryHeader, Millis};
 use super::heap::Heap;
 use super::index::Index;
+use super::prefetch::Hint;
 use super::slab::{CellId, Slab, StoredEntry};
 use super::types::Space;
 use super::unread::Unread;
@@ -123,11 +124,12 @@ impl Shard {
         )
     }
 
-    /// Starts to fetch this hash's cell. It goes by the index alone, so it is now and then another key's.
+    /// It goes by the index alone, so it is now and then another key's.
     #[inline(always)]
-    pub fn prefetch_cell(&self, hash: u64) {
-        if let Some(id) = self.index.find(hash, |_| true) {
-            self.slab.prefetch_whole(id);
+    pub fn likely_cell(&self, hash: u64) -> Hint {
+        match self.index.find(hash, |_| true) {
+            Some(id) => self.slab.hint(id),
+            None => Hint::none(),
         }
     }
 
@@ -245,7 +247,7 @@ impl Shard {
             }
             passed += heap.len();
         }
-        picked.iter().for_each(|id| self.slab.prefetch_key(*id));
+        picked.iter().for_each(|id| self.slab.prefetch_header(*id));
     }
 
     #[cfg(test)]

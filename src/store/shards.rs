@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::auto::MissClock;
+use super::prefetch::Hint;
 use super::shard::{KeyHasher, Shard};
 use super::standing::Moment;
 use crate::model::clock::Time;
@@ -14,6 +15,8 @@ const BYTES_A_SHARD: usize = 32 << 20;
 const MAX_SHARDS: usize = 256;
 /// How many keys are prefetched together.
 const BATCH: usize = 128;
+const BUCKETS_AHEAD: usize = 16;
+const CELLS_AHEAD: usize = 6;
 
 /// Keeps what one core writes out of the cache lines that another reads.
 #[repr(align(128))]
@@ -64,31 +67,46 @@ impl Shards {
     /// Gives `visit` each hash with its index and its shard, shard by shard.
     ///
     /// A lookup waits for memory twice, for its bucket and then for its cell. So there are three
-    /// rounds, of which the first two only ask for that memory, and all the waits overlap.
+    /// rounds, and each finds out what memory the next will need. That is asked for a few keys ahead of
+    /// its use, since the processor drops such requests when too many come at once.
     #[inline(always)]
     pub fn visit(
         &self,
         mut hashes: impl ExactSizeIterator<Item = u64>,
         mut visit: impl FnMut(&mut Shard, usize, u64),
     ) {
-        let (mut given, mut sorted) = ([0; BATCH], [0; BATCH]);
+        let (mut given, mut sorted, mut hints) = ([0; BATCH], [0; BATCH], [Hint::none(); BATCH]);
         for start in (0..hashes.len()).step_by(BATCH) {
             let count = hashes.len().min(BATCH);
             let (given, sorted) = (&mut given[..count], &mut sorted[..count]);
+            let hints = &mut hints[..count];
             given.iter_mut().zip(&mut hashes).for_each(|(place, hash)| *place = hash);
             self.sort_by_shard(given, sorted);
-            self.round(given, sorted, |shard, _, hash| shard.index.prefetch(hash));
+            self.round(given, sorted, |shard, turn, hash| {
+                hints[turn] = shard.index.first_bucket(hash);
+            });
+
+            hints.iter().take(BUCKETS_AHEAD).for_each(|bucket| bucket.fetch_first_line());
             self.round(
                 given,
                 sorted,
                 #[inline(always)]
-                |shard, _, hash| shard.prefetch_cell(hash),
+                |shard, turn, hash| {
+                    hints.get(turn + BUCKETS_AHEAD).inspect(|bucket| bucket.fetch_first_line());
+                    hints[turn] = shard.likely_cell(hash);
+                    hints[turn].fetch_first_line();
+                },
             );
+
+            hints.iter().take(CELLS_AHEAD).for_each(|cell| cell.fetch());
             self.round(
                 given,
                 sorted,
                 #[inline(always)]
-                |shard, place, hash| visit(shard, start + place, hash),
+                |shard, turn, hash| {
+                    hints.get(turn + CELLS_AHEAD).inspect(|cell| cell.fetch());
+                    visit(shard, start + usize::from(sorted[turn]), hash)
+                },
             );
         }
     }
@@ -112,18 +130,19 @@ impl Shards {
     }
 
     /// Locks each shard once for all of its hashes, so that cores seldom pass a lock between them.
+    /// `visit` gets each hash with its turn, which is its place in `sorted`.
     #[inline(always)]
     fn round(&self, hashes: &[u64], sorted: &[u8], mut visit: impl FnMut(&mut Shard, usize, u64)) {
         let mut number = self.number(hashes[usize::from(sorted[0])]);
         let mut shard = self.nth(number);
-        for place in sorted.iter().map(|place| usize::from(*place)) {
-            let hash = hashes[place];
+        for (turn, place) in sorted.iter().enumerate() {
+            let hash = hashes[usize::from(*place)];
             if self.number(hash) != number {
                 drop(shard);
                 number = self.number(hash);
                 shard = self.nth(number);
             }
-            visit(&mut shard, place, hash);
+            visit(&mut shard, turn, hash);
         }
     }
 

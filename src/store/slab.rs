@@ -4,11 +4,10 @@
 //! moves the class's last cell into its place. Every page is the same size. So when the sizes of
 //! rows drift, the survivors pin no memory, and what one class frees any other can use.
 
-use prefetch_index::prefetch_index;
-
 use super::chunks::{CHUNK, Chunks, StoredValue};
 use super::header::{EntryHeader, HEADER};
 use super::pages::{PAGE, PageAddress, Pages};
+use super::prefetch::Hint;
 
 const ALIGN: usize = 4;
 /// A cell holds a header, a key, the part of the value that fills no chunk, and, if there are
@@ -16,8 +15,6 @@ const ALIGN: usize = 4;
 const MAX_CELL: usize = PAGE / 2;
 const CHAIN: usize = size_of::<u32>();
 pub const MAX_KEY: usize = MAX_CELL - HEADER - CHUNK - CHAIN;
-const LINE: usize = 64;
-const TYPICAL_LINES: usize = 4;
 const OFFSET_BITS: u32 = (PAGE / ALIGN).ilog2();
 /// An entry's share of the index (8 bytes), of the expiry heap (6), and of the ghosts or the
 /// unread stack (12).
@@ -140,13 +137,15 @@ struct Class {
 pub struct Slab {
     pages: Pages,
     classes: Box<[Class]>,
+    /// By page number, for the pages that hold cells.
+    cell_sizes: Vec<u16>,
     chunks: Chunks,
 }
 
 impl Slab {
     pub fn new() -> Slab {
         let classes = vec![Class::default(); CLASS_COUNT].into();
-        Slab { pages: Pages::default(), classes, chunks: Chunks::default() }
+        Slab { pages: Pages::default(), classes, cell_sizes: Vec::new(), chunks: Chunks::default() }
     }
 
     #[inline(always)]
@@ -180,21 +179,16 @@ impl Slab {
         header.pack(bytes);
     }
 
-    /// Starts to pull a cell's header, and the start of its key, into the processor's cache.
+    /// Starts to pull a cell's header into the processor's cache.
     #[inline(always)]
-    pub fn prefetch_key(&self, id: CellId) {
-        let cell = self.pages.at(id.address());
-        prefetch_index(cell, 0);
-        prefetch_index(cell, HEADER);
+    pub fn prefetch_header(&self, id: CellId) {
+        Hint::of(&self.pages.at(id.address())[..HEADER]).fetch();
     }
 
-    /// The same for the whole of a typical row. The processor fetches ahead in a longer one by itself.
     #[inline(always)]
-    pub fn prefetch_whole(&self, id: CellId) {
-        let cell = self.pages.at(id.address());
-        for line in 0..TYPICAL_LINES {
-            prefetch_index(cell, line * LINE);
-        }
+    pub fn hint(&self, id: CellId) -> Hint {
+        let size = self.cell_sizes[id.address().0 as usize];
+        Hint::of(&self.pages.at(id.address())[..size.into()])
     }
 
     /// Stores the part of `header` that a hit changes.
@@ -207,7 +201,10 @@ impl Slab {
         let class = class_of(key.len(), value.len());
         let Class { pages, len } = &mut self.classes[class];
         if *len == pages.len() * (PAGE / cell_size(class)) {
-            pages.push(self.pages.add());
+            let page = self.pages.add();
+            pages.push(page);
+            self.cell_sizes.resize(self.cell_sizes.len().max(page as usize + 1), 0);
+            self.cell_sizes[page as usize] = cell_size(class) as u16;
         }
         *len += 1;
         let id = self.last(class);

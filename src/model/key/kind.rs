@@ -89,6 +89,7 @@ impl KeyKind {
 
     /// The one spelling that a key keeps of this value, or `None` if it is not of this kind.
     /// Integers and UUIDs are packed as bytes instead, and pass through unchanged.
+    #[inline]
     pub fn normalise<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
         match self {
             KeyKind::Text(_) if text.contains('\0') => None,

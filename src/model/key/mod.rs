@@ -180,6 +180,8 @@ impl Key {
             }
             _ => {
                 let normal = kind.normalise(text)?;
+                // A long key then spills to the heap in one step.
+                self.0.reserve(1 + normal.len());
                 varint::emit(normal.len() as u128, |byte| self.0.push(byte));
                 self.0.extend_from_slice_copy(normal.as_bytes());
             }

@@ -12,6 +12,7 @@
 //! - [`budget`], [`account`]: make a connection reserve the memory that it holds, or wait for it.
 //! - [`watchdog`]: closes those that are slow, and sooner when others need their room.
 //! - [`outbox`]: gathers small writes into one.
+//! - [`bursts`]: has a busy thread answer many connections before it writes to any.
 //! - [`conduit`]: the socket, for a protocol that does its own parsing, as RESP does.
 //!
 //! These are HTTP's:
@@ -25,6 +26,7 @@ mod accept;
 mod account;
 mod activity;
 mod budget;
+mod bursts;
 mod conduit;
 mod connection;
 mod descriptors;
@@ -52,6 +54,7 @@ use tower::ServiceExt;
 
 use self::accept::ConnectionLimits;
 use self::budget::Budget;
+pub use self::bursts::{end_burst, let_others_answer};
 pub use self::conduit::{Closed, Conduit, Received};
 use self::descriptors::Descriptors;
 use self::exchange::Handler;

@@ -21,7 +21,7 @@ use super::session::Session;
 use crate::memory::SMALL_ANSWER;
 use crate::model::clock::Time;
 use crate::read::MAX_IDS;
-use crate::serve::listener::{Closed, Conduit, Received};
+use crate::serve::listener::{Closed, Conduit, Received, let_others_answer};
 
 /// How long a DEL waits for other connections to pass on their pushes.
 const PUSH_PATIENCE: Duration = Duration::from_millis(100);
@@ -113,6 +113,9 @@ impl<'s> Connection<'s> {
                 None => {}
             }
             self.input_bytes = input.capacity();
+            if !self.replies.bytes.is_empty() {
+                let_others_answer(self.replies.bytes.capacity() + self.input_bytes).await;
+            }
             self.send(0).await?;
             // A client that never pauses would otherwise never be closed.
             if self.conduit.should_close() && input.is_empty() {
