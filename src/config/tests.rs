@@ -8,7 +8,11 @@ fn problems(text: &str) -> String {
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
-    let read = |text: &str| format!("{:?}", Settings::from_toml(text).unwrap());
+    // A table remembers its line, for messages, and blank lines rightly move that.
+    let line = regex::Regex::new(r"settings:\d+").unwrap();
+    let read = |text: &str| {
+        line.replace_all(&format!("{:?}", Settings::from_toml(text).unwrap()), "").into_owned()
+    };
     for saved in [
         CLEAN.replace('\n', "\r\n"),
         format!("\u{feff}{CLEAN}"),

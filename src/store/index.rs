@@ -15,14 +15,17 @@ const USUAL_LOAD: usize = 8;
 const MOST_LOAD: usize = 10;
 const LEAST_LOAD: usize = 5;
 const EMPTY: u8 = 0;
+const GROUPS: usize = 4;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 struct Bucket {
     /// A byte of each slot's hash, or `EMPTY`.
     tags: [u8; SLOTS],
-    /// How many entries found this bucket full, and lie in a later one.
-    passed: u32,
+    /// How many entries found this bucket full, and lie in a later one, by their [`group`]. With one
+    /// count for all, a search for an absent key would cross most buckets of a full table. A count
+    /// that has reached its highest stays there.
+    passed: [u8; GROUPS],
     ids: [CellId; SLOTS],
 }
 
@@ -47,6 +50,11 @@ fn tag(hash: u64) -> u8 {
     ((hash >> 56) as u8).max(EMPTY + 1)
 }
 
+#[inline(always)]
+fn group(hash: u64) -> usize {
+    usize::from(tag(hash)) % GROUPS
+}
+
 pub struct Index {
     /// Never empty.
     buckets: Box<[Bucket]>,
@@ -55,7 +63,8 @@ pub struct Index {
 
 impl Index {
     pub fn for_entries(count: usize) -> Index {
-        let empty = Bucket { tags: [EMPTY; SLOTS], passed: 0, ids: [CellId::NONE; SLOTS] };
+        let empty =
+            Bucket { tags: [EMPTY; SLOTS], passed: [0; GROUPS], ids: [CellId::NONE; SLOTS] };
         Index { buckets: vec![empty; count / USUAL_LOAD + 1].into(), len: 0 }
     }
 
@@ -103,7 +112,7 @@ impl Index {
                     return Some((number, slot));
                 }
             }
-            if bucket.passed == 0 {
+            if bucket.passed[group(hash)] == 0 {
                 break;
             }
             number = self.after(number);
@@ -121,7 +130,8 @@ impl Index {
                 self.len += 1;
                 return;
             }
-            bucket.passed += 1;
+            let passed = &mut bucket.passed[group(hash)];
+            *passed = passed.saturating_add(1);
             number = self.after(number);
         }
     }
@@ -132,7 +142,8 @@ impl Index {
         self.len -= 1;
         let mut number = self.home(hash);
         while number != bucket {
-            self.buckets[number].passed -= 1;
+            let passed = &mut self.buckets[number].passed[group(hash)];
+            *passed -= u8::from(*passed < u8::MAX);
             number = self.after(number);
         }
     }
@@ -157,11 +168,12 @@ mod tests {
 
     /// How many buckets a search for an absent key reads, on average.
     fn absent_reads(index: &Index) -> f64 {
-        let run = |home| {
-            let buckets = index.buckets.iter().cycle().skip(home).take(index.buckets.len());
-            1 + buckets.take_while(|bucket| bucket.passed > 0).count()
+        let count = index.buckets.len();
+        let run = |start: usize| {
+            let buckets = index.buckets.iter().cycle().skip(start / GROUPS).take(count);
+            1 + buckets.take_while(|bucket| bucket.passed[start % GROUPS] > 0).count()
         };
-        (0..index.buckets.len()).map(run).sum::<usize>() as f64 / index.buckets.len() as f64
+        (0..count * GROUPS).map(run).sum::<usize>() as f64 / (count * GROUPS) as f64
     }
 
     proptest! {
@@ -194,7 +206,18 @@ mod tests {
                 prop_assert!(held.iter().all(|entry| has(&index, *entry)));
             }
             held.into_iter().for_each(|(hash, id)| index.remove(hash, id));
-            prop_assert!(index.buckets.iter().all(|bucket| bucket.passed == 0));
+            prop_assert!(index.buckets.iter().all(|bucket| bucket.passed == [0; GROUPS]));
+        }
+    }
+
+    #[test]
+    fn more_entries_may_pass_a_bucket_than_it_can_count() {
+        let mut index = Index::for_entries(400);
+        let entries: Vec<_> = (0..400).map(|number| (7, CellId::numbered(number))).collect();
+        entries.iter().for_each(|(hash, id)| index.insert(*hash, *id));
+        for (hash, id) in entries {
+            assert!(has(&index, (hash, id)));
+            index.remove(hash, id);
         }
     }
 

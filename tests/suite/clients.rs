@@ -66,6 +66,22 @@ sqlite!(
         assert!(!metrics.contains(SHOP));
     }
 
+    async fn a_client_learns_neither_the_columns_nor_the_size_of_another_table(engine: Engine) {
+        let db = music(engine, 3).await;
+        let rig = serve(&db).await;
+        let path = "/v1/artist/{id}";
+        let described = async |token| rig.admin.get("/openapi.json").token(token).await.ok();
+        assert!(described(OWNER).await["paths"][path].is_object());
+        assert!(described(SHOP).await["paths"][path].is_null());
+
+        let (mut owner, mut shop) = (resp_as(&rig, OWNER).await, resp_as(&rig, SHOP).await);
+        let before = (owner.call("DBSIZE").await.integer(), shop.call("DBSIZE").await.integer());
+        db.run("insert into artist (id, name) values (77, 'new')").await;
+        assert_eq!(owner.name("artist:77").await.as_deref(), Some("new"));
+        assert_ne!(owner.call("DBSIZE").await.integer(), before.0);
+        assert_eq!(shop.call("DBSIZE").await.integer(), before.1);
+    }
+
     async fn the_same_rights_hold_on_the_redis_protocol(engine: Engine) {
         let db = music(engine, 3).await;
         let rig = serve(&db).await;

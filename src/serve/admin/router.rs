@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::header::CACHE_CONTROL;
-use axum::http::{HeaderValue, Method, Uri};
+use axum::http::{HeaderMap, HeaderValue, Method, Uri};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -16,6 +16,7 @@ use utoipa_axum::routes;
 
 use super::state::{Admin, AdminState};
 use super::{console, degrade, entries, history, openapi, overview, top, warmup};
+use crate::config::Settings;
 use crate::read::is_among;
 use crate::serve::http::directory::Directory;
 use crate::serve::{Kind, Problem, access, health};
@@ -34,12 +35,11 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .routes(routes!(entries::show, entries::set_expiry, entries::drop_key))
         .routes(routes!(entries::show_only_list, entries::drop_table))
         .split_for_parts();
-    let describe = async move |State(admin): AdminState| {
-        Json(openapi::complete(
-            description,
-            &admin.settings.get(),
-            &Directory::of(&admin.catalog, |_| true),
-        ))
+    let describe = async move |State(admin): AdminState, headers: HeaderMap| {
+        let settings = admin.settings.get();
+        let shows_columns = !lacks_read_token(&settings, &headers);
+        let directory = Directory::of(&admin.catalog, |_| shows_columns);
+        Json(openapi::complete(description, &settings, &directory))
     };
     let guarded = routes
         .route("/openapi.json", get(describe))
@@ -65,15 +65,11 @@ fn finish(router: Router<Arc<Admin>>, admin: Arc<Admin>) -> Router {
 
 async fn check_access(State(admin): AdminState, request: Request, next: Next) -> Response {
     let settings = admin.settings.get();
-    // With no token of its own, this listener must not be a way round the one for reads.
     let (uri, headers) = (request.uri(), request.headers());
     let shows_data = uri.path() == "/admin/top"
         || (uri.path().starts_with("/admin/cache/") && request.method() != Method::DELETE);
-    let lacks_read_token = settings.admin.tokens.is_empty()
-        && settings.reads_need_token()
-        && !access::bearer(headers).is_some_and(|given| is_among(&settings.reads.tokens, given));
     let mut response = match access::check(&settings.admin, uri, headers) {
-        Ok(()) if shows_data && lacks_read_token => {
+        Ok(()) if shows_data && lacks_read_token(&settings, headers) => {
             let why = "this shows keys or a row: send the token that reads everything, or set admin.token and send that";
             Problem::new(Kind::Unauthorized, why).into_response()
         }
@@ -86,6 +82,13 @@ async fn check_access(State(admin): AdminState, request: Request, next: Next) ->
     };
     response.headers_mut().entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     response
+}
+
+/// With no token of its own, this listener must not be a way round the one for reads.
+fn lacks_read_token(settings: &Settings, headers: &HeaderMap) -> bool {
+    settings.admin.tokens.is_empty()
+        && settings.reads_need_token()
+        && !access::bearer(headers).is_some_and(|given| is_among(&settings.reads.tokens, given))
 }
 
 async fn probe(State(admin): AdminState, uri: Uri) -> Response {

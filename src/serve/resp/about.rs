@@ -43,7 +43,7 @@ pub fn answer(
         (Command::Ping, []) => replies.status("PONG"),
         (Command::Ping | Command::Echo, [text]) => replies.bulk(text),
         (Command::Info, sections) => replies.bulk(info(server, client, sections)),
-        (Command::Dbsize, _) => replies.integer(server.reader.catalog.memory().entries),
+        (Command::Dbsize, _) => replies.integer(entries(server, client)),
         (Command::Time, _) => {
             let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             replies.strings(&[now.as_secs().to_string(), now.subsec_micros().to_string()]);
@@ -72,6 +72,13 @@ pub fn answer(
 
 fn is(word: &[u8], name: &str) -> bool {
     word.eq_ignore_ascii_case(name.as_bytes())
+}
+
+/// Only of the names that the client may read. The size of any other is no business of its.
+fn entries(Resp { reader, .. }: &Resp, client: Option<ClientId>) -> usize {
+    let tables = reader.catalog.tables().into_iter();
+    let readable = tables.filter(|table| reader.clients.may_read(client, table.name()));
+    readable.map(|table| table.cache.usage().entries).sum()
 }
 
 fn info(server: &Resp, client: Option<ClientId>, asked: &[&[u8]]) -> String {
@@ -111,7 +118,10 @@ fn info(server: &Resp, client: Option<ClientId>, asked: &[&[u8]]) -> String {
         ),
         ("Replication", &[("role", &"master"), ("connected_slaves", &0)]),
         ("Cluster", &[("cluster_enabled", &0)]),
-        ("Keyspace", &[("db0", &format!("keys={0},expires={0},avg_ttl=0", memory.entries))]),
+        (
+            "Keyspace",
+            &[("db0", &format!("keys={0},expires={0},avg_ttl=0", entries(server, client)))],
+        ),
         (
             "Names",
             &[
