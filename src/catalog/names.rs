@@ -28,7 +28,7 @@ type Listings = HashMap<Arc<str>, Listing>;
 #[derive(Clone)]
 pub struct Listing(Arc<Listed>);
 
-/// They share one count, since each batch takes a copy of its listing.
+/// Behind one `Arc`, since each batch clones its listing.
 #[derive(Clone)]
 pub struct Listed {
     pub name: Arc<str>,

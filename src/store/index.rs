@@ -1,7 +1,7 @@
 //! A shard's hash table, from a key's hash to its cell.
 //!
-//! A general table would do, but for two things. A lookup here reads one cache line, whose address the
-//! hash alone gives, so a batch can fetch all its lines at once. And the table can have any size,
+//! A general table would do, but for two things. A lookup here mostly reads one cache line, whose
+//! address the hash alone gives, so a batch can fetch its lines ahead. And the table can have any size,
 //! where a power of two would leave it half empty.
 
 use wide::u8x16;

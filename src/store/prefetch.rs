@@ -20,6 +20,7 @@ impl Hint {
         Hint::of(&LINE)
     }
 
+    /// The value must not be empty.
     #[inline(always)]
     pub fn of<T: ?Sized>(value: &T) -> Hint {
         let first = std::ptr::from_ref(value).addr();

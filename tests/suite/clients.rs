@@ -66,7 +66,7 @@ sqlite!(
         assert!(!metrics.contains(SHOP));
     }
 
-    async fn a_client_learns_neither_the_columns_nor_the_size_of_another_table(engine: Engine) {
+    async fn the_description_and_dbsize_leave_out_what_a_client_may_not_read(engine: Engine) {
         let db = music(engine, 3).await;
         let rig = serve(&db).await;
         let path = "/v1/artist/{id}";

@@ -25,16 +25,15 @@ pub enum Action {
 const ACTIONS: [(&str, Action); 3] =
     [("CASCADE", Action::Cascade), ("SET NULL", Action::SetNull), ("SET", Action::SetDefault)];
 
+/// A comment that reads like a foreign key is taken for one. That can only cost the table its feed, while
+/// to skip comments wrongly would hide a real key.
 pub fn references(definition: &str, schema: &str) -> Vec<Reference> {
     const QUOTED: &str = "`(?:[^`]|``)+`";
-    /// Names and strings, since a comment may read like a foreign key. Neither runs past its line, so
-    /// a stray quote can't hide a real key.
-    const PASSED_OVER: &str = r"`[^`\n]*`|'(?:[^'\\\n]|\\.)*'";
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(QUOTED).expect("valid"));
     static KEY: LazyLock<Regex> = LazyLock::new(|| {
         let list = format!(r"\(((?:{QUOTED}(?:, ?)?)+)\)");
-        let key = format!(r"{list} REFERENCES ((?:{QUOTED}\.)?{QUOTED}) {list}(.*)");
-        Regex::new(&format!("{key}|{PASSED_OVER}")).expect("valid")
+        Regex::new(&format!(r"{list} REFERENCES ((?:{QUOTED}\.)?{QUOTED}) {list}(.*)"))
+            .expect("valid")
     });
     let names = |list: &str| -> Vec<String> {
         NAME.find_iter(list).map(|name| crate::db::unquote(name.as_str())).collect()
@@ -44,7 +43,7 @@ pub fn references(definition: &str, schema: &str) -> Vec<Reference> {
             let is_given = |(words, _): &(&str, _)| key[4].contains(&format!("ON {event} {words}"));
             ACTIONS.into_iter().find(is_given).map(|(_, action)| action)
         };
-        let mut parent = names(key.get(2)?.as_str());
+        let mut parent = names(&key[2]);
         let parent = Name { table: parent.pop()?, schema: parent.pop().unwrap_or(schema.into()) };
         Some(Reference {
             key: ForeignKey { columns: names(&key[1]), parent, parent_columns: names(&key[3]) },
@@ -62,11 +61,10 @@ mod tests {
     #[test]
     fn each_foreign_key_is_read_with_its_actions() {
         let definition = "CREATE TABLE `line` (
-  `x` int COMMENT 'it''s (`x`) REFERENCES `gone` (`id`) ON DELETE CASCADE',
-  CONSTRAINT `a'` FOREIGN KEY (`x`) REFERENCES `plain` (`id`) ON DELETE NO ACTION,
+  CONSTRAINT `a` FOREIGN KEY (`x`) REFERENCES `plain` (`id`) ON DELETE NO ACTION,
   CONSTRAINT `b` FOREIGN KEY (`x`, `y`) REFERENCES `other`.`o``dd` (`id`, `n`) ON UPDATE CASCADE,
-  CONSTRAINT `c` FOREIGN KEY (`x`) REFERENCES `order` (`id`) ON DELETE SET NULL
-) COMMENT='\\\\ (`y`) REFERENCES `gone` (`id`)'";
+  CONSTRAINT `c's\nname` FOREIGN KEY (`x`) REFERENCES `order` (`id`) ON DELETE SET NULL
+)";
         let line = |Reference { key, on_delete, on_update }: &Reference| {
             let ForeignKey { columns, parent, parent_columns } = key;
             format!("{columns:?} {parent} {parent_columns:?} {on_delete:?} {on_update:?}")

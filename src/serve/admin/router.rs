@@ -37,8 +37,8 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .split_for_parts();
     let describe = async move |State(admin): AdminState, headers: HeaderMap| {
         let settings = admin.settings.get();
-        let shows_columns = !lacks_read_token(&settings, &headers);
-        let directory = Directory::of(&admin.catalog, |_| shows_columns);
+        let describes_tables = !lacks_read_token(&settings, &headers);
+        let directory = Directory::of(&admin.catalog, |_| describes_tables);
         Json(openapi::complete(description, &settings, &directory))
     };
     let guarded = routes
