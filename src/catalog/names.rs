@@ -230,6 +230,7 @@ impl Catalog {
         if let Ok(table) = listing.table.clone() {
             match (table.succession(&plan), timing) {
                 (Succession::SameRows, _) => {
+                    log_news(&listing, &plan);
                     table.plan.store(Some(Arc::new(plan)));
                     return self.replace(listing, Ok(table));
                 }

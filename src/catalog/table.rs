@@ -43,7 +43,7 @@ pub struct Table {
 }
 
 pub(super) enum Succession {
-    /// It differs by DDL that the feed has found harmless.
+    /// It differs by DDL that the feed has found harmless, or by nothing that its rows rest on.
     SameRows,
     /// It differs by DDL that the feed has yet to look at.
     Unjudged,
@@ -162,10 +162,10 @@ impl Table {
 
     /// How a new plan stands to the table's own.
     pub(super) fn succession(&self, plan: &Plan) -> Succession {
-        let Some(old) = self.plan().filter(|old| old.reads_alike(plan)) else {
+        let Some(known) = self.plan().filter(|known| known.reads_alike(plan)) else {
             return Succession::Other;
         };
-        let [old, new] = [&*old, plan].map(Dependency::of);
+        let [old, new] = [&*known, plan].map(Dependency::of);
         let is_same_relation = |(old, new): (&Dependency, &Dependency)| {
             old.relation == new.relation
                 && old.following.method == new.following.method
@@ -181,13 +181,15 @@ impl Table {
             old.following.version != new.following.version
         };
         let revised: Vec<_> = old.iter().zip(&new).filter(is_revised).map(|(_, new)| new).collect();
+        if revised.is_empty() {
+            // A description takes several queries, and DDL can commit between them. So two plans of
+            // one version can differ in details. Any DDL after that version shows at the next poll.
+            let differs_in_details = known.shape == plan.shape && *known != *plan;
+            return if differs_in_details { Succession::SameRows } else { Succession::Other };
+        }
         let is_alike =
             |new: &&Dependency| self.alike_versions(&new.relation).contains(&new.following.version);
-        match revised.iter().all(is_alike) {
-            _ if revised.is_empty() => Succession::Other,
-            true => Succession::SameRows,
-            false => Succession::Unjudged,
-        }
+        if revised.iter().all(is_alike) { Succession::SameRows } else { Succession::Unjudged }
     }
 
     /// Drops its entries, and keeps no more until it has been described again. The feed finds keys

@@ -2,6 +2,7 @@
 
 use crate::prelude::*;
 use crate::support::fleet::Fleet;
+use crate::support::proxy::Gate;
 use crate::support::services::Service;
 
 const NAMED: &str = "tables.goods.columns = ['id', 'name']";
@@ -40,6 +41,18 @@ async fn wait_for_description(rig: &Rig) {
     .await;
 }
 
+/// Runs harmless DDL, and holds the reply to the sidecar's first, second or later look at the catalog.
+async fn hold_look_after_harmless_ddl(rig: &Rig, db: &Database, looks: usize) -> Gate {
+    let mut gate = rig.proxy().hold_next_reply(Traffic::Definitions);
+    db.run("alter table goods add check (id > 0)").await;
+    for _ in 1..looks {
+        _ = tokio::time::timeout(millis(200), gate.reached()).await;
+        gate = rig.proxy().hold_next_reply(Traffic::Definitions);
+    }
+    _ = tokio::time::timeout(millis(200), gate.reached()).await;
+    gate
+}
+
 both_postgres_feeds!(
     async fn ddl_that_changes_no_row_drops_nothing(engine: Engine) {
         let db = Database::with_goods(engine, 3).await;
@@ -61,24 +74,30 @@ both_postgres_feeds!(
     async fn truncate_just_after_harmless_ddl_is_not_taken_for_harmless(engine: Engine) {
         let db = Database::with_goods(engine, 3).await;
         let rig = Rig::start(&db, NAMED).await;
-        let mut writer = db.connect().await;
-        // The TRUNCATE follows the first, the second and so on of the sidecar's looks at the catalog.
         for looks in 1..=6 {
             db.run("insert into goods (id, name) values (9, 'doomed')").await;
             wait_for_description(&rig).await;
             rig.assert_current("goods/9", Some("doomed")).await;
 
-            let mut gate = rig.proxy().hold_next_reply(Traffic::Definitions);
-            writer.run("alter table goods add check (id > 0)").await;
-            for _ in 1..looks {
-                _ = tokio::time::timeout(millis(200), gate.reached()).await;
-                gate = rig.proxy().hold_next_reply(Traffic::Definitions);
-            }
-            _ = tokio::time::timeout(millis(200), gate.reached()).await;
-            writer.run("truncate goods").await;
+            let gate = hold_look_after_harmless_ddl(&rig, &db, looks).await;
+            db.run("truncate goods").await;
             gate.open();
             wait_for_description(&rig).await;
             rig.assert_current("goods/9", None).await;
+        }
+    }
+
+    async fn harmless_ddl_in_the_middle_of_a_description_drops_nothing(engine: Engine) {
+        let db = Database::with_goods(engine, 3).await;
+        let rig = Rig::start(&db, NAMED).await;
+        for looks in 1..=6 {
+            let gate = hold_look_after_harmless_ddl(&rig, &db, looks).await;
+            db.run(&format!("alter table goods add column extra_{looks} integer")).await;
+            // The feed sees the column before the description goes on, unless its own look is held.
+            _ = tokio::time::timeout(millis(200), rig.goods(1).strict()).await;
+            gate.open();
+            wait_for_description(&rig).await;
+            assert_eq!(rig.flushes("goods").await, 0, "after {looks} looks");
         }
     }
 
