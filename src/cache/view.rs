@@ -181,6 +181,26 @@ impl View<'_> {
         })
     }
 
+    /// Gives `take` the rows of a few keys in order, for as long as they are fresh and it takes them.
+    /// It follows no aliases.
+    #[inline(always)]
+    pub fn few_fresh(
+        &self,
+        keys: &[Key],
+        mut take: impl FnMut(StoredValue<'_>) -> Option<()>,
+    ) -> Option<()> {
+        self.cache.store.get_few(
+            self.generation.rows,
+            keys,
+            self.now,
+            #[inline(always)]
+            |key, mut hit| {
+                self.accept(key, &mut hit)?;
+                take(hit.value())
+            },
+        )
+    }
+
     /// Gives `take` each fresh row with its key's index, in any order. It follows no aliases.
     #[inline]
     pub fn all_fresh(&self, keys: &[Key], mut take: impl FnMut(usize, &[u8], Time)) {

@@ -180,12 +180,12 @@ struct Joint {
 
 impl Joint {
     fn new(text: String) -> Joint {
-        let mut padded = [0; JOINT];
-        let short = padded.get_mut(..text.len()).map(|to| to.copy_from_slice(text.as_bytes()));
-        Joint {
-            short: short.map(|()| (padded, text.len() as u8 - 1)),
-            text: text.into_bytes().into(),
-        }
+        let short = (text.len() <= JOINT).then(|| {
+            let mut padded = [0; JOINT];
+            padded[..text.len()].copy_from_slice(text.as_bytes());
+            (padded, text.len() as u8 - 1)
+        });
+        Joint { short, text: text.into_bytes().into() }
     }
 
     fn before(&self, header: Header) -> &[u8] {
@@ -249,8 +249,9 @@ impl Layout {
             Joint::new(format!("{opening}{}:\"", json_string(name)))
         };
         let joints: Vec<_> = columns.iter().enumerate().map(joint).collect();
-        // A field's header makes way for `null`, or for two quotes.
-        let overhead = joints.iter().map(|joint| joint.text.len() + 3).sum::<usize>() + 1;
+        // A field's header takes a byte at least, and makes way for `null` or a closing quote.
+        let most_added = |joint: &Joint| joint.text.len() + NULL.len() - 1;
+        let overhead = joints.iter().map(most_added).sum::<usize>() + "}".len();
         Layout { joints, overhead }
     }
 

@@ -1,7 +1,8 @@
 //! The reader: from a name and ids to answers. It knows no protocol.
 //!
 //! A read takes the hit path first, which uses memory alone and never waits: [`Reader::hit`] for one
-//! id, and [`Reader::begin`] for many. Whatever is left takes the waiting path, [`Reader::finish`].
+//! id, [`Reader::hit_few`] for a few that all hit, and [`Reader::begin`] for any batch. Whatever is
+//! left takes the waiting path, [`Reader::finish`].
 //! A protocol implements [`Ids`] for its way of writing keys, and writes each [`Answer`] in its own.
 //! Lists, documents and selects come the same way, and are then handed to `document`.
 
@@ -27,3 +28,4 @@ pub use self::kept::Digest;
 pub use self::place::{Answer, Object};
 pub use self::reader::{Begun, Hit, Reader};
 pub use self::request::{MAX_IDS, Page, ReadError, ReadOptions, Subject};
+pub use crate::store::FEW_KEYS;

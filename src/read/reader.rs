@@ -19,7 +19,7 @@ use crate::memory::{self, InFlight, Reservation};
 use crate::model::clock::{Clock, Time};
 use crate::model::key::{BadKey, Comparison, Key, KeyFormat, KeyKind};
 use crate::model::outcome::Outcome;
-use crate::model::row::SLACK;
+use crate::model::row::{Layout, SLACK};
 use crate::model::stats::Histogram;
 use crate::store::StoredValue;
 use crate::util::Live;
@@ -45,6 +45,32 @@ pub struct Hit {
     pub provenance: Provenance,
     /// A large answer's room, which must be held until the client has taken it.
     pub room: Option<Reservation>,
+}
+
+/// A row where it lies in the store, whose shard is locked meanwhile.
+pub struct StoredRow<'a> {
+    layout: &'a Layout,
+    value: StoredValue<'a>,
+}
+
+impl StoredRow<'_> {
+    /// The most that it comes to as JSON.
+    #[inline(always)]
+    fn most_bytes(&self) -> usize {
+        self.layout.room(self.value.bytes())
+    }
+
+    #[inline(always)]
+    pub fn append_to(&self, json: &mut Vec<u8>) {
+        json.reserve(self.most_bytes());
+        match self.value {
+            StoredValue::Short { bytes, length } => {
+                let with_slack = &bytes[..bytes.len().min(length + SLACK)];
+                self.layout.render_first(with_slack, length, json)
+            }
+            StoredValue::Long(row) => self.layout.render_pieces(row.pieces(), json),
+        }
+    }
 }
 
 /// How far the hit path got with a batch.
@@ -90,16 +116,10 @@ impl Reader {
             return Ok(None);
         }
         let mut room = Room::default();
-        let fresh_until = view.fresh(&key, |row, _| {
-            if room.take(table.layout.room(row.bytes()), &self.in_flight.answers).is_ok() {
-                json.reserve_exact(room.bytes);
-                match row {
-                    StoredValue::Short { bytes, length } => {
-                        let with_slack = &bytes[..bytes.len().min(length + SLACK)];
-                        table.layout.render_first(with_slack, length, json)
-                    }
-                    StoredValue::Long(row) => table.layout.render_pieces(row.pieces(), json),
-                }
+        let fresh_until = view.fresh(&key, |value, _| {
+            let row = StoredRow { layout: &table.layout, value };
+            if room.take(row.most_bytes(), &self.in_flight.answers).is_ok() {
+                row.append_to(json);
             }
         });
         let Some(fresh_until) = fresh_until.filter(|_| room.is_enough()) else { return Ok(None) };
@@ -107,6 +127,44 @@ impl Reader {
         let provenance =
             Provenance { outcome: Outcome::Hit, fresh_until, now: view.now, is_mixed: false };
         Ok(Some(Hit { provenance, room: room.into_reservation() }))
+    }
+
+    /// The hit path for up to [`FEW_KEYS`](super::FEW_KEYS) rows, which `write` gets in order,
+    /// straight from the store. Gives their room, which must be held until the client has taken them.
+    ///
+    /// Unless all hit, the caller must cut off what it has written, and go to [`Reader::begin`]. That
+    /// also gives any error.
+    #[inline(always)]
+    pub fn hit_few(
+        &self,
+        name: &str,
+        ids: &impl Ids,
+        options: ReadOptions,
+        mut write: impl FnMut(StoredRow<'_>),
+    ) -> Option<Room> {
+        if !self.clients.may_read(options.client, name) {
+            return None;
+        }
+        let listings = self.catalog.by_name();
+        let listing = listings.get(name).filter(|it| is_of_rows(it, Subject::whole(name)))?;
+        let table = listing.table.as_ref().ok()?;
+        let keys = ids.parse_plain(KeyParser::new(&table.shape.key, &listing.settings))?;
+        let view = table.cache.view().no_older_than(options.max_age);
+        if !may_hit(listing, table, options, view.now) {
+            return None;
+        }
+        let mut room = Room::default();
+        view.few_fresh(
+            &keys,
+            #[inline(always)]
+            |value| {
+                let row = StoredRow { layout: &table.layout, value };
+                room.take(row.most_bytes(), &self.in_flight.answers).ok().map(|()| write(row))
+            },
+        )?;
+        view.count(Outcome::Hit, keys.len(), |nth| keys.get(nth));
+        self.latency.observe(self.clock.now().since(view.now), 1);
+        Some(room)
     }
 
     /// `earlier_hits` is its table's count.

@@ -4,8 +4,8 @@ use crate::memory::{Reservation, SMALL_ANSWER, Share};
 
 /// The bytes that an answer will take, and its reservation once it is too large to go without.
 #[derive(Default)]
-pub(super) struct Room {
-    pub bytes: usize,
+pub struct Room {
+    pub(super) bytes: usize,
     reservation: Option<Reservation>,
 }
 
@@ -24,13 +24,13 @@ impl From<Reservation> for Room {
 impl Room {
     /// The bytes are counted even if there is no room for them.
     #[inline]
-    pub fn take(&mut self, bytes: usize, share: &Share) -> Result<(), Shortage> {
+    pub(super) fn take(&mut self, bytes: usize, share: &Share) -> Result<(), Shortage> {
         self.bytes += bytes;
         if self.is_enough() { Ok(()) } else { self.grow(share) }
     }
 
     #[inline]
-    pub fn is_enough(&self) -> bool {
+    pub(super) fn is_enough(&self) -> bool {
         self.bytes <= SMALL_ANSWER
             || self.reservation.as_ref().is_some_and(|room| self.bytes <= room.bytes())
     }

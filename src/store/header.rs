@@ -4,7 +4,7 @@ use super::standing::Standing;
 use super::types::Life;
 use crate::model::clock::Time;
 
-pub const HEADER: usize = 28;
+pub const HEADER: usize = 24;
 pub const MAX_SLOTS: usize = 1 << (64 - TIME_BITS);
 
 const LEN_BITS: u32 = 13;
@@ -38,8 +38,6 @@ pub struct EntryHeader {
     pub expires: Millis,
     /// Its space's slot.
     pub slot: u32,
-    /// Its place in its space's heap.
-    pub place: u32,
     pub key_len: u16,
     /// How much of its value is in its cell.
     pub tail_len: u16,
@@ -75,7 +73,7 @@ impl EntryHeader {
     /// Inlined, so that a caller decodes only the fields that it uses.
     #[inline(always)]
     pub fn unpack(bytes: &[u8; HEADER]) -> EntryHeader {
-        let (words, place) = bytes.as_chunks::<8>();
+        let (words, _) = bytes.as_chunks::<8>();
         let [uses, sizes, ends] = [words[0], words[1], words[2]].map(u64::from_le_bytes);
         let flag = |at: u32| bits(uses, Standing::BITS + at, 1) == 1;
         EntryHeader {
@@ -91,7 +89,6 @@ impl EntryHeader {
             lap: bits(sizes, 63, 1) == 1,
             expires: Millis(bits(ends, 0, TIME_BITS)),
             slot: (ends >> TIME_BITS) as u32,
-            place: u32::from_le_bytes([place[0], place[1], place[2], place[3]]),
         }
     }
 
@@ -105,8 +102,7 @@ impl EntryHeader {
         let ends = self.expires.0 | u64::from(self.slot) << TIME_BITS;
         self.pack_use(bytes);
         bytes[8..16].copy_from_slice(&sizes.to_le_bytes());
-        bytes[16..24].copy_from_slice(&ends.to_le_bytes());
-        bytes[24..].copy_from_slice(&self.place.to_le_bytes());
+        bytes[16..].copy_from_slice(&ends.to_le_bytes());
     }
 
     /// Writes the one word that holds all that a hit changes.

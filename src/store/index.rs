@@ -4,9 +4,11 @@
 //! address the hash alone gives, so a batch can fetch its lines ahead. And the table can have any size,
 //! where a power of two would leave it half empty.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use wide::u8x16;
 
-use super::prefetch::Hint;
+use super::prefetch;
 use super::slab::CellId;
 
 const SLOTS: usize = 12;
@@ -55,6 +57,33 @@ fn group(hash: u64) -> usize {
     usize::from(tag(hash)) % GROUPS
 }
 
+/// The bucket where a search begins.
+#[inline(always)]
+fn home(hash: u64, buckets: usize) -> usize {
+    ((u64::from(hash as u32) * buckets as u64) >> 32) as usize
+}
+
+/// Where an index lies, for asking for its memory without its shard's lock. Nothing is read through
+/// this, so it does no harm if the index has just moved.
+#[derive(Default)]
+pub struct Whereabouts {
+    address: AtomicUsize,
+    buckets: AtomicUsize,
+}
+
+impl Whereabouts {
+    pub fn note(&self, index: &Index) {
+        self.address.store(index.buckets.as_ptr().addr(), Relaxed);
+        self.buckets.store(index.buckets.len(), Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn fetch_bucket(&self, hash: u64) {
+        let offset = home(hash, self.buckets.load(Relaxed)) * size_of::<Bucket>();
+        prefetch::fetch(self.address.load(Relaxed).wrapping_add(offset));
+    }
+}
+
 pub struct Index {
     /// Never empty.
     buckets: Box<[Bucket]>,
@@ -81,35 +110,38 @@ impl Index {
     }
 
     #[inline(always)]
-    fn home(&self, hash: u64) -> usize {
-        ((u64::from(hash as u32) * self.buckets.len() as u64) >> 32) as usize
-    }
-
-    #[inline(always)]
     fn after(&self, bucket: usize) -> usize {
         if bucket + 1 == self.buckets.len() { 0 } else { bucket + 1 }
     }
 
+    /// Offers `take` each cell that may be this hash's, until it takes one.
     #[inline(always)]
-    pub fn first_bucket(&self, hash: u64) -> Hint {
-        Hint::of(&self.buckets[self.home(hash)])
+    pub fn find<T>(&self, hash: u64, mut take: impl FnMut(CellId) -> Option<T>) -> Option<T> {
+        self.search(
+            hash,
+            #[inline(always)]
+            |id, _| take(id),
+        )
     }
 
-    /// Offers `is_it` each cell that may be this hash's, until it takes one.
-    #[inline(always)]
-    pub fn find(&self, hash: u64, is_it: impl FnMut(CellId) -> bool) -> Option<CellId> {
-        self.locate(hash, is_it).map(|(bucket, slot)| self.buckets[bucket].ids[slot])
+    /// An entry's bucket and slot.
+    fn locate(&self, hash: u64, id: CellId) -> (usize, usize) {
+        self.search(hash, |other, place| (other == id).then_some(place)).expect("it is indexed")
     }
 
     #[inline(always)]
-    fn locate(&self, hash: u64, mut is_it: impl FnMut(CellId) -> bool) -> Option<(usize, usize)> {
-        let mut number = self.home(hash);
+    fn search<T>(
+        &self,
+        hash: u64,
+        mut take: impl FnMut(CellId, (usize, usize)) -> Option<T>,
+    ) -> Option<T> {
+        let mut number = home(hash, self.buckets.len());
         // In a small table, every bucket may have been passed.
         for _ in 0..self.buckets.len() {
             let bucket = &self.buckets[number];
             for slot in bucket.slots(tag(hash)) {
-                if is_it(bucket.ids[slot]) {
-                    return Some((number, slot));
+                if let Some(taken) = take(bucket.ids[slot], (number, slot)) {
+                    return Some(taken);
                 }
             }
             if bucket.passed[group(hash)] == 0 {
@@ -122,7 +154,7 @@ impl Index {
 
     /// The table must not be [full](Self::is_full).
     pub fn insert(&mut self, hash: u64, id: CellId) {
-        let mut number = self.home(hash);
+        let mut number = home(hash, self.buckets.len());
         loop {
             let bucket = &mut self.buckets[number];
             if let Some(slot) = bucket.slots(EMPTY).next() {
@@ -137,10 +169,10 @@ impl Index {
     }
 
     pub fn remove(&mut self, hash: u64, id: CellId) {
-        let (bucket, slot) = self.locate(hash, |other| other == id).expect("an entry is indexed");
+        let (bucket, slot) = self.locate(hash, id);
         self.buckets[bucket].tags[slot] = EMPTY;
         self.len -= 1;
-        let mut number = self.home(hash);
+        let mut number = home(hash, self.buckets.len());
         while number != bucket {
             let passed = &mut self.buckets[number].passed[group(hash)];
             *passed -= u8::from(*passed < u8::MAX);
@@ -150,7 +182,7 @@ impl Index {
 
     /// Follows an entry to its new cell.
     pub fn relocate(&mut self, hash: u64, was: CellId, id: CellId) {
-        let (bucket, slot) = self.locate(hash, |other| other == was).expect("an entry is indexed");
+        let (bucket, slot) = self.locate(hash, was);
         self.buckets[bucket].ids[slot] = id;
     }
 }
@@ -163,7 +195,7 @@ mod tests {
     use crate::testing::seeded;
 
     fn has(index: &Index, (hash, id): (u64, CellId)) -> bool {
-        index.find(hash, |other| other == id).is_some()
+        index.find(hash, |other| (other == id).then_some(())).is_some()
     }
 
     /// How many buckets a search for an absent key reads, on average.

@@ -118,10 +118,9 @@ impl Ledger {
         // lock. Were it removed first, a reader that came during the evictions would miss.
         loop {
             let mut shard = shards.lock(hash);
-            let old = shard.find(hash, space, key);
-            let Some(shortage) =
-                self.shortage(Some(cost), old.map(|id| shard.slab.entry(id).cost()))
-            else {
+            let (old, old_cost) =
+                shard.find(hash, space, key).map(|(id, it)| (id, it.cost())).unzip();
+            let Some(shortage) = self.shortage(Some(cost), old_cost) else {
                 let missed = self.put(shards, &mut shard, hash, old, arrival);
                 drop(shard);
                 if missed {
@@ -203,7 +202,7 @@ impl Ledger {
     pub fn remove(&mut self, shards: &Shards, space: Space, key: &[u8]) -> Option<EntryHeader> {
         let hash = shards.hasher.hash(space.slot, key);
         let mut shard = shards.lock(hash);
-        let id = shard.find(hash, space, key)?;
+        let (id, _) = shard.find(hash, space, key)?;
         let header = self.take(&mut shard, hash, id);
         if !header.warm {
             self.parked[hash as usize % PARKED] = Some((hash, header.standing));
@@ -236,7 +235,7 @@ impl Ledger {
         let first = self.spaces.total.entries / count;
         let mut shard = (0..shards.len())
             .map(|nth| shards.nth((first + nth) % shards.len()))
-            .find(|shard| shard.any_in(slot).is_some())
+            .find(|shard| shard.members(slot).count > 0)
             .expect("a closed slot has entries");
         for _ in 0..count {
             let Some(id) = shard.any_in(slot) else { break };
@@ -282,10 +281,10 @@ impl Ledger {
         while let Some((Some(bound), number)) =
             self.bounds.iter().map(|b| b.last_unread).zip(0..).max()
         {
-            let mut shard = shards.nth(number);
-            match shard.unread.top() {
+            let shard = &mut *shards.nth(number);
+            match shard.unread.top(&shard.slab) {
                 Some((id, turn)) if turn == bound => {
-                    self.discard(&mut shard, id);
+                    self.discard(shard, id);
                     return true;
                 }
                 other => self.bounds[number].last_unread = other.map(|(_, turn)| turn),

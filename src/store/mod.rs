@@ -5,7 +5,8 @@
 //! | `shards`, `shard` | What readers lock: an `index` over a `slab` of entries, each with a `header` |
 //! | `pages`, `chunks` | A shard's memory, and the bulk of long values in it |
 //! | `prefetch` | Asking for that memory ahead of its use |
-//! | `heap`, `unread` | A shard's entries by expiry, and those warmed but never read |
+//! | `summaries`, `search` | Finding a shard's entries by expiry or by space, page by page |
+//! | `unread` | A shard's entries that were warmed but never read |
 //! | `ledger`, `spaces` | What writers lock: the accounts, and the order in which entries leave |
 //! | `standing`, `victim`, `auto` | The policies: what a hit records, and how a victim is chosen |
 //! | `walk` | Copying entries out for a snapshot |
@@ -16,18 +17,19 @@ mod auto;
 mod chunks;
 mod forecast;
 mod header;
-mod heap;
 mod hidden;
 mod index;
 mod ledger;
 mod pages;
 mod prefetch;
 mod sampler;
+mod search;
 mod shard;
 mod shards;
 mod slab;
 mod spaces;
 mod standing;
+mod summaries;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -44,6 +46,7 @@ pub use self::forecast::{FACTORS, Forecast, Reads};
 use self::header::{EntryHeader, Millis};
 pub use self::hidden::Rank;
 use self::ledger::{Arrival, Ledger};
+use self::prefetch::Hint;
 use self::sampler::{Happening, Sampler};
 use self::shard::Shard;
 use self::shards::{Apart, Shards};
@@ -51,6 +54,8 @@ use self::slab::CellId;
 pub use self::types::{Kept, Life, Limits, Origin, Policy, Space, Stats, Usage};
 use crate::model::clock::Time;
 
+/// The most keys that [`Store::get_few`] takes. More are read shard by shard, which takes fewer locks.
+pub const FEW_KEYS: usize = 32;
 /// How many entries are dropped for one hold of a lock.
 const SLICE: usize = 64;
 /// With more closed spaces than this waiting for the sweep, opening one reclaims some.
@@ -150,9 +155,46 @@ impl Store {
         read: impl FnOnce(Hit<'_>) -> R,
     ) -> Option<R> {
         let hash = self.shards.hasher.hash(space.slot, key);
-        let (mut shard, id) = self.find_by_hash(hash, space, key, now)?;
-        self.note_hit(hash, space, &shard, id, now);
-        Some(self.use_entry(&mut shard, id, now, read))
+        let mut shard = self.shards.lock(hash);
+        shard.likely_cell(hash)?.fetch();
+        self.use_entry(&mut shard, hash, space, key, now, read)
+    }
+
+    /// As a [`get`](Self::get) of each of a few keys in turn, with their waits for memory overlapped.
+    /// It gives up at the first that has no entry, or that `read` gives `None` for. That an entry is
+    /// missing is nearly always known before any has been used.
+    #[inline(always)]
+    pub fn get_few<K: std::ops::Deref<Target = [u8]>>(
+        &self,
+        space: Space,
+        keys: &[K],
+        now: Time,
+        mut read: impl FnMut(&K, Hit<'_>) -> Option<()>,
+    ) -> Option<()> {
+        let mut hashes = [0; FEW_KEYS];
+        let hashes = hashes.get_mut(..keys.len())?;
+        for (hash, key) in hashes.iter_mut().zip(keys) {
+            *hash = self.shards.hasher.hash(space.slot, key);
+            self.shards.fetch_bucket(*hash);
+        }
+        // Releasing a lock waits for earlier requests for memory, so the cells are asked for together.
+        let mut cells = [Hint::none(); FEW_KEYS];
+        for (cell, hash) in cells.iter_mut().zip(&*hashes) {
+            *cell = self.shards.lock(*hash).likely_cell(*hash)?;
+        }
+        cells[..keys.len()].iter().for_each(|cell| cell.fetch());
+        for (hash, key) in hashes.iter().zip(keys) {
+            self.use_entry(
+                &mut self.shards.lock(*hash),
+                *hash,
+                space,
+                key,
+                now,
+                #[inline(always)]
+                |hit| read(key, hit),
+            )??;
+        }
+        Some(())
     }
 
     /// As a [`get`](Self::get) of each key, but faster, and in any order. `read` gets the key's index.
@@ -169,50 +211,50 @@ impl Store {
             hashes,
             #[inline(always)]
             |shard, index, hash| {
-                let found = shard.find(hash, space, &keys[index]);
-                if let Some(id) = found.filter(|id| !shard.is_dead(&shard.slab.header(*id), now)) {
-                    self.note_hit(hash, space, shard, id, now);
-                    self.use_entry(
-                        shard,
-                        id,
-                        now,
-                        #[inline(always)]
-                        |hit| read(index, hit),
-                    );
-                }
+                self.use_entry(
+                    shard,
+                    hash,
+                    space,
+                    &keys[index],
+                    now,
+                    #[inline(always)]
+                    |hit| read(index, hit),
+                );
             },
         );
-    }
-
-    #[inline(always)]
-    fn note_hit(&self, hash: u64, space: Space, shard: &Shard, id: CellId, now: Time) {
-        // An expired entry is no hit. The load that it leads to is what counts.
-        let hit = || Some(shard.slab.header(id).life()).filter(|life| life.expires > now);
-        self.sampler.0.note(hash, space, || hit().map(Happening::Hit));
     }
 
     #[inline(always)]
     fn use_entry<R>(
         &self,
         shard: &mut Shard,
-        id: CellId,
+        hash: u64,
+        space: Space,
+        key: &[u8],
         now: Time,
         read: impl FnOnce(Hit<'_>) -> R,
-    ) -> R {
-        let Shard { slab, unread, reuses, .. } = shard;
-        let entry = slab.entry(id);
+    ) -> Option<R> {
+        let (id, entry) = shard.find(hash, space, key)?;
         let mut header = entry.header;
+        if shard.is_dead(&header, now) {
+            self.try_discard(shard, id, now);
+            return None;
+        }
+        // An expired entry is no hit. The load that it leads to is what counts.
+        let hit = || Some(header.life()).filter(|life| life.expires > now);
+        self.sampler.0.note(hash, space, || hit().map(Happening::Hit));
         let result = read(Hit { value: entry.value(), header: &mut header });
 
+        let Shard { slab, unread, reuses, .. } = shard;
         let at = self.shards.moment(now);
         header.standing = if header.warm {
-            unread.remove(header.standing);
+            unread.count_out();
             self.policy.first_use(at)
         } else {
             self.policy.next_use(header.standing, at, reuses)
         };
         slab.record_use(id, &EntryHeader { read: true, warm: false, ..header });
-        result
+        Some(result)
     }
 
     /// Reads an entry like [`get`](Self::get), but not as a use.
@@ -274,7 +316,7 @@ impl Store {
         // that now never expires may not be, so it leaves the stack.
         let header = shard.slab.header(id);
         if header.warm && !self.policy.may_evict(header.is_volatile()) {
-            shard.unread.remove(header.standing);
+            shard.unread.count_out();
             let standing = self.policy.first_use(self.shards.moment(now));
             shard.slab.record_use(id, &EntryHeader { standing, warm: false, ..header });
         }
@@ -323,23 +365,11 @@ impl Store {
     }
 
     /// Finds an entry that is within its grace, and leaves its shard locked.
-    #[inline(always)]
     fn find(&self, space: Space, key: &[u8], now: Time) -> Option<(MutexGuard<'_, Shard>, CellId)> {
-        self.find_by_hash(self.shards.hasher.hash(space.slot, key), space, key, now)
-    }
-
-    #[inline(always)]
-    fn find_by_hash(
-        &self,
-        hash: u64,
-        space: Space,
-        key: &[u8],
-        now: Time,
-    ) -> Option<(MutexGuard<'_, Shard>, CellId)> {
+        let hash = self.shards.hasher.hash(space.slot, key);
         let mut shard = self.shards.lock(hash);
-        shard.likely_cell(hash).fetch();
-        let id = shard.find(hash, space, key)?;
-        if shard.is_dead(&shard.slab.header(id), now) {
+        let (id, entry) = shard.find(hash, space, key)?;
+        if shard.is_dead(&entry.header, now) {
             self.try_discard(&mut shard, id, now);
             return None;
         }

@@ -42,7 +42,7 @@ impl Hint {
 }
 
 #[inline(always)]
-fn fetch(address: usize) {
+pub fn fetch(address: usize) {
     // The index may lie outside the slice, so any address can be reached from an empty one.
     let nothing: &[u8] = &[];
     prefetch_index(nothing, address.wrapping_sub(nothing.as_ptr().addr()));

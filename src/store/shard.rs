@@ -1,14 +1,15 @@
 //! The entries behind one lock, and the structures that must agree about them.
 
 use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::auto::Reuses;
 use super::header::{EntryHeader, Millis};
-use super::heap::Heap;
-use super::index::Index;
+use super::index::{Index, Whereabouts};
 use super::prefetch::Hint;
 use super::slab::{CellId, Slab, StoredEntry};
+use super::summaries::{Summaries, Summary};
 use super::types::Space;
 use super::unread::Unread;
 use crate::model::clock::Time;
@@ -37,25 +38,24 @@ impl KeyHasher {
 
 /// One space's part of a shard.
 #[derive(Default)]
-struct Members {
+pub struct Members {
     /// `None` once the space is closed.
     generation: Option<u64>,
     grace: Time,
-    volatile: Heap,
-    lasting: Heap,
-}
-
-impl Members {
-    fn heap(&mut self, header: &EntryHeader) -> &mut Heap {
-        if header.is_volatile() { &mut self.volatile } else { &mut self.lasting }
-    }
+    pub count: usize,
+    /// Where [`Shard::any_in`] looks first.
+    pub next_page: u32,
 }
 
 pub struct Shard {
-    pub index: Index,
+    index: Index,
+    pub whereabouts: Arc<Whereabouts>,
     pub slab: Slab,
     /// Indexed by the space's slot.
     spaces: Vec<Members>,
+    pub summaries: Summaries,
+    /// How many entries have an expiry.
+    pub volatile: usize,
     pub unread: Unread,
     pub reuses: Reuses,
     hasher: KeyHasher,
@@ -70,8 +70,11 @@ impl Shard {
     pub fn new(hasher: KeyHasher) -> Shard {
         Shard {
             index: Index::for_entries(0),
+            whereabouts: Arc::default(),
             slab: Slab::new(),
             spaces: Vec::new(),
+            summaries: Summaries::default(),
+            volatile: 0,
             unread: Unread::default(),
             reuses: Reuses::new(),
             hasher,
@@ -89,7 +92,22 @@ impl Shard {
         let slot = space.slot as usize;
         self.spaces.resize_with(self.spaces.len().max(slot + 1), Members::default);
         self.spaces[slot].generation = Some(space.generation);
-        self.spaces[slot].grace = Time::ZERO + grace;
+        let before = std::mem::replace(&mut self.spaces[slot].grace, Time::ZERO + grace);
+        if self.spaces[slot].count > 0 && self.spaces[slot].grace < before {
+            for page in self.pages_of(space.slot, 0).collect::<Vec<_>>() {
+                let mut summary = self.summaries.of_page(page);
+                summary.dies = summary.expires.time() + grace;
+                self.summaries.add(page, summary);
+            }
+        }
+    }
+
+    pub fn members(&self, slot: u32) -> &Members {
+        &self.spaces[slot as usize]
+    }
+
+    pub fn members_mut(&mut self, slot: u32) -> &mut Members {
+        &mut self.spaces[slot as usize]
     }
 
     pub fn close(&mut self, space: Space) {
@@ -102,15 +120,20 @@ impl Shard {
         Some(Space { slot: header.slot, generation })
     }
 
-    /// Whether the entry has outlived both its expiry and its grace.
+    /// When the entry will have outlived both its expiry and its grace.
+    #[inline]
+    pub fn dies(&self, header: &EntryHeader) -> Time {
+        let grace = self.spaces[header.slot as usize].grace;
+        Time(header.expires.time().0.saturating_add(grace.0))
+    }
+
     #[inline]
     pub fn is_dead(&self, header: &EntryHeader, now: Time) -> bool {
-        let grace = self.spaces[header.slot as usize].grace;
-        now.0 >= header.expires.time().0.saturating_add(grace.0)
+        now >= header.expires.time() && now >= self.dies(header)
     }
 
     #[inline(always)]
-    pub fn find(&self, hash: u64, space: Space, key: &[u8]) -> Option<CellId> {
+    pub fn find(&self, hash: u64, space: Space, key: &[u8]) -> Option<(CellId, StoredEntry<'_>)> {
         if self.spaces.get(space.slot as usize)?.generation != Some(space.generation) {
             return None;
         }
@@ -119,22 +142,19 @@ impl Shard {
             #[inline(always)]
             |id| {
                 let entry = self.slab.entry(id);
-                entry.header.slot == space.slot && same(entry.key, key)
+                (entry.header.slot == space.slot && same(entry.key, key)).then_some((id, entry))
             },
         )
     }
 
     /// It goes by the index alone, so it is now and then another key's.
     #[inline(always)]
-    pub fn likely_cell(&self, hash: u64) -> Hint {
-        match self.index.find(hash, |_| true) {
-            Some(id) => self.slab.hint(id),
-            None => Hint::none(),
-        }
+    pub fn likely_cell(&self, hash: u64) -> Option<Hint> {
+        Some(self.slab.hint(self.index.find(hash, Some)?))
     }
 
     pub fn find_by_hash(&self, hash: u64) -> Option<CellId> {
-        self.index.find(hash, |id| self.hash_of(id) == hash)
+        self.index.find(hash, |id| (self.hash_of(id) == hash).then_some(id))
     }
 
     pub fn hash_of(&self, id: CellId) -> u64 {
@@ -148,7 +168,9 @@ impl Shard {
         }
         let id = self.slab.alloc(header, key, value);
         self.index.insert(hash, id);
-        self.spaces[header.slot as usize].heap(&header).push(&mut self.slab, id);
+        self.spaces[header.slot as usize].count += 1;
+        self.volatile += usize::from(header.is_volatile());
+        self.note_arrival(id, &header);
         if header.warm {
             self.unread.fill(header.standing, id);
         }
@@ -160,9 +182,10 @@ impl Shard {
     pub fn remove(&mut self, hash: u64, id: CellId) {
         let header = self.slab.header(id);
         self.index.remove(hash, id);
-        self.spaces[header.slot as usize].heap(&header).remove(&mut self.slab, header.place);
+        self.spaces[header.slot as usize].count -= 1;
+        self.volatile -= usize::from(header.is_volatile());
         if header.warm {
-            self.unread.remove(header.standing);
+            self.unread.count_out();
         }
         self.unwalked -= usize::from(header.lap != self.lap);
 
@@ -170,19 +193,33 @@ impl Shard {
             let hash = self.hash_of(id);
             let moved = self.slab.header(id);
             self.index.relocate(hash, was, id);
-            self.spaces[moved.slot as usize].heap(&moved).relocate(moved.place, id);
+            self.note_arrival(id, &moved);
+            self.note_departure(was, &moved);
             if moved.warm {
-                self.unread.fill(moved.standing, id);
+                self.unread.relocate(moved.standing, id);
             }
         }
+        self.note_departure(id, &header);
         if self.index.is_sparse() {
             self.reindex();
+        }
+    }
+
+    fn note_arrival(&mut self, id: CellId, header: &EntryHeader) {
+        self.summaries.add(id.page(), Summary::of(header, self.dies(header)));
+    }
+
+    /// Keeps the page's earliest expiry exact. The rest of its summary may claim too much for a while.
+    fn note_departure(&mut self, id: CellId, header: &EntryHeader) {
+        if header.is_volatile() && header.expires == self.summaries.of_page(id.page()).expires {
+            self.summarise(id.page());
         }
     }
 
     /// Resizes the index. It reads the keys page by page, which is several times as fast as by the old index.
     fn reindex(&mut self) {
         self.index = Index::for_entries(self.len());
+        self.whereabouts.note(&self.index);
         for id in self.slab.ids() {
             self.index.insert(self.hash_of(id), id);
         }
@@ -191,78 +228,34 @@ impl Shard {
     /// Sets and pins an entry's expiry.
     pub fn set_expiry(&mut self, id: CellId, expires: Millis) {
         let old = self.slab.header(id);
-        let members = &mut self.spaces[old.slot as usize];
-        members.heap(&old).remove(&mut self.slab, old.place);
         let new = EntryHeader { expires, pinned: true, ..old };
         self.slab.update(id, |header| *header = new);
-        members.heap(&new).push(&mut self.slab, id);
-    }
-
-    /// Each space's entry that expires first.
-    fn firsts(&self) -> impl Iterator<Item = CellId> {
-        self.spaces.iter().filter_map(|members| members.volatile.ids().first().copied())
-    }
-
-    pub fn soonest(&self) -> Option<(Millis, CellId)> {
-        self.firsts().map(|id| (self.slab.header(id).expires, id)).min_by_key(|(at, _)| *at)
-    }
-
-    pub fn any_dead(&self, now: Time) -> Option<CellId> {
-        self.firsts().find(|&id| self.is_dead(&self.slab.header(id), now))
-    }
-
-    pub fn any_in(&self, slot: u32) -> Option<CellId> {
-        let Members { volatile, lasting, .. } = &self.spaces[slot as usize];
-        volatile.ids().last().or(lasting.ids().last()).copied()
-    }
-
-    /// A space's entries, in two parts and in no useful order.
-    pub fn members(&self, slot: u32) -> [&[CellId]; 2] {
-        let Members { volatile, lasting, .. } = &self.spaces[slot as usize];
-        [volatile.ids(), lasting.ids()]
-    }
-
-    /// Picks `count` distinct entries evenly at random, or all if there are no more than that.
-    pub fn sample(
-        &self,
-        count: usize,
-        volatile_only: bool,
-        rng: &mut fastrand::Rng,
-        picked: &mut Vec<CellId>,
-    ) {
-        let heaps = self.spaces.iter().flat_map(|members| {
-            [members.volatile.ids(), if volatile_only { &[] } else { members.lasting.ids() }]
-        });
-        let total: usize = heaps.clone().map(<[CellId]>::len).sum();
-        let count = count.min(total);
-        // One from each of `count` equal stretches, so the picks come in order.
-        let mut picks = (0..count)
-            .map(|nth| rng.usize(nth * total / count..(nth + 1) * total / count))
-            .peekable();
-        let mut passed = 0;
-        picked.clear();
-        for heap in heaps {
-            while let Some(pick) = picks.next_if(|pick| *pick < passed + heap.len()) {
-                picked.push(heap[pick - passed]);
-            }
-            passed += heap.len();
-        }
-        picked.iter().for_each(|id| self.slab.prefetch_header(*id));
+        self.volatile += usize::from(new.is_volatile());
+        self.volatile -= usize::from(old.is_volatile());
+        self.note_arrival(id, &new);
+        self.note_departure(id, &old);
     }
 
     #[cfg(test)]
     pub fn check(&self) {
         assert_eq!(self.slab.ids().count(), self.len());
         for id in self.slab.ids() {
-            let header = self.slab.header(id);
-            let Members { volatile, lasting, .. } = &self.spaces[header.slot as usize];
-            let heap = if header.is_volatile() { volatile } else { lasting };
-            assert_eq!(heap.ids()[header.place as usize], id);
             assert_eq!(self.find_by_hash(self.hash_of(id)), Some(id));
         }
-        let heaps = self.spaces.iter().flat_map(|members| [&members.volatile, &members.lasting]);
-        heaps.clone().for_each(|heap| heap.check(&self.slab));
-        assert_eq!(heaps.map(|heap| heap.ids().len()).sum::<usize>(), self.len());
+        let (mut counts, mut volatile) = (vec![0; self.spaces.len()], 0);
+        for page in 0..self.summaries.page_count() {
+            let (summary, mut soonest) = (self.summaries.of_page(page), Millis::NEVER);
+            for (_, header) in self.slab.headers_in(page) {
+                assert_eq!(summary.merge(Summary::of(&header, self.dies(&header))), summary);
+                soonest = soonest.min(header.expires);
+                counts[header.slot as usize] += 1;
+                volatile += usize::from(header.is_volatile());
+            }
+            assert_eq!(summary.expires, soonest);
+        }
+        self.summaries.check();
+        assert!(self.spaces.iter().map(|members| members.count).eq(counts.iter().copied()));
+        assert_eq!((counts.iter().sum(), volatile), (self.len(), self.volatile));
         self.unread.check(&self.slab);
         let behind = self.slab.ids().filter(|&id| self.slab.header(id).lap != self.lap);
         assert_eq!(behind.count(), self.unwalked);

@@ -1,10 +1,12 @@
 //! All that readers touch: the shards, and the clock that `auto` goes by.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::auto::MissClock;
+use super::index::Whereabouts;
 use super::prefetch::Hint;
 use super::shard::{KeyHasher, Shard};
 use super::standing::Moment;
@@ -25,6 +27,8 @@ pub struct Apart<T>(pub T);
 pub struct Shards {
     /// A power of two of them.
     shards: Box<[Apart<Mutex<Shard>>]>,
+    /// Of each one's index.
+    indexes: Box<[Arc<Whereabouts>]>,
     pub hasher: KeyHasher,
     /// A packed [`MissClock`]. Only a miss writes it, so hits don't contend for its cache line.
     clock: Apart<AtomicU64>,
@@ -34,8 +38,13 @@ impl Shards {
     pub fn new(max_bytes: usize) -> Shards {
         let count = 1 << (max_bytes / BYTES_A_SHARD).clamp(1, MAX_SHARDS).ilog2();
         let hasher = KeyHasher::default();
-        let shards = (0..count).map(|_| Apart(Mutex::new(Shard::new(hasher.clone())))).collect();
-        Shards { shards, hasher, clock: Apart(AtomicU64::new(MissClock::START.into())) }
+        let shards: Vec<_> = (0..count).map(|_| Shard::new(hasher.clone())).collect();
+        Shards {
+            indexes: shards.iter().map(|shard| shard.whereabouts.clone()).collect(),
+            shards: shards.into_iter().map(|shard| Apart(Mutex::new(shard))).collect(),
+            hasher,
+            clock: Apart(AtomicU64::new(MissClock::START.into())),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -64,11 +73,17 @@ impl Shards {
         self.shards.iter().map(|shard| shard.0.lock())
     }
 
+    /// Asks for the memory where a search for the hash begins. It takes no lock.
+    #[inline(always)]
+    pub fn fetch_bucket(&self, hash: u64) {
+        self.indexes[self.number(hash)].fetch_bucket(hash);
+    }
+
     /// Gives `visit` each hash with its index and its shard, shard by shard.
     ///
-    /// A lookup waits for memory twice, for its bucket and then for its cell. So there are three
-    /// rounds, and each finds out what memory the next will need. That is asked for a few keys ahead of
-    /// its use, since the processor drops such requests when too many come at once.
+    /// A lookup waits for memory twice, for its bucket and then for its cell. So a first round finds the
+    /// cells. In both rounds, memory is asked for only a few keys ahead of its use, since the processor
+    /// drops such requests when too many come at once.
     #[inline(always)]
     pub fn visit(
         &self,
@@ -82,18 +97,16 @@ impl Shards {
             let hints = &mut hints[..count];
             given.iter_mut().zip(&mut hashes).for_each(|(place, hash)| *place = hash);
             self.sort_by_shard(given, sorted);
-            self.round(given, sorted, |shard, turn, hash| {
-                hints[turn] = shard.index.first_bucket(hash);
-            });
 
-            hints.iter().take(BUCKETS_AHEAD).for_each(|bucket| bucket.fetch_first_line());
+            let fetch_bucket = |place: &u8| self.fetch_bucket(given[usize::from(*place)]);
+            sorted.iter().take(BUCKETS_AHEAD).for_each(fetch_bucket);
             self.round(
                 given,
                 sorted,
                 #[inline(always)]
                 |shard, turn, hash| {
-                    hints.get(turn + BUCKETS_AHEAD).inspect(|bucket| bucket.fetch_first_line());
-                    hints[turn] = shard.likely_cell(hash);
+                    sorted.get(turn + BUCKETS_AHEAD).map(fetch_bucket);
+                    hints[turn] = shard.likely_cell(hash).unwrap_or(Hint::none());
                     hints[turn].fetch_first_line();
                 },
             );

@@ -16,9 +16,8 @@ const MAX_CELL: usize = PAGE / 2;
 const CHAIN: usize = size_of::<u32>();
 pub const MAX_KEY: usize = MAX_CELL - HEADER - CHUNK - CHAIN;
 const OFFSET_BITS: u32 = (PAGE / ALIGN).ilog2();
-/// An entry's share of the index (8 bytes), of the expiry heap (6), and of the ghosts or the
-/// unread stack (12).
-const SHARE: usize = 26;
+/// An entry's share of the index (8 bytes), and of the ghosts or the unread stack (12).
+const SHARE: usize = 20;
 /// Half of what a [`CellId`] can address, to allow for uneven shards.
 pub const MAX_BYTES: u64 = (PAGE as u64) << (31 - OFFSET_BITS);
 
@@ -84,9 +83,18 @@ impl CellId {
         CellId(number)
     }
 
+    fn at((page, offset): PageAddress) -> CellId {
+        CellId(page << OFFSET_BITS | (offset / ALIGN) as u32)
+    }
+
+    #[inline]
+    pub fn page(self) -> u32 {
+        self.0 >> OFFSET_BITS
+    }
+
     #[inline]
     fn address(self) -> PageAddress {
-        (self.0 >> OFFSET_BITS, (self.0 as usize * ALIGN) % PAGE)
+        (self.page(), (self.0 as usize * ALIGN) % PAGE)
     }
 }
 
@@ -134,18 +142,25 @@ struct Class {
     len: usize,
 }
 
+/// How a page is divided. One that holds chunks, or nothing, has no cells.
+#[derive(Clone, Copy, Default)]
+struct Cells {
+    size: u16,
+    count: u16,
+}
+
 pub struct Slab {
     pages: Pages,
     classes: Box<[Class]>,
-    /// By page number, for the pages that hold cells.
-    cell_sizes: Vec<u16>,
+    /// By page number.
+    cells: Vec<Cells>,
     chunks: Chunks,
 }
 
 impl Slab {
     pub fn new() -> Slab {
         let classes = vec![Class::default(); CLASS_COUNT].into();
-        Slab { pages: Pages::default(), classes, cell_sizes: Vec::new(), chunks: Chunks::default() }
+        Slab { pages: Pages::default(), classes, cells: Vec::new(), chunks: Chunks::default() }
     }
 
     #[inline(always)]
@@ -179,15 +194,9 @@ impl Slab {
         header.pack(bytes);
     }
 
-    /// Starts to pull a cell's header into the processor's cache.
-    #[inline(always)]
-    pub fn prefetch_header(&self, id: CellId) {
-        Hint::of(&self.pages.at(id.address())[..HEADER]).fetch();
-    }
-
     #[inline(always)]
     pub fn hint(&self, id: CellId) -> Hint {
-        let size = self.cell_sizes[id.address().0 as usize];
+        let size = self.cells[id.page() as usize].size;
         Hint::of(&self.pages.at(id.address())[..size.into()])
     }
 
@@ -203,11 +212,12 @@ impl Slab {
         if *len == pages.len() * (PAGE / cell_size(class)) {
             let page = self.pages.add();
             pages.push(page);
-            self.cell_sizes.resize(self.cell_sizes.len().max(page as usize + 1), 0);
-            self.cell_sizes[page as usize] = cell_size(class) as u16;
+            self.cells.resize(self.cells.len().max(page as usize + 1), Cells::default());
+            self.cells[page as usize].size = cell_size(class) as u16;
         }
         *len += 1;
         let id = self.last(class);
+        self.cells[id.page() as usize].count += 1;
 
         let (chunks, tail) = value.as_chunks();
         let chain = (!chunks.is_empty()).then(|| self.chunks.add(&mut self.pages, chunks));
@@ -235,6 +245,7 @@ impl Slab {
         let last = self.last(class);
         self.pages.copy(last.address(), id.address(), cell_size(class));
         self.classes[class].len -= 1;
+        self.cells[last.page() as usize].count -= 1;
         if let (page, 0) = last.address() {
             self.classes[class].pages.pop();
             self.pages.remove(page);
@@ -257,12 +268,50 @@ impl Slab {
         std::iter::from_fn(move || self.next(&mut cursor))
     }
 
+    pub fn ids_in(&self, page: u32) -> impl Iterator<Item = CellId> + use<> {
+        let Cells { size, count } = self.cells.get(page as usize).copied().unwrap_or_default();
+        (0..usize::from(count)).map(move |nth| CellId::at((page, nth * usize::from(size))))
+    }
+
+    /// Whether an id from any time before names some entry's cell now.
+    pub fn is_in_use(&self, id: CellId) -> bool {
+        let (page, offset) = id.address();
+        let Cells { size, count } = self.cells.get(page as usize).copied().unwrap_or_default();
+        offset < usize::from(size) * usize::from(count) && offset.is_multiple_of(size.into())
+    }
+
+    pub fn headers_in(&self, page: u32) -> impl Iterator<Item = (CellId, EntryHeader)> {
+        self.ids_in(page).map(|id| (id, self.header(id)))
+    }
+
+    /// Picks `count` distinct cells of the `total` evenly at random, and asks for their memory.
+    pub fn sample(
+        &self,
+        count: usize,
+        total: usize,
+        rng: &mut fastrand::Rng,
+    ) -> impl Iterator<Item = CellId> {
+        let count = count.min(total);
+        let (mut class, mut passed) = (0, 0);
+        // One from each of `count` equal stretches, so the picks come in order.
+        (0..count).map(move |nth| {
+            let pick = rng.usize(nth * total / count..(nth + 1) * total / count);
+            while pick >= passed + self.classes[class].len {
+                passed += self.classes[class].len;
+                class += 1;
+            }
+            let id = self.nth(class, pick - passed);
+            self.hint(id).fetch_first_line();
+            id
+        })
+    }
+
     fn nth(&self, class: usize, nth: usize) -> CellId {
         let size = cell_size(class) as u32;
         let nth = nth as u32;
         let per_page = PAGE as u32 / size;
         let page = self.classes[class].pages[(nth / per_page) as usize];
-        CellId(page << OFFSET_BITS | (nth % per_page * size / ALIGN as u32))
+        CellId::at((page, (nth % per_page * size) as usize))
     }
 
     fn last(&self, class: usize) -> CellId {

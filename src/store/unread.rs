@@ -1,18 +1,21 @@
 //! The stack of entries that were warmed and never read. Warm-up loads the hottest rows first,
 //! so they leave from the top.
+//!
+//! An entry that leaves the stack is only counted out. To clear its place would make a row's first
+//! read wait for memory once more. So a place is taken only if its cell says so too.
 
 use super::slab::{CellId, Slab};
 use super::standing::Standing;
 
 #[derive(Default)]
 pub struct Unread {
-    /// Each entry with its turn in the whole store's order. `CellId::NONE` marks a gap.
+    /// Each entry with its turn in the whole store's order. An entry's standing is its place here.
     stack: Vec<(CellId, u32)>,
     len: usize,
 }
 
 impl Unread {
-    /// Makes a gap on top, and returns the standing of the entry that is to [`fill`](Self::fill) it.
+    /// Makes a place on top, and returns the standing of the entry that is to [`fill`](Self::fill) it.
     pub fn reserve(&mut self, slab: &mut Slab, turn: u32) -> Standing {
         self.tidy(slab);
         self.stack.push((CellId::NONE, turn));
@@ -20,19 +23,32 @@ impl Unread {
     }
 
     pub fn fill(&mut self, standing: Standing, id: CellId) {
-        let place = &mut self.stack[standing.0 as usize].0;
-        self.len += usize::from(*place == CellId::NONE);
-        *place = id;
+        self.relocate(standing, id);
+        self.len += 1;
     }
 
-    pub fn remove(&mut self, standing: Standing) {
-        self.stack[standing.0 as usize].0 = CellId::NONE;
+    /// Follows an entry to its new cell.
+    pub fn relocate(&mut self, standing: Standing, id: CellId) {
+        self.stack[standing.0 as usize].0 = id;
+    }
+
+    /// For an entry that is removed, or is no longer marked as warm.
+    #[inline]
+    pub fn count_out(&mut self) {
         self.len -= 1;
     }
 
-    pub fn top(&mut self) -> Option<(CellId, u32)> {
-        while self.stack.pop_if(|(id, _)| *id == CellId::NONE).is_some() {}
+    pub fn top(&mut self, slab: &Slab) -> Option<(CellId, u32)> {
+        while self.stack.len().checked_sub(1).is_some_and(|last| !self.is_taken(slab, last)) {
+            self.stack.pop();
+        }
         self.stack.last().copied()
+    }
+
+    fn is_taken(&self, slab: &Slab, place: usize) -> bool {
+        let (id, _) = self.stack[place];
+        let header = slab.is_in_use(id).then(|| slab.header(id));
+        header.is_some_and(|header| header.warm && header.standing == Standing(place as u64))
     }
 
     /// Closes the gaps and returns their memory, once they are most of the stack.
@@ -41,8 +57,10 @@ impl Unread {
         if self.len * 2 >= self.stack.len() && self.len * 8 >= self.stack.capacity() {
             return;
         }
-        self.stack.retain(|(id, _)| *id != CellId::NONE);
-        self.stack.shrink_to_fit();
+        let taken = (0..self.stack.len()).filter(|place| self.is_taken(slab, *place));
+        let mut stack = Vec::with_capacity(self.len);
+        stack.extend(taken.take(self.len).map(|place| self.stack[place]));
+        self.stack = stack;
         for (place, &(id, _)) in self.stack.iter().enumerate() {
             slab.update(id, |header| header.standing = Standing(place as u64));
         }
@@ -50,11 +68,8 @@ impl Unread {
 
     #[cfg(test)]
     pub fn check(&self, slab: &Slab) {
-        let warm: Vec<_> = slab.ids().filter(|&id| slab.header(id).warm).collect();
-        assert_eq!(warm.len(), self.len);
-        assert_eq!(self.stack.iter().filter(|(id, _)| *id != CellId::NONE).count(), self.len);
-        for id in warm {
-            assert_eq!(self.stack[slab.header(id).standing.0 as usize].0, id);
-        }
+        assert_eq!(slab.ids().filter(|&id| slab.header(id).warm).count(), self.len);
+        let taken = (0..self.stack.len()).filter(|place| self.is_taken(slab, *place));
+        assert_eq!(taken.count(), self.len);
     }
 }

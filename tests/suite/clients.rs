@@ -89,10 +89,12 @@ sqlite!(
         assert_eq!(owner.name("artist:1").await.as_deref(), Some("artist 1"));
 
         assert_eq!(shop.call("GET album:1").await.json()["title"], "album 1");
-        for command in ["GET artist:1", "MGET album:1 artist:1", "EXISTS artist:1", "DEL artist:1"]
-        {
-            assert_mentions(shop.call(command).await.error(), &["NOPERM", "artist"]);
+        for command in ["GET", "MGET", "MGET album:1", "EXISTS", "DEL"] {
+            let refusal = shop.call(&format!("{command} artist:1")).await;
+            assert_mentions(refusal.error(), &["NOPERM", "artist"]);
         }
+        let metrics = rig.admin.get("/metrics").await.body;
+        assert_mentions(&metrics, &[r#"seawall_client_forbidden_total{client="shop"} 5"#]);
 
         shop.ok("SELECT 1").await;
         shop.ok("CLIENT TRACKING ON BCAST").await;

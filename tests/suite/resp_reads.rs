@@ -132,6 +132,40 @@ sqlite!(
         }
     }
 
+    async fn a_batch_of_any_size_gives_and_counts_each_key_once_wherever_one_misses(
+        engine: Engine,
+    ) {
+        let db = Database::with_goods(engine, 100).await;
+        let name_of = |id: u64| format!("{id} {}", "x".repeat(id.pow(3) as usize % 30_000));
+        for id in 1..=100 {
+            db.rename(id, &name_of(id)).await;
+        }
+        let mut rig = Rig::start(&db, "").await;
+        let mut resp = rig.resp().await;
+        let mut uncached = 41..=100;
+        rig.cache("goods", 1..=40).await;
+
+        for size in [1, 2, 31, 32, 33, 40] {
+            for missing in [None, Some(0), Some(size / 2), Some(size - 1)] {
+                let mut ids: Vec<u64> = (1..=size as u64).rev().collect();
+                if let Some(place) = missing {
+                    ids[place] = uncached.next().unwrap();
+                }
+                let keys: Vec<_> = ids.iter().map(|id| format!("goods:{id}")).collect();
+                let hits = rig.count("tables/goods/reads/hit").await;
+                let reply = resp.call(&format!("MGET {}", keys.join(" "))).await;
+
+                assert!(names(&reply).into_iter().eq(ids.iter().map(|id| Some(name_of(*id)))));
+                let new_hits = rig.count("tables/goods/reads/hit").await - hits;
+                assert_eq!(new_hits as usize, size - missing.iter().len());
+            }
+        }
+        rig.clock.advance(seconds(86_400));
+        rig.reset_queries().await;
+        assert_eq!(resp.call("MGET goods:1 goods:2").await.items().len(), 2);
+        assert_eq!(rig.queries().await, 1, "expired rows were served");
+    }
+
     async fn keys_are_taken_as_they_are_written(engine: Engine) {
         let db = Database::start(engine).await;
         db.run(

@@ -16,7 +16,8 @@ use crate::util::varint;
 
 /// The longest key that a caller may ask for, in bytes, over all its columns.
 pub const MAX_KEY_BYTES: usize = 2048;
-const INLINE_BYTES: usize = 24;
+/// Enough for a UUID as text, and for most email addresses.
+const INLINE_BYTES: usize = 40;
 
 /// A key's columns in their normal form, packed. It means nothing without its [`KeyFormat`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

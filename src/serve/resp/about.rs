@@ -91,6 +91,10 @@ fn info(server: &Resp, client: Option<ClientId>, asked: &[&[u8]]) -> String {
         let listed = listings.iter().filter(|listing| listing.settings.section() == section);
         one_line(listed.map(|listing| &*listing.name).filter(may_read))
     };
+    // It takes the store's lock for each table, so it is counted only if it is shown.
+    let keyspace = std::fmt::from_fn(|text| {
+        write!(text, "keys={0},expires={0},avg_ttl=0", entries(server, client))
+    });
     let sections: [(&str, &[Field<'_>]); 9] = [
         (
             "Server",
@@ -118,10 +122,7 @@ fn info(server: &Resp, client: Option<ClientId>, asked: &[&[u8]]) -> String {
         ),
         ("Replication", &[("role", &"master"), ("connected_slaves", &0)]),
         ("Cluster", &[("cluster_enabled", &0)]),
-        (
-            "Keyspace",
-            &[("db0", &format!("keys={0},expires={0},avg_ttl=0", entries(server, client)))],
-        ),
+        ("Keyspace", &[("db0", &keyspace)]),
         (
             "Names",
             &[

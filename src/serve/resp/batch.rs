@@ -8,7 +8,7 @@ use super::keys;
 use super::reading::Reading;
 use super::reply::{Refusal, Replies};
 use crate::memory::SMALL_ANSWER;
-use crate::read::{Answer, Digest, Hit, MAX_IDS, Subject};
+use crate::read::{Answer, Digest, MAX_IDS};
 use crate::serve::listener::Closed;
 
 /// A pipeline of large rows is answered about this much at a time, so that it leaves room for others.
@@ -73,26 +73,6 @@ impl<'a> Batch<'a> {
 }
 
 impl Connection<'_> {
-    /// The hit path for a GET that has come alone. False if it must be answered as a batch is.
-    #[inline]
-    pub(super) fn answer_at_once(&mut self, key: &[u8]) -> bool {
-        let (reader, options) = (&self.server.reader, self.session.options());
-        let (name, id) = keys::split(key);
-        let Ok(name) = keys::name(name) else { return false };
-        let start = self.replies.bytes.len();
-        // Room for most rows with their framing, so that the buffer is made once.
-        self.replies.bytes.reserve(1024);
-        let hit = self.replies.bulk_with(|json| {
-            reader.hit_into(Subject::whole(name), |parser| id.parse(parser), options, json)
-        });
-        let Ok(Some(Hit { room, .. })) = hit else {
-            self.replies.bytes.truncate(start);
-            return false;
-        };
-        self.conduit.cover(room);
-        true
-    }
-
     /// Writes the batch's replies, and empties it.
     pub(super) async fn answer(&mut self, batch: &mut Batch<'_>) -> Result<(), Closed> {
         let (reader, options) = (&*self.server.reader, self.session.options());

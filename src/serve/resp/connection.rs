@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use smallvec::SmallVec;
 use tokio::task::coop::{consume_budget, unconstrained};
 
 use super::Resp;
@@ -102,7 +101,7 @@ impl<'s> Connection<'s> {
                     (self.input_bytes, self.input_arrived) = (input.capacity(), None);
                     self.session.check_token();
                     if self.has_whole_command(&input, &mut progress)? {
-                        let used = match self.answer_lone_get(&input) {
+                        let used = match self.answer_directly(&input) {
                             Some(used) => used,
                             None => self.run(&input).await?,
                         };
@@ -132,23 +131,6 @@ impl<'s> Connection<'s> {
         }
         let scanned = request::scan(input, progress, self.session.max_command_bytes(), |_| {});
         Ok(scanned.map_err(|why| self.refuse_malformed(why))?.is_some())
-    }
-
-    /// Most input is one GET that hits. Gives its length, if it was that and has been answered.
-    #[inline]
-    fn answer_lone_get(&mut self, input: &[u8]) -> Option<usize> {
-        if !input.starts_with(b"*2\r") || !self.session.reads_plainly() {
-            return None;
-        }
-        let mut words = SmallVec::<&[u8], 2>::new();
-        let max_bytes = self.session.max_command_bytes();
-        let used =
-            request::scan(input, &mut Progress::default(), max_bytes, |word| words.push(word));
-        let is_lone_get = used == Ok(Some(input.len())) && words[0].eq_ignore_ascii_case(b"get");
-        (is_lone_get && self.answer_at_once(words[1])).then(|| {
-            self.count_request();
-            input.len()
-        })
     }
 
     /// Runs every whole command, and gives their length. It is boxed, so that an idle connection is small.
@@ -190,7 +172,7 @@ impl<'s> Connection<'s> {
     }
 
     #[inline]
-    fn count_request(&self) {
+    pub(super) fn count_request(&self) {
         self.conduit.count_request();
         self.server.reader.count_request(self.session.client_id());
     }

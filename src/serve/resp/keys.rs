@@ -81,7 +81,7 @@ fn composite(parser: KeyParser<'_>, text: &str) -> Result<Key, BadKey> {
 }
 
 /// The ids that are asked of one name.
-impl Ids for Vec<RawId<'_>> {
+impl Ids for &[RawId<'_>] {
     #[inline]
     fn parse(
         &self,
@@ -98,7 +98,7 @@ impl Ids for Vec<RawId<'_>> {
     #[inline]
     fn parse_plain(&self, parser: KeyParser<'_>) -> Option<Vec<Key>> {
         let mut keys = Vec::with_capacity(self.len());
-        for id in self {
+        for id in *self {
             // Two pushes, since a key that may have come either way is copied through memory, and stalls.
             match id.0.and_then(|bytes| parser.id(bytes)) {
                 Some(key) => keys.push(key),

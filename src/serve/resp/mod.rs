@@ -5,6 +5,7 @@
 //! | `request`, `reply` | The bytes that come in, and those that go out |
 //! | `command`, `keys` | Which commands there are, and how they name rows |
 //! | `connection` | One connection's loop: receives, runs commands in order, sends replies and pushes |
+//! | `direct` | Answers a lone GET or a short MGET straight from the store, if all of it hits |
 //! | `batch`, `reading` | Answers a pipeline's reads together, so that their misses share queries |
 //! | `session` | What a connection has set, and the commands that set it |
 //! | `tracking`, `pushes` | What `CLIENT TRACKING` sets, and how it is carried out |
@@ -17,6 +18,7 @@ mod broadcasts;
 mod clients;
 mod command;
 mod connection;
+mod direct;
 pub mod keys;
 mod pushes;
 mod reading;

@@ -59,8 +59,9 @@ impl<'a> Reading<'a> {
     /// Takes the hit path.
     pub fn begin(&mut self, reader: &Reader, options: ReadOptions) {
         for group in &mut self.groups {
-            let begun = keys::name(group.name)
-                .and_then(|name| reader.begin(Subject::whole(name), &group.ids, options));
+            let begun = keys::name(group.name).and_then(|name| {
+                reader.begin(Subject::whole(name), &group.ids.as_slice(), options)
+            });
             group.state = match begun {
                 Ok(Begun::Answered(answers)) => State::Answered(answers),
                 Ok(Begun::Unfinished(begun)) => State::Unfinished(begun),
@@ -80,8 +81,9 @@ impl<'a> Reading<'a> {
             else {
                 return;
             };
-            let finished =
-                reader.finish(Subject::whole(name), &group.ids, options, begun.take()).await;
+            let finished = reader
+                .finish(Subject::whole(name), &group.ids.as_slice(), options, begun.take())
+                .await;
             group.state = finished.map_or_else(State::from, State::Answered);
         };
         join_all(self.groups.iter_mut().map(finish)).await;
@@ -96,7 +98,7 @@ impl<'a> Reading<'a> {
         client: Option<ClientId>,
     ) -> Result<(), Refusal> {
         let each = self.groups.iter().map(|group| async {
-            reader.catch_up(keys::name(group.name)?, &group.ids, arrived, client).await
+            reader.catch_up(keys::name(group.name)?, &group.ids.as_slice(), arrived, client).await
         });
         let mut results = (0..).zip(join_all(each).await);
         let Some((group, Err(error))) = results.find(|(_, result)| result.is_err()) else {

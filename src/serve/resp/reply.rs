@@ -3,6 +3,7 @@
 use core::fmt::NumBuffer;
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::io::Write;
 
 use crate::read::ReadError;
 use crate::serve::Problem;
@@ -80,7 +81,7 @@ impl Replies {
     }
 
     pub fn integer(&mut self, number: impl Display) {
-        self.line(b':', number.to_string().as_bytes());
+        _ = write!(self.bytes, ":{number}\r\n");
     }
 
     #[inline]

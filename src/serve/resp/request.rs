@@ -63,6 +63,12 @@ pub fn scan<'a>(
     Ok(Some(progress.at))
 }
 
+/// How many words the first command says that it has, if it is an array.
+#[inline]
+pub fn word_count(input: &[u8]) -> Option<usize> {
+    length_at(input, 0, b'*').ok()?.map(|(count, _)| count)
+}
+
 /// Reads a line such as `$5`. Gives its number, and where the next line starts.
 #[inline(always)]
 fn length_at(input: &[u8], at: usize, marker: u8) -> Result<Option<(usize, usize)>, Malformed> {

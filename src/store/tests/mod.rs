@@ -4,6 +4,7 @@ mod concurrency;
 mod eviction;
 mod lifetime;
 mod model;
+mod pages;
 
 use std::ops::{ControlFlow, Deref, Range};
 use std::time::Duration;

@@ -210,8 +210,14 @@ impl Model {
             |mut hit: Hit<'_>| (hit.value().whole(<[u8]>::to_vec), hit.life(), hit.claim_refresh());
         let space = self.spaces[name.0].0;
         let mut got = None;
-        if name.1.is_multiple_of(2) {
+        if name.1.is_multiple_of(3) {
             got = self.store.get(space, &[name.1], self.now, see);
+        } else if name.1 % 3 == 1 {
+            let is_whole = self.store.get_few(space, &[vec![name.1]], self.now, |_, hit| {
+                got = Some(see(hit));
+                Some(())
+            });
+            assert_eq!(is_whole.is_some(), got.is_some());
         } else {
             // Far enough down the list to be in its second group. No entry has the others.
             let keys: Vec<Vec<u8>> =
@@ -219,8 +225,6 @@ impl Model {
             self.store.get_many(space, &keys, self.now, |index, hit| {
                 got = (index == 130).then(|| see(hit))
             });
-            // A batch leaves a dead entry to the sweep, where a single read drops it.
-            self.store.peek(space, &[name.1], self.now, |_, _| ());
         }
         let row = self.take_live(name);
         assert_eq!(got, row.clone().map(|row| (row.value, row.life, !row.claimed)));
