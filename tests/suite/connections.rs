@@ -305,3 +305,27 @@ sqlite!(
         assert!(addresses < 400 * MIB, "{} MiB", addresses / MIB);
     }
 );
+
+postgres!(
+    async fn streams_that_all_stop_waiting_at_once_stay_within_the_budget(engine: Engine) {
+        let db = Database::with_goods(engine, 2).await;
+        db.run("alter table goods alter name type text").await;
+        db.rename(2, &"x".repeat(30_000)).await;
+        let mut rig = Rig::with_feed(&db, "database.timeout = '60s'").await;
+        rig.serve_binary().await;
+        let held = rig.hold_reads(&db).await;
+        let mut clients = Vec::new();
+        for _ in 0..10 {
+            let client = clients.push_mut(Raw::connect_h2(&rig.address, 0).await);
+            client.send(h2_gets(WIDE, 0..500)).await;
+            client.ping().await.expect("room for the streams to wait");
+        }
+
+        let resident_at_start = rig.binary().peak_resident_bytes();
+        let mut scene = Scene { rig, resident_at_start, _db: db };
+        held.release().await;
+        wait_for_a_closing(&mut clients).await;
+        scene.assert_others_are_served().await;
+        scene.assert_grew_less_than(SHARE + 16 * MIB);
+    }
+);

@@ -219,10 +219,10 @@ async fn serve_http2(
     let protocol = Protocol::Http2;
     let state = WireState::default();
     let most_streams = Gauge::default();
-    let streams = Streams::default();
+    let mut streams = Streams::default();
     let wire = Wire::new(socket, unread, protocol, activity, &state);
     let service = Exchanges { handler, activity, protocol, most_streams: &most_streams };
-    let mut connection = http2::Builder::new(streams.clone())
+    let mut connection = http2::Builder::new(streams.arrivals.clone())
         .max_header_list_size(MAX_HEAD_BYTES as u32)
         .max_concurrent_streams(MAX_STREAMS)
         .initial_connection_window_size(RECEIVE_WINDOW as u32)
@@ -236,12 +236,13 @@ async fn serve_http2(
             Pin::new(&mut connection).graceful_shutdown();
         }
         state.begin_turn();
+        streams.resume(cx);
         loop {
             if connection.poll_unpin(cx).is_ready() {
                 return Poll::Ready(());
             }
-            let ran_any = streams.run();
-            if !ran_any {
+            let started_any = streams.start(cx);
+            if !started_any {
                 break;
             }
         }

@@ -19,11 +19,11 @@ use super::gauge::Gauge;
 use super::wire::{Protocol, TINY_ANSWER};
 use crate::serve::Response;
 
-/// What a request takes while it waits, besides its head: its futures, and perhaps a task.
+/// What a request takes while it waits, besides its head: its futures.
 const WAITING_BYTES: usize = 2 << 10;
 /// What a request takes while it is held back, before the handler has been given it.
 const DEFERRED_BYTES: usize = 512;
-/// What an answer takes besides its body, on HTTP/2: its headers, and perhaps a task.
+/// What an answer takes besides its body, on HTTP/2: its headers, and its place among the streams.
 const STREAM_BYTES: usize = 1 << 10;
 /// A header's place in a map that has room to grow.
 const HEADER_BYTES: usize = 128;

@@ -55,16 +55,29 @@ impl Raw {
     pub async fn bodies(&mut self, mut count: usize) -> Option<usize> {
         let mut total = 0;
         while count > 0 {
-            let mut header = [0; 9];
-            self.0.read_exact(&mut header).await.ok()?;
-            let length = u32::from_be_bytes([0, header[0], header[1], header[2]]) as usize;
-            self.0.read_exact(&mut vec![0; length]).await.ok()?;
-            if header[3] == DATA {
+            let (kind, flags, length) = self.next_frame().await?;
+            if kind == DATA {
                 total += length;
-                count -= usize::from(header[4] & END_STREAM);
+                count -= usize::from(flags & END_STREAM);
             }
         }
         Some(total)
+    }
+
+    /// Waits until the sidecar has read all the HTTP/2 frames so far. `None` if it has closed instead.
+    pub async fn ping(&mut self) -> Option<()> {
+        self.send(frame(PING, 0, 0, &[0; 8])).await;
+        while self.next_frame().await?.0 != PING {}
+        Some(())
+    }
+
+    /// Its kind, flags and length.
+    async fn next_frame(&mut self) -> Option<(u8, u8, usize)> {
+        let mut header = [0; 9];
+        self.0.read_exact(&mut header).await.ok()?;
+        let length = u32::from_be_bytes([0, header[0], header[1], header[2]]) as usize;
+        self.0.read_exact(&mut vec![0; length]).await.ok()?;
+        Some((header[3], header[4], length))
     }
 }
 
