@@ -183,7 +183,8 @@ impl Table {
         let revised: Vec<_> = old.iter().zip(&new).filter(is_revised).map(|(_, new)| new).collect();
         if revised.is_empty() {
             // A description takes several queries, and DDL can commit between them. So two plans of
-            // one version can differ in details. Any DDL after that version shows at the next poll.
+            // one version can differ in details. Such DDL changes the version, which is read before
+            // all that the feed goes by, and so the next poll judges it. An equal plan needs no adopting.
             let differs_in_details = known.shape == plan.shape && *known != *plan;
             return if differs_in_details { Succession::SameRows } else { Succession::Other };
         }

@@ -161,8 +161,10 @@ impl Store {
     }
 
     /// As a [`get`](Self::get) of each of a few keys in turn, with their waits for memory overlapped.
-    /// It gives up at the first that has no entry, or that `read` gives `None` for. That an entry is
-    /// missing is nearly always known before any has been used.
+    /// It gives up if one has no entry, or if `read` gives `None`.
+    ///
+    /// A key that isn't in the index stops it before any entry is read. If it stops later, as at an
+    /// expired entry, the keys before that count as used, and a caller who starts over uses them twice.
     #[inline(always)]
     pub fn get_few<K: std::ops::Deref<Target = [u8]>>(
         &self,

@@ -27,8 +27,8 @@ impl Shard {
         }
     }
 
-    /// Each search goes on from the page where the space's last one ended. Were it to start afresh, it
-    /// would read the pages of a space that shares the bit again and again.
+    /// Any entry of a space. Each search goes on from the page where the last one ended, since a page
+    /// that [may hold](Summary::may_hold) the space and doesn't would be read again and again.
     pub fn any_in(&mut self, slot: u32) -> Option<CellId> {
         while self.members(slot).count > 0 {
             let Some(page) = self.pages_of(slot, self.members(slot).next_page).next() else {
@@ -50,7 +50,7 @@ impl Shard {
         self.summaries.pages_where(first, move |page| page.may_hold(slot))
     }
 
-    fn first_in(&self, page: u32, test: impl Fn(&EntryHeader) -> bool) -> Option<CellId> {
+    pub fn first_in(&self, page: u32, test: impl Fn(&EntryHeader) -> bool) -> Option<CellId> {
         self.slab.headers_in(page).find(|(_, header)| test(header)).map(|(id, _)| id)
     }
 

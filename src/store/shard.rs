@@ -211,8 +211,11 @@ impl Shard {
 
     /// Keeps the page's earliest expiry exact. The rest of its summary may claim too much for a while.
     fn note_departure(&mut self, id: CellId, header: &EntryHeader) {
-        if header.is_volatile() && header.expires == self.summaries.of_page(id.page()).expires {
-            self.summarise(id.page());
+        let (page, expires) = (id.page(), header.expires);
+        let was_earliest = header.is_volatile() && expires == self.summaries.of_page(page).expires;
+        // With no jitter, most of a page expires together, and the first entry read shows that.
+        if was_earliest && self.first_in(page, |other| other.expires == expires).is_none() {
+            self.summarise(page);
         }
     }
 

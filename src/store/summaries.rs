@@ -35,6 +35,7 @@ impl Summary {
         }
     }
 
+    /// It can be wrong only by saying yes: the entries may have left, or be another space's.
     pub fn may_hold(&self, slot: u32) -> bool {
         self.spaces & bit(slot) != 0
     }

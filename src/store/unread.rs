@@ -2,7 +2,7 @@
 //! so they leave from the top.
 //!
 //! An entry that leaves the stack is only counted out. To clear its place would make a row's first
-//! read wait for memory once more. So a place is taken only if its cell says so too.
+//! read wait for memory once more. So a place is occupied only if the cell that it names agrees.
 
 use super::slab::{CellId, Slab};
 use super::standing::Standing;
@@ -39,13 +39,13 @@ impl Unread {
     }
 
     pub fn top(&mut self, slab: &Slab) -> Option<(CellId, u32)> {
-        while self.stack.len().checked_sub(1).is_some_and(|last| !self.is_taken(slab, last)) {
+        while self.stack.len().checked_sub(1).is_some_and(|last| !self.is_occupied(slab, last)) {
             self.stack.pop();
         }
         self.stack.last().copied()
     }
 
-    fn is_taken(&self, slab: &Slab, place: usize) -> bool {
+    fn is_occupied(&self, slab: &Slab, place: usize) -> bool {
         let (id, _) = self.stack[place];
         let header = slab.is_in_use(id).then(|| slab.header(id));
         header.is_some_and(|header| header.warm && header.standing == Standing(place as u64))
@@ -57,9 +57,9 @@ impl Unread {
         if self.len * 2 >= self.stack.len() && self.len * 8 >= self.stack.capacity() {
             return;
         }
-        let taken = (0..self.stack.len()).filter(|place| self.is_taken(slab, *place));
+        let occupied = (0..self.stack.len()).filter(|place| self.is_occupied(slab, *place));
         let mut stack = Vec::with_capacity(self.len);
-        stack.extend(taken.take(self.len).map(|place| self.stack[place]));
+        stack.extend(occupied.take(self.len).map(|place| self.stack[place]));
         self.stack = stack;
         for (place, &(id, _)) in self.stack.iter().enumerate() {
             slab.update(id, |header| header.standing = Standing(place as u64));
@@ -69,7 +69,7 @@ impl Unread {
     #[cfg(test)]
     pub fn check(&self, slab: &Slab) {
         assert_eq!(slab.ids().filter(|&id| slab.header(id).warm).count(), self.len);
-        let taken = (0..self.stack.len()).filter(|place| self.is_taken(slab, *place));
-        assert_eq!(taken.count(), self.len);
+        let occupied = (0..self.stack.len()).filter(|place| self.is_occupied(slab, *place));
+        assert_eq!(occupied.count(), self.len);
     }
 }
