@@ -32,7 +32,7 @@ impl Millis {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EntryHeader {
-    /// The policy's mark, or for a warm entry its place in the unread stack.
+    /// The policy's mark, or for a warm entry its [turn](EntryHeader::turn).
     pub standing: Standing,
     pub loaded: Millis,
     pub expires: Millis,
@@ -68,6 +68,13 @@ impl EntryHeader {
     #[inline]
     pub fn is_volatile(&self) -> bool {
         self.expires != Millis::NEVER
+    }
+
+    /// Its place in the order in which the whole store was warmed, while it is warm. Warm-up loads the
+    /// hottest rows first, so the latest turn is evicted first.
+    #[inline]
+    pub fn turn(&self) -> Option<u32> {
+        self.warm.then_some(self.standing.0 as u32)
     }
 
     /// Inlined, so that a caller decodes only the fields that it uses.

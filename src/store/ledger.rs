@@ -48,7 +48,7 @@ pub struct Ledger {
     chooser: Chooser,
     /// The hashes and standings of entries lately removed, for the reloads that follow.
     parked: Box<[Option<(u64, Standing)>]>,
-    /// Counts warm inserts. An entry's count is its turn, and the latest turn is evicted first.
+    /// Counts warm inserts. An entry's count is its [turn](EntryHeader::turn).
     warmed: u32,
     /// The latest time that a writer gave, for the calls that give none.
     pub now: Time,
@@ -173,7 +173,7 @@ impl Ledger {
                 self.warmed = self.warmed.wrapping_add(1);
                 let last = &mut self.bounds[number].last_unread;
                 *last = Some(self.warmed).max(*last);
-                shard.unread.reserve(&mut shard.slab, self.warmed)
+                Standing(self.warmed.into())
             }
             _ => match self.recall(hash) {
                 Some(standing) if header.read => policy.next_use(standing, at, &mut shard.reuses),
@@ -281,13 +281,13 @@ impl Ledger {
         while let Some((Some(bound), number)) =
             self.bounds.iter().map(|b| b.last_unread).zip(0..).max()
         {
-            let shard = &mut *shards.nth(number);
-            match shard.unread.top(&shard.slab) {
-                Some((id, turn)) if turn == bound => {
-                    self.discard(shard, id);
+            let mut shard = shards.nth(number);
+            match shard.last_unread() {
+                Some((turn, id)) if turn == bound => {
+                    self.discard(&mut shard, id);
                     return true;
                 }
-                other => self.bounds[number].last_unread = other.map(|(_, turn)| turn),
+                other => self.bounds[number].last_unread = other.map(|(turn, _)| turn),
             }
         }
         false

@@ -5,8 +5,7 @@
 //! | `shards`, `shard` | What readers lock: an `index` over a `slab` of entries, each with a `header` |
 //! | `pages`, `chunks` | A shard's memory, and the bulk of long values in it |
 //! | `prefetch` | Asking for that memory ahead of its use |
-//! | `summaries`, `search` | Finding a shard's entries by expiry or by space, page by page |
-//! | `unread` | A shard's entries that were warmed but never read |
+//! | `summaries`, `search` | Finding a shard's entries by expiry, by warm-up's order or by space, page by page |
 //! | `ledger`, `spaces` | What writers lock: the accounts, and the order in which entries leave |
 //! | `standing`, `victim`, `auto` | The policies: what a hit records, and how a victim is chosen |
 //! | `walk` | Copying entries out for a snapshot |
@@ -33,7 +32,6 @@ mod summaries;
 #[cfg(test)]
 mod tests;
 mod types;
-mod unread;
 mod victim;
 mod walk;
 
@@ -179,7 +177,7 @@ impl Store {
             *hash = self.shards.hasher.hash(space.slot, key);
             self.shards.fetch_bucket(*hash);
         }
-        // Releasing a lock waits for earlier requests for memory, so the cells are asked for together.
+        // All the cells are found before any is asked for, so that no lock is taken between the requests.
         let mut cells = [Hint::none(); FEW_KEYS];
         for (cell, hash) in cells.iter_mut().zip(&*hashes) {
             *cell = self.shards.lock(*hash).likely_cell(*hash)?;
@@ -247,15 +245,14 @@ impl Store {
         self.sampler.0.note(hash, space, || hit().map(Happening::Hit));
         let result = read(Hit { value: entry.value(), header: &mut header });
 
-        let Shard { slab, unread, reuses, .. } = shard;
-        let at = self.shards.moment(now);
+        let (at, turn) = (self.shards.moment(now), header.turn());
         header.standing = if header.warm {
-            unread.count_out();
             self.policy.first_use(at)
         } else {
-            self.policy.next_use(header.standing, at, reuses)
+            self.policy.next_use(header.standing, at, &mut shard.reuses)
         };
-        slab.record_use(id, &EntryHeader { read: true, warm: false, ..header });
+        shard.slab.record_use(id, &EntryHeader { read: true, warm: false, ..header });
+        shard.note_turn_over(id, turn);
         Some(result)
     }
 
@@ -314,13 +311,13 @@ impl Store {
         shard.set_expiry(id, expires);
         ledger.expires_at(self.shards.number(shard.hash_of(id)), expires);
 
-        // The unread stack holds only what may be evicted. Under a `volatile-` policy, an entry
-        // that now never expires may not be, so it leaves the stack.
+        // Only what may be evicted is marked as warm. Under a `volatile-` policy, an entry that now
+        // never expires may not be.
         let header = shard.slab.header(id);
         if header.warm && !self.policy.may_evict(header.is_volatile()) {
-            shard.unread.count_out();
             let standing = self.policy.first_use(self.shards.moment(now));
             shard.slab.record_use(id, &EntryHeader { standing, warm: false, ..header });
+            shard.note_turn_over(id, header.turn());
         }
         true
     }
@@ -333,7 +330,6 @@ impl Store {
             let mut ledger = self.ledger();
             ledger.now = now;
             let shard = &mut *self.shards.nth(number);
-            shard.unread.tidy(&mut shard.slab);
             for _ in 0..SLICE.div_ceil(self.shards.len()) {
                 let Some(id) = shard.any_dead(now) else { break };
                 ledger.discard(shard, id);

@@ -1,4 +1,4 @@
-//! Finds a shard's entries by expiry, by space or at random, with the help of the pages' summaries.
+//! Finds a shard's entries by expiry, by turn, by space or at random, with the help of the pages' summaries.
 
 use super::header::{EntryHeader, Millis};
 use super::shard::Shard;
@@ -15,6 +15,13 @@ impl Shard {
         let soonest = Some(self.summaries.of_all().expires).filter(|at| *at != Millis::NEVER)?;
         let page = self.summaries.pages_where(0, |page| page.expires == soonest).next()?;
         Some((soonest, self.first_in(page, |header| header.expires == soonest)?))
+    }
+
+    /// The entry that was warmed last, of those that nobody has read, with its turn.
+    pub fn last_unread(&self) -> Option<(u32, CellId)> {
+        let turn = self.summaries.of_all().last_turn?;
+        let page = self.summaries.pages_where(0, |page| page.last_turn == Some(turn)).next()?;
+        Some((turn, self.first_in(page, |header| header.turn() == Some(turn))?))
     }
 
     pub fn any_dead(&mut self, now: Time) -> Option<CellId> {

@@ -11,7 +11,6 @@ use super::prefetch::Hint;
 use super::slab::{CellId, Slab, StoredEntry};
 use super::summaries::{Summaries, Summary};
 use super::types::Space;
-use super::unread::Unread;
 use crate::model::clock::Time;
 
 /// Seeded at random, so that callers can't choose keys that collide. In unit tests the seed is
@@ -56,7 +55,6 @@ pub struct Shard {
     pub summaries: Summaries,
     /// How many entries have an expiry.
     pub volatile: usize,
-    pub unread: Unread,
     pub reuses: Reuses,
     hasher: KeyHasher,
     /// A walk flips this as it begins, and flips each entry's own `lap` as it visits it. So an
@@ -75,7 +73,6 @@ impl Shard {
             spaces: Vec::new(),
             summaries: Summaries::default(),
             volatile: 0,
-            unread: Unread::default(),
             reuses: Reuses::new(),
             hasher,
             lap: false,
@@ -93,6 +90,7 @@ impl Shard {
         self.spaces.resize_with(self.spaces.len().max(slot + 1), Members::default);
         self.spaces[slot].generation = Some(space.generation);
         let before = std::mem::replace(&mut self.spaces[slot].grace, Time::ZERO + grace);
+        // A shorter grace brings deaths forward. No entry of a page expires before the page's first.
         if self.spaces[slot].count > 0 && self.spaces[slot].grace < before {
             for page in self.pages_of(space.slot, 0).collect::<Vec<_>>() {
                 let mut summary = self.summaries.of_page(page);
@@ -171,9 +169,6 @@ impl Shard {
         self.spaces[header.slot as usize].count += 1;
         self.volatile += usize::from(header.is_volatile());
         self.note_arrival(id, &header);
-        if header.warm {
-            self.unread.fill(header.standing, id);
-        }
         self.unwalked += usize::from(header.lap != self.lap);
     }
 
@@ -184,9 +179,6 @@ impl Shard {
         self.index.remove(hash, id);
         self.spaces[header.slot as usize].count -= 1;
         self.volatile -= usize::from(header.is_volatile());
-        if header.warm {
-            self.unread.count_out();
-        }
         self.unwalked -= usize::from(header.lap != self.lap);
 
         if let Some(was) = self.slab.free(id) {
@@ -195,9 +187,6 @@ impl Shard {
             self.index.relocate(hash, was, id);
             self.note_arrival(id, &moved);
             self.note_departure(was, &moved);
-            if moved.warm {
-                self.unread.relocate(moved.standing, id);
-            }
         }
         self.note_departure(id, &header);
         if self.index.is_sparse() {
@@ -209,13 +198,23 @@ impl Shard {
         self.summaries.add(id.page(), Summary::of(header, self.dies(header)));
     }
 
-    /// Keeps the page's earliest expiry exact. The rest of its summary may claim too much for a while.
+    /// Keeps the page's earliest expiry and last turn exact. The rest of its summary may claim too much.
     fn note_departure(&mut self, id: CellId, header: &EntryHeader) {
         let (page, expires) = (id.page(), header.expires);
         let was_earliest = header.is_volatile() && expires == self.summaries.of_page(page).expires;
         // With no jitter, most of a page expires together, and the first entry read shows that.
         if was_earliest && self.first_in(page, |other| other.expires == expires).is_none() {
             self.summarise(page);
+        } else {
+            self.note_turn_over(id, header.turn());
+        }
+    }
+
+    /// The entry that had this turn has left the cell, or is no longer warm.
+    #[inline]
+    pub fn note_turn_over(&mut self, id: CellId, turn: Option<u32>) {
+        if turn.is_some() && turn == self.summaries.of_page(id.page()).last_turn {
+            self.summarise(id.page());
         }
     }
 
@@ -247,19 +246,18 @@ impl Shard {
         }
         let (mut counts, mut volatile) = (vec![0; self.spaces.len()], 0);
         for page in 0..self.summaries.page_count() {
-            let (summary, mut soonest) = (self.summaries.of_page(page), Millis::NEVER);
+            let (summary, mut exact) = (self.summaries.of_page(page), Summary::EMPTY);
             for (_, header) in self.slab.headers_in(page) {
-                assert_eq!(summary.merge(Summary::of(&header, self.dies(&header))), summary);
-                soonest = soonest.min(header.expires);
+                exact = exact.merge(Summary::of(&header, self.dies(&header)));
                 counts[header.slot as usize] += 1;
                 volatile += usize::from(header.is_volatile());
             }
-            assert_eq!(summary.expires, soonest);
+            assert_eq!(summary.merge(exact), summary);
+            assert_eq!((summary.expires, summary.last_turn), (exact.expires, exact.last_turn));
         }
         self.summaries.check();
         assert!(self.spaces.iter().map(|members| members.count).eq(counts.iter().copied()));
         assert_eq!((counts.iter().sum(), volatile), (self.len(), self.volatile));
-        self.unread.check(&self.slab);
         let behind = self.slab.ids().filter(|&id| self.slab.header(id).lap != self.lap);
         assert_eq!(behind.count(), self.unwalked);
     }

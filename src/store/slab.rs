@@ -16,7 +16,7 @@ const MAX_CELL: usize = PAGE / 2;
 const CHAIN: usize = size_of::<u32>();
 pub const MAX_KEY: usize = MAX_CELL - HEADER - CHUNK - CHAIN;
 const OFFSET_BITS: u32 = (PAGE / ALIGN).ilog2();
-/// An entry's share of the index (8 bytes), and of the ghosts or the unread stack (12).
+/// An entry's share of the index (8 bytes), and of the ghosts (12).
 const SHARE: usize = 20;
 /// Half of what a [`CellId`] can address, to allow for uneven shards.
 pub const MAX_BYTES: u64 = (PAGE as u64) << (31 - OFFSET_BITS);
@@ -271,13 +271,6 @@ impl Slab {
     pub fn ids_in(&self, page: u32) -> impl Iterator<Item = CellId> + use<> {
         let Cells { size, count } = self.cells.get(page as usize).copied().unwrap_or_default();
         (0..usize::from(count)).map(move |nth| CellId::at((page, nth * usize::from(size))))
-    }
-
-    /// Whether an id from any time before names some entry's cell now.
-    pub fn is_in_use(&self, id: CellId) -> bool {
-        let (page, offset) = id.address();
-        let Cells { size, count } = self.cells.get(page as usize).copied().unwrap_or_default();
-        offset < usize::from(size) * usize::from(count) && offset.is_multiple_of(size.into())
     }
 
     pub fn headers_in(&self, page: u32) -> impl Iterator<Item = (CellId, EntryHeader)> {

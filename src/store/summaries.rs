@@ -1,6 +1,6 @@
 //! What each page of a shard holds, in brief, so that a search can pass over most pages.
 //!
-//! A list of the entries by expiry, or by space, would take eight bytes for each. This takes a quarter of one.
+//! Lists of the entries by expiry and by turn would take sixteen bytes for each. This takes less than one.
 
 use super::header::{EntryHeader, Millis};
 use crate::model::clock::Time;
@@ -12,6 +12,8 @@ const GROUP: usize = 64;
 pub struct Summary {
     /// The earliest expiry, exactly.
     pub expires: Millis,
+    /// The latest [turn](EntryHeader::turn) of a warm entry, exactly.
+    pub last_turn: Option<u32>,
     /// No entry outlives its grace before this.
     pub dies: Time,
     /// A bit for each space that may have entries. Past 128 of them, spaces share bits.
@@ -19,17 +21,24 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub const EMPTY: Summary = Summary { expires: Millis::NEVER, dies: Time::NEVER, spaces: 0 };
+    pub const EMPTY: Summary =
+        Summary { expires: Millis::NEVER, last_turn: None, dies: Time::NEVER, spaces: 0 };
 
     #[inline]
     pub fn of(header: &EntryHeader, dies: Time) -> Summary {
-        Summary { expires: header.expires, dies, spaces: bit(header.slot) }
+        Summary {
+            expires: header.expires,
+            last_turn: header.turn(),
+            dies,
+            spaces: bit(header.slot),
+        }
     }
 
     #[inline]
     pub fn merge(self, other: Summary) -> Summary {
         Summary {
             expires: self.expires.min(other.expires),
+            last_turn: self.last_turn.max(other.last_turn),
             dies: self.dies.min(other.dies),
             spaces: self.spaces | other.spaces,
         }

@@ -1,4 +1,4 @@
-//! Searches by expiry and by space, in stores of many pages.
+//! Searches by expiry, by turn and by space, in stores of many pages.
 
 use super::*;
 
@@ -91,7 +91,6 @@ fn unread_entries_leave_last_first_after_others_were_read_removed_and_moved() {
     rig.read((0..COUNT).step_by(5));
     for key in (1..COUNT).step_by(5) {
         rig.remove(rig.space, &key.to_le_bytes());
-        // Its page may be divided otherwise by the time that its old place is looked at.
         rig.put(COUNT + key, &ROW[..key as usize % 150], after(0), Origin::Read);
     }
     rig.set_limits(16 * MIB, Some((COUNT - 900) as usize));
