@@ -239,6 +239,7 @@ impl Reader {
         let mut room_to_wait: Option<Reservation> = None;
         let mut room = Room::default();
         let mut has_waited_for_table = false;
+        let mut has_looked_again = false;
         // Each turn starts the read again, on the table as it is now and with the room that it lacked.
         loop {
             if begun.is_none() {
@@ -264,7 +265,20 @@ impl Reader {
                 let bytes = answers.bytes_while_waiting() + ids.bytes();
                 room_to_wait = in_flight.requests.try_reserve(bytes);
                 if room_to_wait.is_none() {
+                    if answers.is_complete() {
+                        return Ok(answers);
+                    }
+                    let may_yet_hit = !answers.options.strict && !has_looked_again;
                     drop(answers);
+                    // Perhaps only a feed that is behind kept it from hitting. A hit needs no room, and
+                    // must not queue behind the requests that do.
+                    if may_yet_hit {
+                        has_looked_again = true;
+                        if self.barrier.needs_rousing(arrived) {
+                            self.barrier.rouse(arrived).await;
+                        }
+                        continue;
+                    }
                     room_to_wait = Some(by(deadline, in_flight.requests.reserve(bytes)).await?);
                     continue;
                 }

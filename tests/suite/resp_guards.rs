@@ -195,3 +195,30 @@ every_server!(
         });
     }
 );
+
+postgres!(
+    async fn a_hit_that_waits_for_the_feed_does_not_queue_behind_misses(engine: Engine) {
+        let db = Database::with_goods(engine, 1001).await;
+        let rig = Rig::start(&db, "database.timeout = '60s'").await;
+        rig.cache("goods", [1001]).await;
+        let _rows = rig.hold_reads(&db).await;
+        let keys: String = (1..=1000).map(|id| format!(" goods:{id}")).collect();
+        // Together they want more than all the room for requests that wait.
+        let mut waiting = Vec::new();
+        for _ in 0..60 {
+            let client = waiting.push_mut(rig.resp().await);
+            client.send(["PING".into(), format!("MGET{keys}")]).await;
+            client.reply().await;
+        }
+
+        let mut resp = rig.resp().await;
+        let feed = rig.proxy().hold_feed();
+        feed.reached().await;
+        rig.clock.advance(seconds(2));
+        resp.send(["PING", "GET goods:1001"]).await;
+        resp.reply().await;
+        feed.open();
+        let hit = tokio::time::timeout(seconds(10), resp.reply()).await;
+        assert_eq!(hit.expect("not to wait for the misses").name().as_deref(), Some("item 1001"));
+    }
+);
